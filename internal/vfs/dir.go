@@ -1,0 +1,163 @@
+package vfs
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"syscall"
+	"time"
+)
+
+// TempSuffix ends the name of a file that is not yet complete. Kafka ignores it.
+const TempSuffix = ".tmp"
+
+// Dir is a directory on its file system. Its methods take names within it.
+type Dir struct {
+	FS   FS
+	Path string
+}
+
+// At returns the directory at path, which need not exist.
+func At(path string) Dir {
+	path = filepath.Clean(path)
+	return Dir{FS: For(path), Path: path}
+}
+
+// Join returns the path of a name.
+func (d Dir) Join(name string) string { return filepath.Join(d.Path, name) }
+
+// Parent returns the directory that holds d.
+func (d Dir) Parent() Dir { return At(d.Join("..")) }
+
+// Open opens a file.
+func (d Dir) Open(name string, mode Mode) (File, error) { return d.FS.Open(d.Join(name), mode) }
+
+// Stat describes a file, or with the name "." the directory.
+func (d Dir) Stat(name string) (Info, error) { return d.FS.Stat(d.Join(name)) }
+
+// List returns the names in the directory, in any order.
+func (d Dir) List() ([]string, error) { return d.FS.List(d.Path) }
+
+// Sync makes the names in the directory durable.
+func (d Dir) Sync() error { return d.FS.SyncDir(d.Path) }
+
+// Rename renames a file, replacing any that has the new name.
+func (d Dir) Rename(from, to string) error { return d.FS.Rename(d.Join(from), d.Join(to)) }
+
+// SetModTime sets a file's modification time.
+func (d Dir) SetModTime(name string, t time.Time) error { return d.FS.SetModTime(d.Join(name), t) }
+
+// Has reports whether a name exists.
+func (d Dir) Has(name string) (bool, error) {
+	_, err := d.Stat(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Remove deletes those of the named files that exist, in order.
+func (d Dir) Remove(names ...string) error {
+	for _, name := range names {
+		if err := d.FS.Remove(d.Join(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// Make creates the directory and its missing parents, durably.
+func (d Dir) Make() error {
+	err := d.FS.Mkdir(d.Path)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err := d.Parent().Make(); err != nil {
+			return err
+		}
+		err = d.FS.Mkdir(d.Path)
+	}
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return d.Parent().Sync()
+}
+
+// Create makes an empty file. Any file of that name is unlinked rather than
+// cut, so that those who have it open or mapped keep their bytes.
+func (d Dir) Create(name string) (File, error) {
+	file, err := d.Open(name, WriteNewFile)
+	if !errors.Is(err, fs.ErrExist) {
+		return file, err
+	}
+	if err := d.Remove(name); err != nil {
+		return nil, err
+	}
+	return d.Open(name, WriteNewFile)
+}
+
+// ReadFile returns the contents of a file.
+func (d Dir) ReadFile(name string) ([]byte, error) {
+	file, err := d.Open(name, Read)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	const largest = 1 << 30 // far above any file that is read whole
+	if info.Size > largest {
+		return nil, fmt.Errorf("read %s: %d bytes: %w", d.Join(name), info.Size, syscall.EFBIG)
+	}
+	data := make([]byte, info.Size)
+	n, err := file.ReadAt(data, 0)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return data[:n], err
+}
+
+// WriteFile creates a file and syncs its contents, but not its name. A failure
+// leaves no file.
+func (d Dir) WriteFile(name string, data []byte) error {
+	return d.WriteWith(name, func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
+}
+
+// WriteWith is WriteFile for contents that write produces piece by piece.
+func (d Dir) WriteWith(name string, write func(io.Writer) error) error {
+	file, err := d.Create(name)
+	if err != nil {
+		return err
+	}
+	if err = write(io.NewOffsetWriter(file, 0)); err == nil {
+		err = file.Sync()
+	}
+	if err = errors.Join(err, file.Close()); err != nil {
+		_ = d.Remove(name) // the first error is the one to report
+	}
+	return err
+}
+
+// Replace gives a name new contents, atomically and durably.
+func (d Dir) Replace(name string, data []byte) error {
+	if err := d.WriteFile(name+TempSuffix, data); err != nil {
+		return err
+	}
+	if err := d.Rename(name+TempSuffix, name); err != nil {
+		return err
+	}
+	return d.Sync()
+}
+
+// IsFull reports whether err means that the disk, or a quota on it, is full.
+func IsFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}

@@ -1,0 +1,174 @@
+package vfs
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// OS is the operating system's file system.
+type OS struct{}
+
+var openFlags = [...]int{
+	Read:         os.O_RDONLY,
+	Write:        os.O_RDWR,
+	WriteOrMake:  os.O_RDWR | os.O_CREATE,
+	WriteNewFile: os.O_RDWR | os.O_CREATE | os.O_EXCL,
+}
+
+// Open implements FS.
+func (OS) Open(path string, mode Mode) (File, error) {
+	file, err := os.OpenFile(path, openFlags[mode], 0o666)
+	if err != nil {
+		return nil, err
+	}
+	return &osFile{File: file, fd: int(file.Fd())}, nil
+}
+
+// Stat implements FS.
+func (OS) Stat(path string) (Info, error) { return describe(os.Stat(path)) }
+
+// List implements FS.
+func (OS) List(dir string) ([]string, error) {
+	file, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return file.Readdirnames(0)
+}
+
+// Mkdir implements FS.
+func (OS) Mkdir(dir string) error { return os.Mkdir(dir, 0o777) }
+
+// Rename implements FS.
+func (OS) Rename(from, to string) error { return os.Rename(from, to) }
+
+// Remove implements FS.
+func (OS) Remove(path string) error { return os.Remove(path) }
+
+// SetModTime implements FS.
+func (OS) SetModTime(path string, t time.Time) error { return os.Chtimes(path, time.Time{}, t) }
+
+// SyncDir implements FS.
+func (OS) SyncDir(dir string) error {
+	file, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
+
+// Go implements FS.
+func (OS) Go(work func()) { go work() }
+
+func describe(info fs.FileInfo, err error) (Info, error) {
+	if err != nil {
+		return Info{}, err
+	}
+	return Info{
+		Size:    info.Size(),
+		ModTime: info.ModTime(),
+		ID:      info.Sys().(*syscall.Stat_t).Ino,
+		IsDir:   info.IsDir(),
+	}, nil
+}
+
+type osFile struct {
+	*os.File
+	fd int
+}
+
+func (f *osFile) Stat() (Info, error) { return describe(f.File.Stat()) }
+
+// Lock takes an open-file-description lock. Java ignores flock, and a classic
+// POSIX lock would neither conflict within one process nor survive the closing
+// of another descriptor.
+func (f *osFile) Lock(exclusive bool) error {
+	lock := unix.Flock_t{Type: unix.F_RDLCK}
+	if exclusive {
+		lock.Type = unix.F_WRLCK
+	}
+	err := unix.FcntlFlock(uintptr(f.fd), setLock, &lock)
+	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
+		err = ErrLocked
+	}
+	return f.wrap("lock", err)
+}
+
+func (f *osFile) Locked() (bool, error) {
+	lock := unix.Flock_t{Type: unix.F_RDLCK}
+	err := unix.FcntlFlock(uintptr(f.fd), getLock, &lock)
+	return err == nil && lock.Type != unix.F_UNLCK, f.wrap("test lock", err)
+}
+
+func (f *osFile) SendTo(w io.Writer, position, n int64) (int64, error) {
+	sent, err := f.sendfile(w, position, n)
+	if sent == 0 && err != nil {
+		// The destination does not take sendfile. If it is broken instead,
+		// the plain copy says so too.
+		return CopyTo(w, f, position, n)
+	}
+	return sent, f.wrap("sendfile", err)
+}
+
+func (f *osFile) sendfile(w io.Writer, position, n int64) (sent int64, err error) {
+	conn, ok := w.(syscall.Conn)
+	if !ok {
+		return 0, errors.ErrUnsupported
+	}
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	waitErr := raw.Write(func(out uintptr) (done bool) {
+		for sent < n && err == nil {
+			from := position + sent
+			moved, sendErr := unix.Sendfile(int(out), f.fd, &from, int(n-sent))
+			sent += int64(max(moved, 0))
+			switch {
+			case errors.Is(sendErr, unix.EAGAIN):
+				return false
+			case errors.Is(sendErr, unix.EINTR):
+			case sendErr == nil && moved == 0:
+				err = io.ErrUnexpectedEOF
+			default:
+				err = sendErr
+			}
+		}
+		return true
+	})
+	return sent, errors.Join(err, waitErr)
+}
+
+// CopyTo copies exactly n bytes from position through a buffer.
+func CopyTo(w io.Writer, r io.ReaderAt, position, n int64) (int64, error) {
+	copied, err := io.Copy(w, io.NewSectionReader(r, position, n))
+	if err == nil && copied < n {
+		err = io.ErrUnexpectedEOF
+	}
+	return copied, err
+}
+
+// writeZeros reserves blocks where the file system has no call for it.
+func (f *osFile) writeZeros(from, to int64) error {
+	zeros := make([]byte, min(to-from, 256<<10))
+	for ; from < to; from += int64(len(zeros)) {
+		if _, err := f.WriteAt(zeros[:min(int64(len(zeros)), to-from)], from); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *osFile) wrap(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &fs.PathError{Op: op, Path: f.Name(), Err: err}
+}

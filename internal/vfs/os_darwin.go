@@ -1,0 +1,23 @@
+package vfs
+
+import "golang.org/x/sys/unix"
+
+// F_OFD_SETLK and F_OFD_GETLK, which x/sys does not name on macOS.
+const (
+	setLock = 90
+	getLock = 92
+)
+
+// Sync is F_FULLFSYNC, by way of package os. The kernel pushes out every dirty
+// page of the file for it, those of shared mappings included.
+func (f *osFile) Sync() error { return f.File.Sync() }
+
+func (f *osFile) Reserve(size, newSize int64) error { return f.writeZeros(size, newSize) }
+
+func (m *osMapping) Populate(from, to int64) {
+	_ = unix.Madvise(m.pages(from, to), unix.MADV_WILLNEED)
+}
+
+func (m *osMapping) Release(from, to int64) {
+	_ = unix.Msync(m.pages(from, to), unix.MS_ASYNC)
+}

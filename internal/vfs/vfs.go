@@ -1,0 +1,88 @@
+// Package vfs is the one way in which the engine touches files, mappings and
+// locks. A test mounts another FS over a path to inject faults or to simulate
+// power loss; every other path goes to the operating system.
+package vfs
+
+import (
+	"errors"
+	"io"
+	"time"
+)
+
+// ErrLocked means that another open file holds a conflicting lock.
+var ErrLocked = errors.New("locked")
+
+// Mode says how to open a file.
+type Mode int
+
+// The ways to open a file.
+const (
+	Read         Mode = iota
+	Write             // read and write an existing file
+	WriteOrMake       // the same, creating the file if need be
+	WriteNewFile      // create the file, which must not exist
+)
+
+// Info describes a file or directory.
+type Info struct {
+	Size    int64
+	ModTime time.Time
+	ID      uint64 // tells a file from another that has taken its name
+	IsDir   bool
+}
+
+// FS is a file system. Errors match those of package io/fs. Nothing is durable
+// before a sync: File.Sync covers a file's bytes and length, and SyncDir the
+// names in a directory.
+type FS interface {
+	Open(path string, mode Mode) (File, error)
+	Stat(path string) (Info, error)
+	// List returns the names in a directory, in any order.
+	List(dir string) ([]string, error)
+	Mkdir(dir string) error
+	Rename(from, to string) error
+	// Remove deletes a file or an empty directory.
+	Remove(path string) error
+	SetModTime(path string, t time.Time) error
+	SyncDir(dir string) error
+	// Go starts background work on this file system. Callers never wait for
+	// it and stay correct if it runs late or never, so a simulator can decide
+	// when it runs.
+	Go(work func())
+}
+
+// File is an open file. Its methods may be called concurrently, except Close.
+type File interface {
+	io.ReaderAt
+	io.WriterAt
+	io.Closer
+	Stat() (Info, error)
+	// Sync makes writes and mapped stores durable.
+	Sync() error
+	Truncate(size int64) error
+	// Reserve extends the file from its present size with zeros whose blocks
+	// are allocated, so that a mapped store cannot meet a full disk.
+	Reserve(size, newSize int64) error
+	// Map maps the first length bytes, which may reach past the end of the
+	// file. The mapping outlives the File.
+	Map(length int64, writable bool) (Mapping, error)
+	// Lock locks the whole file until Close, or fails at once with ErrLocked.
+	// The lock conflicts with those that Java takes.
+	Lock(exclusive bool) error
+	// Locked reports whether another open file holds an exclusive lock.
+	Locked() (bool, error)
+	// SendTo copies n bytes from position to w, in the kernel where it can.
+	SendTo(w io.Writer, position, n int64) (int64, error)
+}
+
+// Mapping is a shared memory mapping. Its bytes are touched only inside Guard.
+type Mapping interface {
+	Bytes() []byte
+	// Populate faults a range in by a system call, which the Go scheduler can
+	// see, unlike a page fault. It is a hint.
+	Populate(from, to int64)
+	// Release lets go of a range of a writable mapping that takes no more
+	// stores, and starts writing it back. It is a hint, and needs the File open.
+	Release(from, to int64)
+	Unmap() error
+}
