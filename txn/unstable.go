@@ -1,0 +1,109 @@
+package txn
+
+import "slices"
+
+// openList links the entries that have an open transaction, by first offset.
+// Transactions open in offset order, so a new one goes last.
+type openList struct {
+	first, last *entry
+}
+
+// insert links e after earlier, or at the front if that is nil.
+func (l *openList) insert(e, earlier *entry) {
+	forward := l.after(earlier)
+	e.earlier, e.later = earlier, *forward
+	*forward, *l.before(e.later) = e, e
+}
+
+func (l *openList) remove(e *entry) {
+	*l.after(e.earlier), *l.before(e.later) = e.later, e.earlier
+	e.earlier, e.later = nil, nil
+}
+
+// after returns the link to what follows e, where nil is the list's start.
+func (l *openList) after(e *entry) **entry {
+	if e == nil {
+		return &l.first
+	}
+	return &e.later
+}
+
+// before returns the link to what precedes e, where nil is the list's end.
+func (l *openList) before(e *entry) **entry {
+	if e == nil {
+		return &l.last
+	}
+	return &e.earlier
+}
+
+// span is the offsets from a transaction's first batch to its marker.
+type span struct {
+	first, marker int64
+}
+
+// finishedQueue holds transactions that have ended but whose marker is not yet
+// below the high watermark.
+//
+// It takes only those that were the oldest open transaction when they ended.
+// Any other lies inside an older one that ends later, and so can never be the
+// first unstable. That leaves the queue sorted by first offset and by marker
+// alike.
+type finishedQueue struct {
+	spans []span
+	head  int // spans before it have been passed
+}
+
+func (q *finishedQueue) empty() bool { return q.head == len(q.spans) }
+
+func (q *finishedQueue) push(s span) { q.spans = append(q.spans, s) }
+
+// unpush takes back the last push.
+func (q *finishedQueue) unpush() { q.spans = q.spans[:len(q.spans)-1] }
+
+// dropBelow drops the transactions whose marker is below offset.
+func (q *finishedQueue) dropBelow(offset int64) {
+	for !q.empty() && q.spans[q.head].marker < offset {
+		q.head++
+	}
+	// Moving no more spans than were dropped keeps the cost of each constant.
+	if 2*q.head >= len(q.spans) {
+		q.spans = q.spans[:copy(q.spans, q.spans[q.head:])]
+		q.head = 0
+	}
+}
+
+// shrink gives up the memory that a backlog left behind.
+func (q *finishedQueue) shrink() {
+	if q.empty() {
+		*q = finishedQueue{}
+		return
+	}
+	*q = finishedQueue{spans: slices.Clone(q.spans[q.head:])}
+}
+
+// Advance forgets the finished transactions whose marker is below the high
+// watermark.
+func (s *State) Advance(highWatermark int64) {
+	if !s.finished.empty() {
+		s.finished.dropBelow(highWatermark)
+	}
+}
+
+// FirstUnstable returns the lowest first offset among the open transactions and
+// the finished ones that [State.Advance] has not passed, if there are any. It
+// may lie below the start of a log that was trimmed.
+func (s *State) FirstUnstable() (int64, bool) {
+	if q := &s.finished; !q.empty() {
+		return q.spans[q.head].first, true
+	}
+	return s.FirstOpen()
+}
+
+// FirstOpen returns the first offset of the oldest open transaction, if there
+// is one.
+func (s *State) FirstOpen() (int64, bool) {
+	if s.open.first == nil {
+		return 0, false
+	}
+	return s.open.first.txnFirstOffset, true
+}
