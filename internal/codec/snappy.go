@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/snappy"
 )
 
 const (
@@ -71,7 +72,8 @@ func decodeSnappyBlock(out *output, block []byte) error {
 		return errors.New("block declares more bytes than it can hold")
 	}
 	out.reserve(int(size))
-	if _, err := s2.Decode(out.room()[:size], block); err != nil {
+	// The faster Decode also accepts S2, which Kafka's clients cannot read.
+	if _, err := snappy.DecodeStrict(out.room()[:size], block); err != nil {
 		return err
 	}
 	return out.advance(int(size))
