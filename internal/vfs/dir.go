@@ -68,22 +68,40 @@ func (d Dir) Remove(names ...string) error {
 	return nil
 }
 
-// Make creates the directory and its missing parents, durably.
+// Make creates the directory and its missing parents, durably. Each is synced
+// before the next is made, so an interrupted Make leaves only the last in doubt.
 func (d Dir) Make() error {
-	err := d.FS.Mkdir(d.Path)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err := d.Parent().Make(); err != nil {
-			return err
-		}
-		err = d.FS.Mkdir(d.Path)
+	info, err := d.Stat(".")
+	switch {
+	case err == nil && info.IsDir:
+		return d.syncExistingName()
+	case err == nil:
+		return &fs.PathError{Op: "mkdir", Path: d.Path, Err: syscall.ENOTDIR}
+	case !errors.Is(err, fs.ErrNotExist):
+		return err
 	}
-	if errors.Is(err, fs.ErrExist) {
-		return nil
+	if err := d.Parent().Make(); err != nil {
+		return err
 	}
-	if err != nil {
+	if err := d.FS.Mkdir(d.Path); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	return d.Parent().Sync()
+}
+
+// syncExistingName finishes the work of a Make that was interrupted. A parent
+// that is off limits or takes no syncs is no reason to refuse the directory.
+func (d Dir) syncExistingName() error {
+	if isMountPoint(d.Path) {
+		return nil
+	}
+	err := d.Parent().Sync()
+	for _, harmless := range []error{fs.ErrPermission, errors.ErrUnsupported, syscall.EINVAL, syscall.EROFS} {
+		if errors.Is(err, harmless) {
+			return nil
+		}
+	}
+	return err
 }
 
 // Create makes an empty file. Any file of that name is unlinked rather than

@@ -2,11 +2,18 @@ package vfs
 
 import (
 	"errors"
+	"runtime"
 	"runtime/debug"
 )
 
 // ErrFault means that the kernel could not supply a mapped page.
 var ErrFault = errors.New("fault in a mapped file: it was cut short, or its disk failed or is full")
+
+// memoryFault is what the runtime panics with at a bad address other than nil.
+type memoryFault interface {
+	runtime.Error
+	Addr() uintptr
+}
 
 // Guard runs touch and returns ErrFault if it faults in a mapping. It covers
 // the calling goroutine only, and lets every other panic through.
@@ -20,7 +27,7 @@ func Guard(touch func() error) (err error) {
 		}
 		switch cause := recover().(type) {
 		case nil: // runtime.Goexit
-		case interface{ Addr() uintptr }:
+		case memoryFault:
 			err = ErrFault
 		default:
 			panic(cause)

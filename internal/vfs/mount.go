@@ -38,3 +38,8 @@ func For(path string) FS {
 		path = parent
 	}
 }
+
+func isMountPoint(dir string) bool {
+	_, ok := mounts.Load(dir)
+	return ok
+}

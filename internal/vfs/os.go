@@ -5,6 +5,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -81,7 +82,26 @@ func describe(info fs.FileInfo, err error) (Info, error) {
 
 type osFile struct {
 	*os.File
-	fd int
+	fd      int
+	hasLock atomic.Bool
+}
+
+// Close unlocks first, because a mapping, or a child process that has yet to
+// exec, shares the open file and would keep its lock alive.
+func (f *osFile) Close() error {
+	var err error
+	if f.hasLock.Swap(false) {
+		err = f.wrap("unlock", unix.FcntlFlock(uintptr(f.fd), setLock, &unix.Flock_t{Type: unix.F_UNLCK}))
+	}
+	f.fd = -1 // the number will soon mean another file
+	return errors.Join(err, f.File.Close())
+}
+
+func (f *osFile) Reserve(size, newSize int64) error {
+	if newSize <= size {
+		return nil
+	}
+	return f.allocate(size, newSize)
 }
 
 func (f *osFile) Stat() (Info, error) { return describe(f.File.Stat()) }
@@ -95,6 +115,9 @@ func (f *osFile) Lock(exclusive bool) error {
 		lock.Type = unix.F_WRLCK
 	}
 	err := unix.FcntlFlock(uintptr(f.fd), setLock, &lock)
+	if err == nil {
+		f.hasLock.Store(true)
+	}
 	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
 		err = ErrLocked
 	}

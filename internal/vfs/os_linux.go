@@ -15,7 +15,7 @@ func (f *osFile) Sync() error {
 	return f.wrap("fdatasync", uninterrupted(func() error { return unix.Fdatasync(f.fd) }))
 }
 
-func (f *osFile) Reserve(size, newSize int64) error {
+func (f *osFile) allocate(size, newSize int64) error {
 	err := uninterrupted(func() error { return unix.Fallocate(f.fd, 0, size, newSize-size) })
 	if errors.Is(err, unix.EOPNOTSUPP) {
 		return f.writeZeros(size, newSize)

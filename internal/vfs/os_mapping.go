@@ -41,7 +41,12 @@ func (m *osMapping) Unmap() error {
 	return m.file.wrap("munmap", m.bytes.UnsafeUnmap())
 }
 
-// pages widens a range to start on a page, as madvise demands.
+// pages cuts a range to the mapping, and widens it to start on a page as
+// madvise demands.
 func (m *osMapping) pages(from, to int64) gommap.MMap {
+	from, to = max(from, 0), min(to, int64(len(m.bytes)))
+	if from >= to {
+		return nil
+	}
 	return m.bytes[from-from%pageSize : to]
 }
