@@ -3,6 +3,7 @@ package index
 import (
 	"encoding/binary"
 	"iter"
+	"sort"
 )
 
 const (
@@ -51,7 +52,7 @@ func (x Aborts) Append(a Aborted) Aborts {
 // From yields the transactions whose markers are at or above offset.
 func (x Aborts) From(offset int64) iter.Seq[Aborted] {
 	return func(yield func(Aborted) bool) {
-		first := floor(x.Len(), offset-1, func(i int) int64 { return x.At(i).LastOffset }) + 1
+		first := sort.Search(x.Len(), func(i int) bool { return x.At(i).LastOffset >= offset })
 		for i := first; i < x.Len(); i++ {
 			if !yield(x.At(i)) {
 				return

@@ -26,10 +26,10 @@ func NewBuilder(interval int64) Builder {
 }
 
 // Add notes a batch, given its last offset relative to the segment's base. A
-// batch whose offset or position overflows 32 bits gets no entry, which leaves
-// look-ups slower but right.
+// batch whose offset is negative, or whose offset or position overflows 32
+// bits, gets no entry, which leaves look-ups slower but right.
 func (b *Builder) Add(lastOffset, maxTimestamp, position, size int64) {
-	if lastOffset > math.MaxInt32 || position > math.MaxInt32 {
+	if lastOffset < 0 || lastOffset > math.MaxInt32 || position > math.MaxInt32 {
 		return
 	}
 	if maxTimestamp > b.newest.Timestamp {
