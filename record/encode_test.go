@@ -15,8 +15,8 @@ import (
 
 func TestAppendBatchWritesKafkasBytesWhateverTheRoom(t *testing.T) {
 	want := append([]byte("kept"), goldenBatch()...)
-	for room := range len(want) {
-		dst := append(bytes.Repeat([]byte{0xa5}, 4+room)[:0:4+room], "kept"...)
+	for room := range want {
+		dst := bytes.Repeat([]byte("kept"), 1+room)[: 4 : 4+room]
 		got, err := record.AppendBatch(dst, goldenEncoding(record.None), goldenRecords()...)
 		require.NoError(t, err)
 		require.Equal(t, want, got)

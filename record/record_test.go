@@ -3,6 +3,7 @@ package record_test
 import (
 	"encoding/binary"
 	"encoding/hex"
+	"flag"
 	"fmt"
 	"hash/crc32"
 	"slices"
@@ -30,6 +31,14 @@ const (
 	baseSequenceAt    = 53
 	countAt           = 57
 )
+
+// TestMain seeds the property tests. Pass -rapid.seed=0 for a random seed.
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
 // goldenBatch returns goldenRecords as goldenEncoding must write them.
 func goldenBatch() record.Batch {

@@ -1,6 +1,7 @@
 package txn_test
 
 import (
+	"flag"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -9,6 +10,14 @@ import (
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/txn"
 )
+
+// TestMain seeds the property tests. Pass -rapid.seed=0 for a random seed.
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
 // data describes a data batch.
 type data struct {

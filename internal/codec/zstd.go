@@ -107,7 +107,7 @@ func (f *zstdFrame) decode(d *zstd.Decoder, out *output) error {
 		room := out.room()
 		decoded, err := d.DecodeAll(data, room[:0])
 		switch {
-		case errors.Is(err, zstd.ErrDecoderSizeExceeded) && !(f.HasFCS && uint64(len(room)) >= f.FrameContentSize):
+		case errors.Is(err, zstd.ErrDecoderSizeExceeded) && (!f.HasFCS || uint64(len(room)) < f.FrameContentSize):
 			if cap(out.buf) >= out.limit {
 				return ErrLimit
 			}
