@@ -1,0 +1,94 @@
+// Package layout names the files of a partition directory, and of the Kafka
+// data directory around it.
+package layout
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// The kinds of file that are named after an offset.
+const (
+	Log       = ".log"
+	Index     = ".index"
+	TimeIndex = ".timeindex"
+	TxnIndex  = ".txnindex"
+	Snapshot  = ".snapshot"
+	Window    = ".window"  // Strake's: the recent batches that a snapshot has no room for
+	Summary   = ".summary" // Strake's, in an object store
+	Epochs    = ".epochs"  // Strake's, in an object store
+	Kafka07   = ".kafka"
+	Torn      = ".torn"    // bytes that recovery cut off
+	Damaged   = ".damaged" // bytes that a repair took out
+)
+
+// Suffixes that follow a kind while a file is being replaced or removed.
+const (
+	Cleaned = ".cleaned"
+	Swap    = ".swap"
+	Deleted = ".deleted"
+)
+
+// Files with fixed names in a partition directory.
+const (
+	EpochsFile  = "leader-epoch-checkpoint"
+	TopicIDFile = "partition.metadata"
+
+	StateFile     = "strake-state"
+	LockFile      = "strake-lock"
+	SummariesFile = "strake-summaries"
+	RemoteFile    = "strake-remote"
+	// OwnerFile is empty. Kafka removes it on loading the directory, because of
+	// its suffix, and so voids Strake's other files.
+	OwnerFile = "strake-owner" + Deleted
+)
+
+// Files in a Kafka data directory.
+const (
+	BrokerMetaFile     = "meta.properties"
+	BrokerLockFile     = ".lock"
+	LogStartsFile      = "log-start-offset-checkpoint"
+	HighWatermarksFile = "replication-offset-checkpoint"
+)
+
+const offsetDigits = 20
+
+// Name returns the name of a file that belongs to an offset.
+func Name(offset int64, suffix string) string {
+	return fmt.Sprintf("%0*d%s", offsetDigits, offset, suffix)
+}
+
+// Parse is the inverse of Name.
+func Parse(name string) (offset int64, suffix string, ok bool) {
+	if len(name) <= offsetDigits {
+		return 0, "", false
+	}
+	n, err := strconv.ParseUint(name[:offsetDigits], 10, 63)
+	if err != nil {
+		return 0, "", false
+	}
+	return int64(n), name[offsetDigits:], true
+}
+
+// SideFiles returns the names of a segment's indexes. The offset index is
+// first: its presence is what vouches for the others.
+func SideFiles(base int64) []string {
+	return []string{Name(base, Index), Name(base, TimeIndex), Name(base, TxnIndex)}
+}
+
+// SnapshotFiles returns the names that hold the producer state at an offset.
+func SnapshotFiles(offset int64) []string {
+	return []string{Name(offset, Snapshot), Name(offset, Window)}
+}
+
+// Partition splits the name of a directory such as "orders-3". Any other name
+// is a topic with partition 0, for which ok is false.
+func Partition(name string) (topic string, partition int32, ok bool) {
+	if dash := strings.LastIndexByte(name, '-'); dash > 0 {
+		if n, err := strconv.ParseUint(name[dash+1:], 10, 31); err == nil {
+			return name[:dash], int32(n), true
+		}
+	}
+	return name, 0, false
+}

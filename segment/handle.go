@@ -1,0 +1,185 @@
+package segment
+
+import (
+	"container/list"
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/strake/strake/index"
+	"github.com/strake/strake/internal/vfs"
+)
+
+// A handle holds the descriptor and mappings through which a segment is read.
+// The segment and each reader count as one reference, and the last frees them.
+type handle struct {
+	segment    *Segment
+	references atomic.Int32
+	used       atomic.Bool // since the budget last looked
+
+	file vfs.File    // nil if remote, or finished and mapped
+	data *mappedData // nil if remote, unmapped or empty
+
+	indexes       index.Set // unused while the segment grows
+	indexMappings []vfs.Mapping
+	heapBytes     int
+	// abortsErr says why indexes.Aborts may be incomplete.
+	abortsErr error
+
+	place *list.Element // in the budget, under its lock
+}
+
+func newHandle(s *Segment) *handle {
+	h := &handle{segment: s}
+	h.references.Store(1)
+	return h
+}
+
+func (h *handle) release() {
+	if h.references.Add(-1) > 0 {
+		return
+	}
+	// Nothing was written through these, so a failure loses nothing.
+	h.unmapIndexes()
+	if h.data != nil {
+		_ = h.data.mapping.Unmap()
+	}
+	if h.file != nil {
+		_ = h.file.Close()
+	}
+}
+
+func (h *handle) unmapIndexes() {
+	for _, mapping := range h.indexMappings {
+		_ = mapping.Unmap()
+	}
+	h.indexes, h.indexMappings, h.heapBytes = index.Set{}, nil, 0
+}
+
+func (h *handle) keepOnHeap(indexes index.Set) {
+	h.indexes, h.heapBytes = indexes, len(indexes.Offsets)+len(indexes.Times)+len(indexes.Aborts)
+}
+
+// pin gives c a reference to the handle, and the state that goes with it.
+func (s *Segment) pin(ctx context.Context, c *Cursor) error {
+	for {
+		s.mu.Lock()
+		h, retired := s.handle, s.retired
+		if h != nil && !retired {
+			h.references.Add(1)
+			c.handle, c.summary, c.damage, c.indexes = h, s.state.Summary, s.damage, h.indexes
+			if s.growing {
+				c.indexes = s.state.indexes.Set
+			}
+			s.mu.Unlock()
+			if !h.used.Load() {
+				h.used.Store(true)
+			}
+			return nil
+		}
+		s.mu.Unlock()
+		if retired {
+			return ErrRetired
+		}
+		if err := s.load(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// adopt makes h the handle of a finished segment, within the budget.
+func (s *Segment) adopt(h *handle) {
+	s.mu.Lock()
+	old, retired := s.handle, s.retired
+	if s.growing = false; !retired {
+		s.handle = h
+	}
+	s.state.indexes = index.Builder{}
+	// Entering the budget under the segment's lock keeps drop from coming first.
+	var evicted []*handle
+	if !retired {
+		evicted = budget.admit(h)
+	}
+	s.mu.Unlock()
+	if retired {
+		h.release()
+	} else if old != nil {
+		budget.forget(old)
+		old.release()
+	}
+	for _, victim := range evicted {
+		victim.segment.drop(victim)
+	}
+}
+
+// drop gives up the segment's reference to h, if it still has one.
+func (s *Segment) drop(h *handle) {
+	s.mu.Lock()
+	held := h != nil && s.handle == h
+	if held {
+		s.handle = nil
+	}
+	s.mu.Unlock()
+	if held {
+		budget.forget(h)
+		h.release()
+	}
+}
+
+// The budget is counted in mappings, of which Linux allows a process 65,530 by
+// default. Other resources are priced so that it also stands for at most 768
+// descriptors, or 192 MiB of indexes on the heap.
+const (
+	budgetLimit      = 24 << 10
+	descriptorWeight = 32
+	heapBytesPerUnit = 8 << 10
+)
+
+// A ledger tracks the handles of finished segments, and evicts by second chance.
+type ledger struct {
+	mu      sync.Mutex
+	handles list.List
+	weight  int
+}
+
+var budget ledger
+
+func (h *handle) weight() int {
+	weight := 1 + len(h.indexMappings) + h.heapBytes/heapBytesPerUnit
+	if h.file != nil {
+		weight += descriptorWeight
+	}
+	return weight
+}
+
+// admit returns the handles that must go to make room for h.
+func (l *ledger) admit(h *handle) (evicted []*handle) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.weight += h.weight()
+	for chances := l.handles.Len(); l.weight > budgetLimit && l.handles.Len() > 0; chances-- {
+		oldest := l.handles.Front().Value.(*handle)
+		if oldest.used.Swap(false) && chances > 0 {
+			l.handles.MoveToBack(oldest.place)
+		} else {
+			l.remove(oldest)
+			evicted = append(evicted, oldest)
+		}
+	}
+	h.place = l.handles.PushBack(h)
+	return evicted
+}
+
+func (l *ledger) forget(h *handle) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if h.place != nil {
+		l.remove(h)
+	}
+}
+
+func (l *ledger) remove(h *handle) {
+	l.handles.Remove(h.place)
+	l.weight -= h.weight()
+	h.place = nil
+}

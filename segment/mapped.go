@@ -1,0 +1,57 @@
+package segment
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/strake/strake/internal/vfs"
+)
+
+const (
+	chunkSize = 128 << 10
+	// warmFor is how long a chunk is assumed to stay in memory.
+	warmFor = time.Minute
+)
+
+// mappedData is a read-only mapping of a data file.
+//
+// A page fault that waits for the disk blocks a thread without the Go scheduler
+// knowing, and so stalls other goroutines. Each chunk is therefore brought in
+// by a system call before it is first touched.
+type mappedData struct {
+	mapping   vfs.Mapping
+	bytes     []byte
+	warmed    []atomic.Uint64 // a bit for each chunk
+	clearedAt atomic.Int64
+}
+
+var processStart = time.Now()
+
+func mapData(file vfs.File, length int64) (*mappedData, error) {
+	mapping, err := file.Map(length, false)
+	if err != nil {
+		return nil, err
+	}
+	m := &mappedData{mapping: mapping, bytes: mapping.Bytes(), warmed: make([]atomic.Uint64, length/chunkSize/64+1)}
+	m.clearedAt.Store(int64(time.Since(processStart)))
+	return m, nil
+}
+
+// warm returns the bytes from one position to at least another, up to size.
+func (m *mappedData) warm(from, to, size int64) []byte {
+	if now := time.Since(processStart); now-time.Duration(m.clearedAt.Load()) > warmFor {
+		m.clearedAt.Store(int64(now))
+		for i := range m.warmed {
+			m.warmed[i].Store(0)
+		}
+	}
+	end := from
+	for chunk := from / chunkSize; end < to; chunk++ {
+		end = min((chunk+1)*chunkSize, size)
+		if word, bit := &m.warmed[chunk/64], uint64(1)<<(chunk%64); word.Load()&bit == 0 {
+			m.mapping.Populate(chunk*chunkSize, end)
+			word.Or(bit)
+		}
+	}
+	return m.bytes[from:end:end]
+}

@@ -1,0 +1,100 @@
+package segment
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/strake/strake/internal/vfs"
+)
+
+const (
+	// pageStep is how much is appended between two rounds of paging. A log
+	// that gets less never starts one.
+	pageStep = 1 << 20
+	// pageAhead is how far beyond the batches pages are made ready.
+	pageAhead = 4 << 20
+	// releaseStep is how many finished bytes are let go of at once.
+	releaseStep = 32 << 20
+)
+
+// A pager owns a writer's writable mapping. While appends are busy it has
+// another goroutine take the page faults ahead of them, and start the writeback
+// behind them.
+type pager struct {
+	fs        vfs.FS
+	bytes     []byte
+	nextRound int64 // the position at which to ask for a round
+
+	position, reserved atomic.Int64 // as of the last request
+	requested          atomic.Bool
+
+	// mu keeps the mapping in place during a round: advice for addresses that
+	// had gone to another owner would destroy its memory.
+	mu                  sync.Mutex
+	mapping             vfs.Mapping
+	populated, released int64
+}
+
+func (p *pager) init(fs vfs.FS, position int64) {
+	p.fs, p.nextRound, p.released = fs, position+pageStep, position
+}
+
+func (p *pager) store(w *Writer, position int64, head, rest []byte) error {
+	if p.bytes == nil {
+		mapping, err := w.handle.file.Map(w.capacity, true)
+		if err != nil {
+			return err
+		}
+		p.mapping, p.bytes = mapping, mapping.Bytes()
+	}
+	err := vfs.Guard(func() error {
+		n := copy(p.bytes[position:], head)
+		copy(p.bytes[position+int64(n):], rest)
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("write %s: %w", w.segment.Path(), err)
+	}
+	if position >= p.nextRound {
+		p.request(position, w.reserved)
+	}
+	return nil
+}
+
+func (p *pager) request(position, reserved int64) {
+	p.nextRound = position + pageStep
+	p.position.Store(position)
+	p.reserved.Store(reserved)
+	if !p.requested.Swap(true) {
+		p.fs.Go(p.round)
+	}
+}
+
+func (p *pager) round() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.requested.Store(false)
+	if p.mapping == nil {
+		return
+	}
+	position := p.position.Load()
+	if from, to := max(p.populated, position), min(position+pageAhead, p.reserved.Load()); from < to {
+		p.mapping.Populate(from, to)
+		p.populated = to
+	}
+	if to := position - position%releaseStep; to > p.released {
+		p.mapping.Release(p.released, to)
+		p.released = to
+	}
+}
+
+func (p *pager) close() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	mapping := p.mapping
+	if p.mapping, p.bytes = nil, nil; mapping == nil {
+		return nil
+	}
+	return mapping.Unmap()
+}

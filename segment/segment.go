@@ -1,0 +1,214 @@
+package segment
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+	"sync"
+
+	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/vfs"
+	"github.com/strake/strake/txn"
+)
+
+// A Dir is a directory of segments. Only Path is required, and no field may
+// change once it has made a segment.
+type Dir struct {
+	Path string
+	// IndexInterval is the number of bytes between index entries. Zero means 4096.
+	IndexInterval int64
+	// Unmapped reads data by system calls, as suits files that another process
+	// may be changing.
+	Unmapped bool
+	// Producers returns the producer state at a segment's base, to rebuild its
+	// index of aborted transactions. Nil means that none is open there.
+	Producers func(ctx context.Context, base int64) (*txn.State, error)
+	// Rebuilt is told of a segment whose index files proved to be damaged. It
+	// must not use the segment before it returns.
+	Rebuilt func(*Segment)
+}
+
+func (d *Dir) files() vfs.Dir { return vfs.At(d.Path) }
+
+func (d *Dir) newTally(base int64) tally { return newTally(base, cmp.Or(d.IndexInterval, 4096)) }
+
+// A Remote holds the files of one segment somewhere else.
+type Remote interface {
+	// ReadAt fills p from the file with an extension such as ".log" or ".index".
+	ReadAt(ctx context.Context, extension string, p []byte, position int64) error
+	// String names the data file in errors.
+	String() string
+}
+
+// A Segment is a data file with its indexes. It is safe for concurrent use.
+type Segment struct {
+	dir    *Dir
+	base   int64
+	remote Remote
+	fileID uint64 // 0 if there is no local file
+
+	// loading is held over the I/O that makes a handle. Appends never take it.
+	loading sync.Mutex
+
+	mu      sync.Mutex
+	suffix  string // follows ".log" in the file's name
+	state   tally  // has indexes only while growing
+	rules   Rules  // for a scan, unless the summary is trusted
+	known   bool   // the summary describes the batches, not just the file
+	trusted bool   // it was made by their writer, so a scan must agree with it
+	indexed bool   // it vouches for the index files
+	scanned bool   // every batch has been checked, and damage lists what failed
+	suspect bool   // a reader has met damage, so the next load scans
+	growing bool   // a Tail or Writer has the handle and publishes state
+	retired bool
+	damage  []*CorruptionError // by position
+	handle  *handle
+}
+
+// Open returns the finished segment in a file such as
+// "00000000000000000000.log". If summary is nil, or the file has outgrown it,
+// the first use scans the file under the rules.
+func (d *Dir) Open(name string, summary *Summary, rules Rules) (*Segment, error) {
+	s, err := d.newSegment(name)
+	if err != nil {
+		return nil, err
+	}
+	info, err := d.files().Stat(name)
+	if err != nil {
+		return nil, err
+	}
+	s.fileID, s.rules = info.ID, rules
+	if summary != nil && info.Size <= summary.Size {
+		s.trust(*summary)
+	} else {
+		s.state.Size, s.state.Next = info.Size, rules.Next
+	}
+	s.state.ModTime = info.ModTime.UnixMilli()
+	if info.Size < s.state.Size {
+		_, err = s.Check(context.Background(), nil)
+	}
+	return s, err
+}
+
+// OpenRemote returns a segment whose files are read from remote.
+func (d *Dir) OpenRemote(summary Summary, remote Remote) *Segment {
+	s := &Segment{dir: d, base: summary.Base, remote: remote}
+	s.trust(summary)
+	return s
+}
+
+// Missing returns a stand-in for the lost segments from base up to next, which
+// fails every read with a [*CorruptionError]. If next is base, it is just empty.
+func (d *Dir) Missing(base, next int64) *Segment {
+	s := &Segment{dir: d, base: base, state: d.newTally(base), known: true, scanned: true}
+	if s.state.Next = next; next > base {
+		s.damage = []*CorruptionError{{Path: s.Path(), Offset: base, EndOffset: next, Reason: "the segment is missing"}}
+		s.state.skip(s.damage[0])
+	}
+	return s
+}
+
+func (d *Dir) newSegment(name string) (*Segment, error) {
+	base, extension, _ := layout.Parse(name)
+	suffix, ok := strings.CutPrefix(extension, layout.Log)
+	if !ok {
+		return nil, fmt.Errorf("%q is not a segment's name: want 20 digits and %s", name, layout.Log)
+	}
+	return &Segment{dir: d, base: base, suffix: suffix, state: d.newTally(base)}, nil
+}
+
+func (s *Segment) trust(summary Summary) {
+	s.state.Summary, s.known, s.trusted, s.indexed = summary, true, true, true
+}
+
+// Base returns the offset that names the segment. No batch begins below it.
+func (s *Segment) Base() int64 { return s.base }
+
+// IsRemote reports whether the segment came from [Dir.OpenRemote].
+func (s *Segment) IsRemote() bool { return s.remote != nil }
+
+// Path names the data file.
+func (s *Segment) Path() string {
+	if s.remote != nil {
+		return s.remote.String()
+	}
+	return s.dir.files().Join(s.name(layout.Log))
+}
+
+func (s *Segment) name(extension string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return layout.Name(s.base, extension+s.suffix)
+}
+
+// Summary returns what is known without I/O. If the segment has yet to be
+// scanned, known is false and only Base, Next, Size and ModTime are set.
+func (s *Segment) Summary() (summary Summary, known bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.state.Summary, s.known
+}
+
+// Summarize returns the summary, scanning the segment first if need be.
+func (s *Segment) Summarize(ctx context.Context) (Summary, error) {
+	if summary, known := s.Summary(); known {
+		return summary, nil
+	}
+	var summary Summary
+	err := s.Read(ctx, func(*Cursor) error {
+		summary, _ = s.Summary()
+		return nil
+	})
+	return summary, err
+}
+
+// Damage returns the damage that scans have found so far. The caller must not
+// change it.
+func (s *Segment) Damage() []*CorruptionError {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.damage
+}
+
+// Retire makes later reads fail with [ErrRetired], and frees the segment's
+// mappings once the reads under way have ended. Call it before removing or
+// replacing the file, and when done with the segment.
+func (s *Segment) Retire() {
+	s.mu.Lock()
+	s.retired = true
+	h := s.handle
+	s.mu.Unlock()
+	s.drop(h)
+}
+
+// openData opens the data file, provided that it is still this segment's.
+func (s *Segment) openData(mode vfs.Mode) (vfs.File, vfs.Info, error) {
+	file, err := s.dir.files().Open(s.name(layout.Log), mode)
+	var info vfs.Info
+	if err == nil {
+		info, err = file.Stat()
+	}
+	s.mu.Lock()
+	retired := s.retired
+	s.mu.Unlock()
+	switch {
+	case retired:
+		err = ErrRetired
+	case errors.Is(err, fs.ErrNotExist):
+		err = s.vanished("the segment is missing")
+	case err == nil && info.ID != s.fileID:
+		err = s.vanished("another file has taken the segment's place")
+	}
+	if err != nil && file != nil {
+		_ = file.Close() // it was never written to
+	}
+	return file, info, err
+}
+
+// vanished is corruption, unless another process owns the directory.
+func (s *Segment) vanished(reason string) error {
+	return &CorruptionError{Path: s.Path(), Offset: s.base, EndOffset: -1, Reason: reason}
+}

@@ -1,0 +1,182 @@
+package segment
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/strake/strake/index"
+	"github.com/strake/strake/record"
+)
+
+// A Summary says what a segment holds, and vouches for the parts that no CRC
+// covers: its index files and the first bytes of each batch. Times are in
+// milliseconds.
+type Summary struct {
+	Base int64
+	End  int64 // the offset after the last batch, or Base
+	Next int64 // the base of the segment that follows, once this one is finished
+	Size int64 // of the batches, without reserved space
+
+	// FirstTimestamp is the greatest in the first batch, and MaxTimestamp in
+	// any. Either may be [record.NoTimestamp].
+	FirstTimestamp, MaxTimestamp int64
+	ModTime                      int64
+
+	// Stable is an offset below which no transaction is still open at End, or -1.
+	Stable int64
+	// MinEpoch and MaxEpoch span the leader epochs of the batches.
+	MinEpoch, MaxEpoch int32
+	// HasProducers says that some batch has a producer id, and HasAborts that a
+	// transaction may be aborted here.
+	HasProducers, HasAborts bool
+	// Partial says that damage kept some batches out of the summary.
+	Partial bool
+
+	gaps       bool // or legacy batches, which do not say where they begin
+	largest    int64
+	headerHash uint64
+	indexHash  uint64
+	indexSizes [3]int64
+}
+
+// Overflows reports whether the segment is beyond the reach of the 32 bits in
+// its indexes, as some that Kafka wrote before 2.0 are.
+func (s *Summary) Overflows() bool { return s.End-1-s.Base > math.MaxInt32 || s.Size > math.MaxInt32 }
+
+// IndexSizes returns the sizes of a sealed segment's offset and time indexes.
+func (s *Summary) IndexSizes() (offsets, times int64) { return s.indexSizes[0], s.indexSizes[1] }
+
+// Fingerprint tells this segment from one with other batches.
+func (s *Summary) Fingerprint() uint64 { return s.headerHash }
+
+// regular reports whether each batch's offset and epoch follow from the batch
+// before it, so that a reader can check them as it goes.
+func (s *Summary) regular() bool { return !s.gaps && s.MinEpoch == s.MaxEpoch }
+
+// SummarySize is the size of an encoded Summary.
+const SummarySize = 128
+
+// An encoded summary starts with an xxhash of the rest and a version, which
+// every version keeps in place.
+const (
+	summaryVersion   = 1
+	summaryVersionAt = 8
+	summaryFlagsAt   = 9
+	summaryFieldsAt  = 16
+)
+
+var be = binary.BigEndian
+
+func (s *Summary) flags() [3]*bool { return [...]*bool{&s.HasProducers, &s.HasAborts, &s.gaps} }
+
+func (s *Summary) wideFields() [8]*int64 {
+	return [...]*int64{&s.Base, &s.End, &s.Next, &s.Size, &s.FirstTimestamp, &s.MaxTimestamp, &s.ModTime, &s.Stable}
+}
+
+func (s *Summary) narrowFields() [4]*int64 {
+	return [...]*int64{&s.largest, &s.indexSizes[0], &s.indexSizes[1], &s.indexSizes[2]}
+}
+
+// AppendBinary appends SummarySize bytes, with a checksum. It never fails.
+func (s *Summary) AppendBinary(dst []byte) ([]byte, error) {
+	var entry [SummarySize]byte
+	entry[summaryVersionAt] = summaryVersion
+	for bit, flag := range s.flags() {
+		if *flag {
+			entry[summaryFlagsAt] |= 1 << bit
+		}
+	}
+	fields := entry[:summaryFieldsAt]
+	for _, n := range s.wideFields() {
+		fields = be.AppendUint64(fields, uint64(*n))
+	}
+	for _, n := range s.narrowFields() {
+		fields = be.AppendUint32(fields, uint32(*n))
+	}
+	fields = be.AppendUint32(be.AppendUint32(fields, uint32(s.MinEpoch)), uint32(s.MaxEpoch))
+	be.AppendUint64(be.AppendUint64(fields, s.headerHash), s.indexHash)
+	be.PutUint64(entry[:], xxhash.Sum64(entry[summaryVersionAt:]))
+	return append(dst, entry[:]...), nil
+}
+
+// UnmarshalBinary is the inverse of AppendBinary. The error for a later format
+// matches [errors.ErrUnsupported].
+func (s *Summary) UnmarshalBinary(entry []byte) error {
+	if len(entry) != SummarySize || be.Uint64(entry) != xxhash.Sum64(entry[summaryVersionAt:]) {
+		return errors.New("segment summary fails its checksum")
+	}
+	if version := entry[summaryVersionAt]; version != summaryVersion {
+		return fmt.Errorf("%w: segment summary in format version %d", errors.ErrUnsupported, version)
+	}
+	*s = Summary{}
+	for bit, flag := range s.flags() {
+		*flag = entry[summaryFlagsAt]&(1<<bit) != 0
+	}
+	fields := entry[summaryFieldsAt:]
+	for _, n := range s.wideFields() {
+		*n, fields = int64(be.Uint64(fields)), fields[8:]
+	}
+	for _, n := range s.narrowFields() {
+		*n, fields = int64(be.Uint32(fields)), fields[4:]
+	}
+	s.MinEpoch, s.MaxEpoch = int32(be.Uint32(fields)), int32(be.Uint32(fields[4:]))
+	s.headerHash, s.indexHash = be.Uint64(fields[8:]), be.Uint64(fields[16:])
+	if s.Base < 0 || s.End < s.Base || s.Next < s.End || s.Size < 0 {
+		return errors.New("segment summary contradicts itself")
+	}
+	return nil
+}
+
+// uncheckedSize is the size of a batch's start up to the end of its CRC.
+const uncheckedSize = record.PrefixSize + 4
+
+// A tally grows a summary and indexes batch by batch. A copy is a snapshot.
+type tally struct {
+	Summary
+	indexes index.Builder
+}
+
+func newTally(base, indexInterval int64) tally {
+	return tally{
+		Summary: Summary{
+			Base: base, End: base, Stable: -1,
+			FirstTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp,
+		},
+		indexes: index.NewBuilder(indexInterval),
+	}
+}
+
+// add needs only the batch's header.
+func (t *tally) add(b record.Batch) {
+	size, epoch, timestamp := b.Size(), b.LeaderEpoch(), b.MaxTimestamp()
+	if t.largest == 0 {
+		t.FirstTimestamp, t.MinEpoch, t.MaxEpoch = timestamp, epoch, epoch
+	}
+	t.MinEpoch, t.MaxEpoch = min(t.MinEpoch, epoch), max(t.MaxEpoch, epoch)
+	t.MaxTimestamp, t.largest = max(t.MaxTimestamp, timestamp), max(t.largest, size)
+	t.gaps = t.gaps || b.BaseOffset() != t.End || b.Magic() < 2
+	t.HasProducers = t.HasProducers || b.ProducerID() >= 0
+
+	var link [32]byte
+	be.PutUint64(link[:], t.headerHash)
+	copy(link[8:], b[:uncheckedSize])
+	t.headerHash = xxhash.Sum64(link[:])
+
+	t.End = b.LastOffset() + 1
+	t.indexes.Add(t.End-1-t.Base, timestamp, t.Size, size)
+	t.Size += size
+}
+
+func (t *tally) abort(a index.Aborted) {
+	t.indexes.Aborts, t.HasAborts = t.indexes.Aborts.Append(a), true
+}
+
+// skip passes over damage, which may have been anything.
+func (t *tally) skip(damage *CorruptionError) {
+	t.Size, t.End = damage.Position+damage.Length, max(t.End, damage.EndOffset)
+	t.Partial, t.HasProducers, t.HasAborts, t.Stable = true, true, true, -1
+}
