@@ -148,6 +148,26 @@ func (c *Cursor) SeekTime(timestamp, offset int64) error {
 	return c.SeekOffset(offset)
 }
 
+// MaxTimestampBelow returns the greatest timestamp of the batches that end below
+// offset, or [record.NoTimestamp]. It moves the cursor.
+func (c *Cursor) MaxTimestampBelow(offset int64) (int64, error) {
+	c.moveNear(offset - 1)
+	newest := int64(record.NoTimestamp)
+	for i := c.indexes.Times.Len() - 1; i >= 0 && c.indexed; i-- {
+		if entry := c.indexes.Times.At(i); c.summary.Base+int64(entry.Offset) <= c.next {
+			newest = entry.Timestamp
+			break
+		}
+	}
+	for {
+		b, err := c.Next()
+		if b == nil || b.LastOffset() >= offset {
+			return newest, err
+		}
+		newest = max(newest, b.MaxTimestamp())
+	}
+}
+
 // Peek returns at least the header of the next batch, or nil at the end. It
 // checks the header's offset, length and epoch, but not the CRC.
 func (c *Cursor) Peek() (record.Batch, error) {

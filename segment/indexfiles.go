@@ -121,6 +121,17 @@ func (s *Segment) Indexes(ctx context.Context) (indexes index.Set, err error) {
 	return indexes, err
 }
 
+// WithIndexes returns the summary of a finished segment that vouches for these
+// indexes, given the base of the segment after it.
+func (s *Summary) WithIndexes(indexes *index.Set, next int64) Summary {
+	summary := *s
+	summary.Next, summary.HasAborts, summary.indexHash = next, len(indexes.Aborts) > 0, hashIndexes(indexes)
+	for i, view := range indexViews(indexes) {
+		summary.indexSizes[i] = int64(len(*view))
+	}
+	return summary
+}
+
 // Seal writes and syncs the index files of a segment that will grow no more,
 // given its [Summary.Next] and [Summary.Stable], and returns the summary to keep
 // for [Dir.Open].
@@ -133,10 +144,9 @@ func (s *Segment) Seal(ctx context.Context, next, stable int64) (Summary, error)
 		return Summary{}, err
 	}
 	summary, _ := s.Summary()
-	summary.Next, summary.Stable, summary.HasAborts = next, stable, len(indexes.Aborts) > 0
-	summary.indexHash = hashIndexes(&indexes)
+	summary = summary.WithIndexes(&indexes, next)
+	summary.Stable = stable
 	for i, view := range indexViews(&indexes) {
-		summary.indexSizes[i] = int64(len(*view))
 		switch name := s.name(indexFiles[i]); {
 		case indexFiles[i] == layout.Index:
 			err = s.dir.files().WriteFile(name+vfs.TempSuffix, *view)

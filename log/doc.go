@@ -1,0 +1,30 @@
+// Package log is Kafka's partition log as a library: an ordered, durable
+// sequence of records in a directory that Apache Kafka can open too.
+//
+// [Open] a directory, [Log.Append] to it, and read it with [Log.Records] or,
+// to wait for more, [Log.Follow]. With the zero [Options] an append is on the
+// disk before it returns, and nothing ever expires.
+//
+// # Offsets
+//
+// Each record has an offset, and four more bound what can be read:
+//
+//	LogStart ≤ LastStable ≤ HighWatermark ≤ LogEnd
+//
+// [ReadUncommitted] stops at the high watermark, which in a [Replicated] log
+// the embedder moves. [ReadCommitted] stops at the last stable offset, below
+// which every transaction is decided, and skips the aborted ones.
+//
+// # Concurrency
+//
+// Every method of a [Log] may be called from any goroutine, Close included.
+// Reads do not wait for a writer's I/O. One process at a time may write to a
+// directory, and any number may open it with [Options.ReadOnly] meanwhile.
+//
+// # Errors
+//
+// Match errors with [errors.Is] and [errors.As]. An append that is refused has
+// changed nothing. Besides this package's errors it may return those of
+// packages record, for a malformed batch, and txn, for one that does not fit
+// its producer's state.
+package log

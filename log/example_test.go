@@ -1,0 +1,148 @@
+package log_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
+)
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func Example() {
+	dir := must(os.MkdirTemp("", "orders"))
+	defer os.RemoveAll(dir)
+
+	l := must(log.Open(dir, log.Options{}))
+	defer l.Close()
+
+	// One atomic batch, on the disk when Append returns.
+	info := must(l.Append(
+		record.Record{Key: []byte("ada"), Value: []byte("tea")},
+		record.Record{Key: []byte("bob"), Value: []byte("milk")},
+	))
+	fmt.Println("offsets", info.FirstOffset, "to", info.LastOffset)
+
+	for r, err := range l.Records(log.Earliest, log.ReadCommitted) {
+		check(err)
+		fmt.Printf("%d %s %s\n", r.Offset, r.Key, r.Value)
+	}
+	// Output:
+	// offsets 0 to 1
+	// 0 ada tea
+	// 1 bob milk
+}
+
+// A durable queue keeps no position of its own: what has been acknowledged is
+// gone, so after a restart the work begins at the log start.
+func Example_queue() {
+	dir := must(os.MkdirTemp("", "jobs"))
+	defer os.RemoveAll(dir)
+
+	work := func(jobs *log.Log, n int) {
+		for job, err := range jobs.Follow(context.Background(), log.Earliest, log.ReadCommitted) {
+			check(err)
+			fmt.Printf("did %s\n", job.Value)
+			check(jobs.DeleteBefore(job.Offset + 1))
+			if n--; n == 0 {
+				break
+			}
+		}
+	}
+
+	jobs := must(log.Open(dir, log.Options{}))
+	for _, job := range []string{"wash", "dry", "fold"} {
+		must(jobs.Append(record.Record{Value: []byte(job)}))
+	}
+	work(jobs, 1)
+	check(jobs.Close())
+
+	fmt.Println("restart")
+	jobs = must(log.Open(dir, log.Options{}))
+	defer jobs.Close()
+	work(jobs, 2)
+	// Output:
+	// did wash
+	// restart
+	// did dry
+	// did fold
+}
+
+func ExampleLog_Begin() {
+	dir := must(os.MkdirTemp("", "ledger"))
+	defer os.RemoveAll(dir)
+	l := must(log.Open(dir, log.Options{}))
+	defer l.Close()
+
+	mistake := must(l.Begin())
+	must(mistake.Append(record.Record{Value: []byte("debit 500")}))
+
+	transfer := must(l.Begin())
+	must(transfer.Append(record.Record{Value: []byte("debit 5")}))
+	must(transfer.Append(record.Record{Value: []byte("credit 5")}))
+	check(transfer.Commit())
+	fmt.Println("stable below", l.Offsets().LastStable)
+
+	check(mistake.Abort())
+	fmt.Println("stable below", l.Offsets().LastStable)
+	for r, err := range l.Records(log.Earliest, log.ReadCommitted) {
+		check(err)
+		fmt.Printf("%d %s\n", r.Offset, r.Value)
+	}
+	// Output:
+	// stable below 0
+	// stable below 5
+	// 1 debit 5
+	// 2 credit 5
+}
+
+func ExampleLog_Scan() {
+	dir := must(os.MkdirTemp("", "events"))
+	defer os.RemoveAll(dir)
+	l := must(log.Open(dir, log.Options{Sync: log.SyncNever}))
+	defer l.Close()
+	for range 1000 {
+		must(l.Append(record.Record{Value: []byte("click")}))
+	}
+
+	total := 0
+	check(l.Scan(context.Background(), log.Earliest, log.ReadUncommitted, func(r *record.View) bool {
+		total += len(r.Value) // the bytes are the log's own, so they are not kept
+		return true
+	}))
+	fmt.Println(total, "bytes")
+	// Output: 5000 bytes
+}
+
+func ExampleLog_Clean() {
+	dir := must(os.MkdirTemp("", "prices"))
+	defer os.RemoveAll(dir)
+	l := must(log.Open(dir, log.Options{Compaction: log.Compaction{Enabled: true}}))
+	defer l.Close()
+	for _, price := range [][2]string{{"tea", "3"}, {"milk", "1"}, {"tea", "4"}} {
+		must(l.Append(record.Record{Key: []byte(price[0]), Value: []byte(price[1])}))
+	}
+
+	check(l.Roll()) // only sealed segments are compacted
+	cleaned := must(l.Clean(context.Background()))
+	fmt.Println("dropped", cleaned.Compacted.Records)
+	for r, err := range l.Records(log.Earliest, log.ReadCommitted) {
+		check(err)
+		fmt.Printf("%d %s %s\n", r.Offset, r.Key, r.Value)
+	}
+	// Output:
+	// dropped 1
+	// 1 milk 1
+	// 2 tea 4
+}

@@ -1,0 +1,167 @@
+package log
+
+import (
+	"context"
+	"iter"
+
+	"github.com/strake/strake/record"
+)
+
+// Records yields the records from an offset, [Earliest] or [Latest], up to where
+// the isolation level's bound was when the loop began. They are copies, safe to
+// keep, and the loop's body may do anything with the log. An error ends the
+// sequence.
+//
+// Records read together share their memory, up to 64 KiB or one batch, so clone
+// the few that are to be kept for long.
+func (l *Log) Records(from int64, isolation Isolation) iter.Seq2[record.Record, error] {
+	return func(yield func(record.Record, error) bool) {
+		c := copier{reader: l.newReader(context.Background(), from, isolation)}
+		err := c.begin()
+		if err == nil {
+			_, err = c.drain(yield)
+		}
+		if err != nil {
+			yield(record.Record{}, err)
+		}
+	}
+}
+
+// Follow is [Log.Records] that waits for more at the bound. It ends with the
+// error of ctx, or [ErrClosed].
+func (l *Log) Follow(ctx context.Context, from int64, isolation Isolation) iter.Seq2[record.Record, error] {
+	return func(yield func(record.Record, error) bool) {
+		changed := make(chan struct{}, 1)
+		defer l.Notify(changed)()
+		c := copier{reader: l.newFollower(ctx, from, isolation)}
+		for {
+			stopped, err := false, c.begin()
+			if err == nil {
+				stopped, err = c.drain(yield)
+			}
+			if err != nil {
+				yield(record.Record{}, err)
+			}
+			if stopped || err != nil {
+				return
+			}
+			select {
+			case <-changed:
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+// Scan shows visit each record that [Log.Records] would yield, until it returns
+// false, without copying or allocating. The view and its bytes lie in the log's
+// mapping: they are read-only, last only until visit returns, and must not be
+// handed to another goroutine.
+func (l *Log) Scan(ctx context.Context, from int64, isolation Isolation, visit func(*record.View) bool) error {
+	r := l.newReader(ctx, from, isolation)
+	if err := r.begin(); err != nil {
+		return err
+	}
+	d := l.borrowDecoder()
+	defer decoders.Put(d)
+	var (
+		stopped   bool
+		decodeErr error
+		offset    int64
+	)
+	visitBatch := func(b record.Batch) bool {
+		if offset, decodeErr = b.BaseOffset(), d.Reset(b); decodeErr != nil {
+			return false
+		}
+		for v := d.Next(); v != nil; v = d.Next() {
+			if stopped = v.Offset >= r.floor && !visit(v); stopped {
+				return false
+			}
+		}
+		decodeErr = d.Err()
+		return decodeErr == nil
+	}
+	for {
+		more, err := r.step(visitBatch)
+		if decodeErr != nil {
+			return l.undecodable(ctx, offset, decodeErr)
+		}
+		if !more || stopped || err != nil {
+			return err
+		}
+	}
+}
+
+// maxChunk is how much a copier reads ahead.
+const maxChunk = 64 << 10
+
+// A copier reads batches into memory of their own, a chunk at a time, and
+// yields their records once it has let go of the segment.
+type copier struct {
+	reader
+	decoder record.Decoder
+}
+
+// drain yields the records up to the bound.
+func (c *copier) drain(yield func(record.Record, error) bool) (stopped bool, err error) {
+	c.decoder.Retain, c.decoder.MaxDecompressedBytes = true, c.log.core.options.Load().readLimit()
+	// The first chunk is one batch, which is all that a look-up or a tail needs.
+	for size, more := 0, true; more && err == nil; {
+		var chunk []byte
+		more, err = c.step(func(b record.Batch) bool {
+			if chunk == nil {
+				chunk = make([]byte, 0, max(size, len(b)))
+			}
+			chunk = append(chunk, b...)
+			return cap(chunk)-len(chunk) >= len(b)
+		})
+		size = min(2*len(chunk), maxChunk)
+		switch outcome, deliverErr := c.deliver(chunk, yield); {
+		case deliverErr != nil:
+			return false, deliverErr
+		case outcome == refused:
+			return true, nil
+		case outcome == outdated:
+			more, err = true, nil
+		}
+	}
+	return false, err
+}
+
+type delivery int
+
+const (
+	delivered delivery = iota
+	refused            // by the caller, who has left the loop
+	outdated           // by a truncation, so the rest is to be read again
+)
+
+func (c *copier) deliver(chunk []byte, yield func(record.Record, error) bool) (delivery, error) {
+	d, unseen := &c.decoder, c.floor
+	for b := range batchesIn(chunk) {
+		if err := d.Reset(b); err != nil {
+			return delivered, c.log.undecodable(c.ctx, b.BaseOffset(), err)
+		}
+		for v := d.Next(); v != nil; v = d.Next() {
+			if v.Offset < unseen {
+				continue
+			}
+			if !c.cut.isLast() {
+				c.next = unseen
+				return outdated, nil
+			}
+			if !yield(v.Record(), nil) {
+				return refused, nil
+			}
+			unseen = v.Offset + 1
+			c.floor = unseen
+		}
+		if err := d.Err(); err != nil {
+			return delivered, c.log.undecodable(c.ctx, b.BaseOffset(), err)
+		}
+	}
+	if len(chunk) == 0 || c.cut.isLast() {
+		c.floor = max(c.floor, c.next)
+	}
+	return delivered, nil
+}

@@ -1,0 +1,383 @@
+package log
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/strake/strake/internal/checkpoint"
+	"github.com/strake/strake/internal/commit"
+	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/state"
+	"github.com/strake/strake/internal/vfs"
+	"github.com/strake/strake/segment"
+	"github.com/strake/strake/txn"
+)
+
+// Recovery is what [Open] found amiss in a directory.
+type Recovery struct {
+	// Torn lists the bytes after the last intact batch, which were never promised
+	// to outlast the crash. A writable open has cut them off.
+	Torn []TornWrite
+	// Damage lists the corruption that a read-only open met.
+	Damage []*CorruptionError
+	// AbortedTransactions counts the local transactions that had been left open.
+	AbortedTransactions int
+	// Warnings describes damaged files that the log can do without.
+	Warnings []error
+}
+
+// A TornWrite is a part of a file that a crash left unfinished.
+type TornWrite struct {
+	Path             string
+	Position, Length int64
+	// Offset is the one that the first batch in it would have had.
+	Offset int64
+	// SavedTo is the file that a writable open has copied it to.
+	SavedTo string
+}
+
+func (r *Recovery) eventful() bool {
+	return len(r.Torn)+len(r.Damage)+r.AbortedTransactions+len(r.Warnings) > 0
+}
+
+// lockDir makes the directory if it may, and locks it. It leaves no lock file
+// where there can be no log.
+func (c *core) lockDir(mustExist bool) (*state.Lock, error) {
+	if owned, err := c.files.Has(layout.OwnerFile); err != nil {
+		return nil, err
+	} else if !owned {
+		names, err := list(c.files)
+		if !mustExist {
+			err = ignoreMissing(err)
+		} else if err == nil && len(names.bases) == 0 {
+			err = noLogIn(c.files.Path)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if err := c.files.Make(); err != nil {
+		return nil, err
+	}
+	return state.Acquire(c.files)
+}
+
+// recoverLog opens a directory for writing. Each step can be repeated, so a
+// crash in the middle leaves the next open the same work or less.
+func recoverLog(ctx context.Context, c *core, lock *state.Lock) (w *writer, _ Recovery, err error) {
+	opts := c.options.Load()
+	if lock == nil {
+		if lock, err = c.lockDir(opts.MustExist); err != nil {
+			return nil, Recovery{}, err
+		}
+	}
+	status, err := c.readStatus()
+	if err == nil {
+		err = opts.checkStore(&status.Facts)
+	}
+	var found *loader
+	if err == nil {
+		found, err = load(ctx, c, status, false)
+	}
+	if err == nil {
+		if w, err = found.recover(lock); err != nil {
+			found.abandon()
+		}
+	}
+	if err != nil {
+		return nil, Recovery{}, errors.Join(err, lock.Release())
+	}
+	if err := w.start(found); err != nil {
+		_ = w.fail(err) // so that closing writes nothing
+		_ = w.close()
+		return nil, Recovery{}, err
+	}
+	return w, found.recovery, nil
+}
+
+// recover makes the directory what the loader took it for.
+func (l *loader) recover(lock *state.Lock) (*writer, error) {
+	if len(l.recovery.Damage) > 0 {
+		return nil, l.recovery.Damage[0]
+	}
+	if err := inOrder(l.saveTornWrites, l.removeLeftovers, l.secureScanned, l.saveTopicID, l.files.Sync); err != nil {
+		return nil, err
+	}
+	facts, err := l.openFacts()
+	if err != nil {
+		return nil, err
+	}
+	active, err := l.openActive()
+	if err != nil {
+		return nil, errors.Join(err, facts.Close())
+	}
+	return l.newWriter(lock, facts, active), nil
+}
+
+func (l *loader) saveTornWrites() (err error) {
+	for i := range l.recovery.Torn {
+		torn := &l.recovery.Torn[i]
+		if torn.SavedTo, err = l.setAside(torn.Path, torn.Position, torn.Length, layout.Torn); err != nil {
+			return err
+		}
+	}
+	// This also settles the names that an earlier attempt changed.
+	return l.files.Sync()
+}
+
+// setAside copies a part of a segment's file to a new file, and returns its path.
+func (c *core) setAside(path string, position, length int64, kind string) (string, error) {
+	source, err := c.files.FS.Open(path, vfs.Read)
+	if err != nil {
+		return "", err
+	}
+	defer source.Close()
+	base, _, _ := layout.Parse(filepath.Base(path))
+	for n := 0; ; n++ {
+		name := layout.Name(base, fmt.Sprintf("-%d-%d%s", position, n, kind))
+		if taken, err := c.files.Has(name); err != nil {
+			return "", err
+		} else if !taken {
+			return c.files.Join(name), c.files.WriteWith(name, func(w io.Writer) error {
+				_, err := vfs.CopyTo(w, source, position, length)
+				return err
+			})
+		}
+	}
+}
+
+// scanned returns the segments that were scanned, oldest first.
+func (l *loader) scanned() (segments []*segment.Segment) {
+	for _, job := range l.unsealed {
+		segments = append(segments, job.segment)
+	}
+	if l.tail != nil {
+		segments = append(segments, l.tail.Segment())
+	}
+	return segments
+}
+
+// looseSnapshot returns the newest snapshot inside the last segment, or -1.
+func (l *loader) looseSnapshot() int64 {
+	for _, offset := range slices.Backward(l.names.snapshots) {
+		if l.tail != nil && offset > l.tail.Segment().Base() && offset <= l.end {
+			return offset
+		}
+	}
+	return -1
+}
+
+func (l *loader) removeLeftovers() error {
+	names := l.names
+	l.loose = l.looseSnapshot()
+	for _, offset := range names.snapshots {
+		if offset > l.end || offset != l.end && offset != l.loose && names.files[offset]&(hasLog|hasSwap) == 0 {
+			names.discard(offset, hasSnapshot|hasWindow)
+		}
+	}
+	for _, s := range l.scanned() {
+		names.discard(s.Base(), hasIndex)
+	}
+	if l.epochsHash == 0 {
+		names.leftovers = append(names.leftovers, layout.EpochsFile)
+	}
+	if err := l.removeFiles(); err != nil {
+		return err
+	}
+	for _, s := range l.scanned() {
+		if names.files[s.Base()]&hasSwap != 0 {
+			if err := s.Rename(""); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (l *loader) removeFiles() error {
+	for _, group := range [...][]string{l.names.leftovers, l.names.cleaned} {
+		if len(group) == 0 {
+			continue
+		}
+		if err := inOrder(func() error { return l.files.Remove(group...) }, l.files.Sync); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *loader) secureScanned() error {
+	for _, s := range l.scanned() {
+		if l.sealed[s.Base()] == nil {
+			if err := l.secure(s); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// secure cuts a file to its batches and makes them durable.
+func (l *loader) secure(s *segment.Segment) error {
+	summary, _ := s.Summary()
+	file, err := l.files.FS.Open(s.Path(), vfs.Write)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	// The facts on disk may lag behind a summary, but never behind a failed sync.
+	if durable := l.onDisk.Durable; summary.End > durable && summary.Size > 0 {
+		if err := s.Read(l.ctx, func(c *segment.Cursor) error { return rewrite(file, c, durable) }); err != nil {
+			return err
+		}
+	}
+	if err := inOrder(func() error { return file.Truncate(summary.Size) }, file.Sync); err != nil {
+		return err
+	}
+	return l.files.FS.SetModTime(s.Path(), time.UnixMilli(summary.ModTime))
+}
+
+// rewrite writes the batches from offset on over themselves. After a failed sync
+// their pages look clean without being on the disk, and no sync would write them.
+func rewrite(file vfs.File, c *segment.Cursor, offset int64) error {
+	if err := c.SeekOffset(offset); err != nil {
+		return err
+	}
+	var buffer []byte
+	for {
+		b, err := c.Next()
+		if err != nil {
+			return err
+		}
+		if buffer = append(buffer, b...); b == nil || len(buffer) >= 1<<20 {
+			if _, err := file.WriteAt(buffer, c.Position()-int64(len(buffer))); err != nil || b == nil {
+				return err
+			}
+			buffer = buffer[:0]
+		}
+	}
+}
+
+func (l *loader) saveTopicID() error {
+	wanted := l.options.Load().TopicID
+	if wanted == [16]byte{} || wanted == l.topicID {
+		return nil
+	}
+	l.topicID = wanted
+	return l.files.Replace(layout.TopicIDFile, checkpoint.FormatTopicID(wanted))
+}
+
+// openFacts records what recovery has established.
+func (l *loader) openFacts() (*state.Store, error) {
+	mode, stored, f := l.options.Load().Mode, l.onDisk, &l.Facts
+	f.HighWatermark = min(l.highWatermark(mode), max(l.end, f.LogStart))
+	switch {
+	case mode == Replicated:
+		f.Mode = state.Replicated
+	case mode == Standalone || f.Mode == state.Held && f.HighWatermark >= l.end:
+		f.Mode = state.Standalone
+	}
+	f.Durable, f.GapsBelow = l.end, min(f.GapsBelow, l.end)
+	f.EpochHashes = [2]int64{l.epochsHash, l.epochsHash}
+	f.EndChange()
+	if l.owned {
+		f.Epoch = max(f.Epoch, int64(l.maxEpoch))
+	} else {
+		f.ID, f.Epoch = rand.Int64(), int64(l.maxEpoch)
+		var err error
+		if stored, err = state.Create(l.files, *f); err != nil {
+			return nil, err
+		}
+	}
+	store, err := state.Open(l.files, stored)
+	if err != nil {
+		return nil, err
+	}
+	if err := store.Save(func(facts *state.Facts) { *facts = *f }); err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+	return store, nil
+}
+
+func (l *loader) openActive() (active *segment.Writer, err error) {
+	capacity := l.options.Load().SegmentBytes
+	if tail := l.tail; tail != nil {
+		l.tail, l.segments = nil, l.segments[:len(l.segments)-1]
+		active, err = tail.Resume(capacity)
+	} else {
+		active, err = l.dir.Create(layout.Name(l.end, layout.Log), capacity)
+	}
+	if err == nil {
+		l.segments = append(l.segments, active.Segment())
+	}
+	return active, err
+}
+
+func (l *loader) newWriter(lock *state.Lock, facts *state.Store, active *segment.Writer) *writer {
+	s := &syncer{core: l.core, facts: facts, durable: l.end, named: -1}
+	s.track(active)
+	k := &keeper{
+		core: l.core, facts: facts, syncer: s, lock: lock,
+		summaries: l.summaries, copies: l.copies, epochsHash: l.epochsHash, looseOffset: l.loose, queue: l.unsealed,
+	}
+	l.dir.Rebuilt = k.reindex
+	w := &writer{
+		core: l.core, lock: lock, facts: facts, syncer: s, keeper: k,
+		active: active, producers: l.replay.producers, epochs: l.epochs,
+		mode: l.Mode, highWatermark: l.HighWatermark, leaderEpoch: int32(l.Epoch),
+		appendedAt: active.Staged().ModTime, firstAppendAt: l.options.Load().now(),
+	}
+	w.queue = commit.NewQueue(w.commit)
+	l.view.contents = l.contents()
+	l.view.marks = marks{logStart: l.LogStart, durable: l.end}
+	return w
+}
+
+// start finishes recovery with what only a working writer can do.
+func (w *writer) start(found *loader) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.publish()
+	if err := w.keeper.start(found); err != nil {
+		return err
+	}
+	// A truncation inside the first batch, or Kafka's checkpoint, can leave this.
+	if found.end < found.LogStart {
+		if err := w.roll(found.LogStart, w.options.Load().SegmentBytes); err != nil {
+			return err
+		}
+	}
+	if w.mode != state.Replicated || found.owned && found.onDisk.Mode != state.Replicated {
+		w.orphans = localTransactions(w.producers, func(txn.Producer) bool { return true })
+		found.recovery.AbortedTransactions = len(w.orphans)
+	}
+	if err := w.abortOrphans(); !vfs.IsFull(err) {
+		return err
+	}
+	return w.writable()
+}
+
+func (k *keeper) start(found *loader) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, job := range found.unsealed {
+		// One that is there knows more than a replay of compacted batches.
+		if producers, damage, err := readSnapshot(k.files, job.next); err != nil {
+			return err
+		} else if producers != nil && damage == nil {
+			job.snapshot, job.windows = nil, nil
+		}
+	}
+	if found.epochsHash != 0 || len(found.epochs) > 0 {
+		if err := k.trimEpochs(); err != nil {
+			return err
+		}
+	}
+	return k.sealIfRoomLocked()
+}

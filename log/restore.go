@@ -1,0 +1,119 @@
+package log
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"github.com/strake/strake/internal/checkpoint"
+	"github.com/strake/strake/internal/epoch"
+	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/state"
+	"github.com/strake/strake/internal/tier"
+	"github.com/strake/strake/segment"
+)
+
+// Restore rebuilds a lost log in dir from its copies in the store that
+// [Options.Tier] names, up to the last offset that was copied, and opens it. The
+// segments stay in the store. The directory must hold no log, and the lost one
+// must never be opened again.
+//
+// A local transaction whose marker had not been copied is aborted.
+func Restore(ctx context.Context, dir string, opts Options) (*Log, error) {
+	c, err := newCore(dir, opts)
+	if err != nil {
+		return nil, err
+	}
+	if opts.Tier.URL == "" || opts.ReadOnly {
+		return nil, fmt.Errorf("%w: Restore needs Tier.URL, and cannot be ReadOnly", ErrInvalidOptions)
+	}
+	folder, err := c.folder(opts.Tier.URL, cmp.Or(opts.Tier.Name, filepath.Base(c.files.Path)))
+	if err != nil {
+		return nil, err
+	}
+	label, err := folder.Label(ctx)
+	if err == nil && label == nil {
+		err = fmt.Errorf("%w: folder %s of %s holds no log", ErrNotLog, folder.Name, folder.URL)
+	}
+	if err != nil {
+		return nil, err
+	}
+	lock, err := c.lockDir(false)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.restore(ctx, folder, label); err != nil {
+		return nil, errors.Join(err, lock.Release())
+	}
+	return open(ctx, c, lock)
+}
+
+// restore writes the files of a log whose segments are all in the store.
+func (c *core) restore(ctx context.Context, folder *tier.Folder, label *tier.Label) error {
+	owned, err := c.files.Has(layout.OwnerFile)
+	if err != nil {
+		return err
+	}
+	if names, err := list(c.files); err != nil {
+		return err
+	} else if owned || len(names.bases) > 0 {
+		return fmt.Errorf("restore into %s, which holds a log: %w", c.files.Path, fs.ErrExist)
+	}
+	copies, err := folder.Summaries(ctx)
+	if err != nil {
+		return err
+	}
+	facts := state.Facts{ID: label.ID, LogStart: label.LogStart, StoreURL: folder.URL, StoreName: folder.Name}
+	end := label.LogStart
+	if n := len(copies); n > 0 && copies[n-1].Next >= end {
+		end = copies[n-1].Next
+		facts.LogStart, facts.TieredEnd = max(label.LogStart, copies[0].Base), end
+		if err := c.restoreState(ctx, folder, &copies[n-1], &facts); err != nil {
+			return err
+		}
+	}
+	facts.LocalStart, facts.HighWatermark, facts.Durable, facts.GapsBelow = end, end, end, end
+	if label.Replicated {
+		facts.Mode = state.Replicated
+	}
+	if len(label.TopicID) == 16 {
+		if err := c.files.Replace(layout.TopicIDFile, checkpoint.FormatTopicID([16]byte(label.TopicID))); err != nil {
+			return err
+		}
+	}
+	catalog := &catalog{file: state.NoSummaries(c.files, layout.RemoteFile)}
+	if catalog.set(copies); !catalog.complete(&facts) {
+		return fmt.Errorf("%w: the copies in folder %s of %s have a hole", ErrStore, folder.Name, folder.URL)
+	}
+	if err := catalog.file.Replace(copies); err != nil {
+		return err
+	}
+	_, err = state.Create(c.files, facts)
+	return err
+}
+
+// restoreState brings back the producers and epochs as they were after a copy.
+func (c *core) restoreState(ctx context.Context, folder *tier.Folder, last *segment.Summary, facts *state.Facts) error {
+	for _, file := range [...]struct{ extension, name string }{
+		{layout.Snapshot, layout.Name(last.Next, layout.Snapshot)},
+		{layout.Window, layout.Name(last.Next, layout.Window)},
+		{layout.Epochs, layout.EpochsFile},
+	} {
+		data, err := folder.Download(ctx, last, file.extension)
+		if err == nil && data != nil {
+			err = c.files.WriteFile(file.name, data)
+		}
+		if err != nil {
+			return err
+		}
+		if file.extension == layout.Epochs {
+			history, _ := epoch.Parse(data) // opening rebuilds what is malformed
+			facts.Epoch = int64(max(history.Latest(), last.MaxEpoch, 0))
+			facts.EpochHashes[0] = hashEpochs(data)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,123 @@
+package log
+
+import (
+	"slices"
+
+	"github.com/strake/strake/internal/checkpoint"
+	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/state"
+	"github.com/strake/strake/segment"
+)
+
+// DeleteBefore raises the log start to offset, which may be [Latest] and may not
+// lie above the high watermark. It is durable on return, and frees the segments
+// that lie wholly below, whatever the retention.
+func (l *Log) DeleteBefore(offset int64) error {
+	var cut *truncation
+	err := l.write(func(w *writer) error {
+		now := w.view.current()
+		if offset == Latest {
+			offset = now.HighWatermark
+		}
+		if offset < 0 || offset > now.HighWatermark {
+			return outOfRange(offset, 0, now.HighWatermark)
+		}
+		if cut = now.cut; offset == now.LogEnd {
+			return w.rollNow()
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	_, err = l.writer.keeper.trim(cut, offset, 0)
+	return err
+}
+
+// trim raises the log start, and the offset below which segments are only in
+// the store. It fails if they were chosen before a truncation below them.
+func (k *keeper) trim(chosenAfter *truncation, logStart, localStart int64) (deleted Deleted, err error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if _, err := chosenAfter.catchUp(max(logStart, localStart)); err != nil {
+		return deleted, err
+	}
+	// The first segment left needs its snapshot.
+	now := k.view.current()
+	if err := k.sealIfRoomLocked(); err != nil {
+		return deleted, err
+	}
+	logStart = max(logStart, now.LogStart)
+	localStart = now.at(max(logStart, localStart, now.localStart)).Base()
+	gone, evicted := now.leaving(logStart, localStart)
+	if logStart == now.LogStart && len(gone)+len(evicted) == 0 {
+		return deleted, nil
+	}
+	copies, err := k.remoteCopies(evicted)
+	if err == nil && now.Durable < logStart {
+		err = k.syncer.syncPublished()
+	}
+	if err == nil && localStart > now.localStart {
+		err = k.syncNames()
+	}
+	if err == nil {
+		err = k.syncer.save(func(f *state.Facts) {
+			if f.LogStart, f.LocalStart = logStart, localStart; len(evicted) > 0 {
+				f.EndChange()
+			}
+		})
+	}
+	if err != nil {
+		return deleted, err
+	}
+	k.view.edit(func(m *marks, c *contents) {
+		m.logStart, c.localStart = logStart, localStart
+		c.remove(gone...)
+		for _, s := range copies {
+			c.substitute(s)
+		}
+	})
+
+	leaving := slices.Concat(gone, evicted)
+	deleted = Deleted{LogStart: logStart, Segments: len(leaving), Bytes: totalSize(leaving)}
+	k.meters.deletedBytes.Add(deleted.Bytes)
+	k.emit(deleted)
+	// Recovery ignores files below the local start, so these need no sync.
+	if err := k.removeSegments(leaving); err != nil {
+		return deleted, err
+	}
+	return deleted, k.tellKafka(logStart)
+}
+
+// leaving returns the segments that lie wholly below logStart, and the local
+// ones from there up to localStart.
+func (c *contents) leaving(logStart, localStart int64) (gone, evicted []*segment.Segment) {
+	first := c.at(logStart).Base()
+	return c.between(0, first), c.between(max(first, c.localStart), localStart)
+}
+
+// removeSegments retires segments that have left the view, and removes their
+// local files in the order given.
+func (k *keeper) removeSegments(segments []*segment.Segment) error {
+	retire(segments...)
+	for _, s := range segments {
+		if s.IsRemote() {
+			continue
+		}
+		base := s.Base()
+		names := slices.Concat(layout.SideFiles(base), []string{layout.Name(base, layout.Log)}, layout.SnapshotFiles(base))
+		if err := k.files.Remove(names...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// tellKafka keeps a Kafka broker that later opens the directory from serving
+// records below the log start.
+func (k *keeper) tellKafka(logStart int64) error {
+	if !k.lock.InKafkaDir() {
+		return nil
+	}
+	return checkpoint.Set(k.files, layout.LogStartsFile, logStart)
+}
