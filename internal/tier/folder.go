@@ -50,7 +50,9 @@ const (
 
 func (f *Folder) object(name string) string { return f.Name + "/" + name }
 
-func (f *Folder) url(name string) string { return strings.TrimSuffix(f.URL, "/") + "/" + f.object(name) }
+func (f *Folder) url(name string) string {
+	return strings.TrimSuffix(f.URL, "/") + "/" + f.object(name)
+}
 
 func objectName(s *segment.Summary, extension string) string {
 	return layout.Name(s.Base, fmt.Sprintf("-%016x%s", s.Fingerprint(), extension))
