@@ -97,7 +97,11 @@ func (p *cleaning) newCompaction(now snapshot) (*compaction, error) {
 			if err != nil {
 				return nil, err
 			}
-			if summary.MaxTimestamp > at-o.MinLag.Milliseconds() {
+			newest := summary.MaxTimestamp
+			if newest == record.NoTimestamp {
+				newest = summary.ModTime
+			}
+			if newest > at-o.MinLag.Milliseconds() {
 				c.end = s.Base()
 				break
 			}

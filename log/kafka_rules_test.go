@@ -1,0 +1,85 @@
+package log_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
+)
+
+// These are rules of Kafka's that are easy to miss. The tests in internal/interop
+// check them against Kafka itself.
+
+func openAsKafkaReplica(t *testing.T, opts log.Options) *log.Log {
+	opts.Mode, opts.Sync = log.Replicated, log.SyncNever
+	l, err := log.Open(t.TempDir(), opts)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, l.Close()) })
+	return l
+}
+
+func firstStoredBatch(t *testing.T, l *log.Log) record.Batch {
+	fetched, err := l.Fetch(t.Context(), log.FetchRequest{Offset: log.Earliest, MaxBytes: 1, Isolation: log.ReadReplica})
+	require.NoError(t, err)
+	defer fetched.Close()
+	b, err := fetched.Bytes()
+	require.NoError(t, err)
+	return b
+}
+
+func TestLatestOffsetComesWithThePresentEpoch(t *testing.T) {
+	l := openAsKafkaReplica(t, log.Options{})
+	require.NoError(t, l.BecomeLeader(1))
+	_, err := l.Append(record.Record{})
+	require.NoError(t, err)
+	require.NoError(t, l.BecomeLeader(2))
+
+	got, err := l.ListOffset(t.Context(), log.Latest, log.ReadUncommitted)
+	require.NoError(t, err)
+	require.Equal(t, log.ListedOffset{Offset: 0, Timestamp: record.NoTimestamp, LeaderEpoch: 2}, got)
+}
+
+func TestLogAppendTimeStampsMarkersToo(t *testing.T) {
+	now := time.UnixMilli(1_700_000_000_000)
+	l := openAsKafkaReplica(t, log.Options{LogAppendTime: true, Clock: func() time.Time { return now }})
+	info, err := l.EndTransaction(record.Marker{ProducerID: 1}, log.SameEpoch)
+	require.NoError(t, err)
+	require.Equal(t, now, info.AppendTime)
+	require.True(t, firstStoredBatch(t, l).IsLogAppendTime())
+}
+
+func TestEmptiedBatchStaysOnlyAtTheHighWatermark(t *testing.T) {
+	for highWatermark, firstKept := range map[int64]int64{1: 0, 2: 1} {
+		now := time.Now()
+		l := openAsKafkaReplica(t, log.Options{Compaction: log.Compaction{Enabled: true}, Clock: func() time.Time { return now }})
+		_, err := l.Append(record.Record{Key: []byte("deleted")})
+		require.NoError(t, err)
+		require.NoError(t, l.Roll())
+		_, err = l.Append(record.Record{Key: []byte("other"), Value: []byte("v")})
+		require.NoError(t, err)
+		require.NoError(t, l.SetHighWatermark(highWatermark))
+
+		for range 2 { // one pass gives the tombstone its horizon, and the next drops it
+			_, err = l.Clean(t.Context())
+			require.NoError(t, err)
+			now = now.Add(48 * time.Hour)
+		}
+		require.Equal(t, firstKept, firstStoredBatch(t, l).BaseOffset(), "high watermark %d", highWatermark)
+	}
+}
+
+func TestMinLagSparesANewSegmentWithoutTimestamps(t *testing.T) {
+	l := openAsKafkaReplica(t, log.Options{Compaction: log.Compaction{Enabled: true, MinLag: time.Hour}})
+	undated := record.Record{Key: []byte("k"), Value: []byte("v"), Timestamp: time.UnixMilli(record.NoTimestamp)}
+	_, err := l.Append(undated, undated)
+	require.NoError(t, err)
+	require.NoError(t, l.Roll())
+	require.NoError(t, l.SetHighWatermark(2))
+
+	cleaned, err := l.Clean(t.Context())
+	require.NoError(t, err)
+	require.Zero(t, cleaned.Compacted.Records)
+}
