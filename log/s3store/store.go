@@ -1,0 +1,173 @@
+// Package s3store tiers a log to Amazon S3, or to any server that speaks its
+// protocol:
+//
+//	log.Options{Tier: log.Tier{URL: "s3://bucket/prefix", Open: s3store.Open}}
+package s3store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/s3utils"
+
+	"github.com/strake/strake/log"
+)
+
+// Open opens the store at a URL such as "s3://bucket/prefix". The bucket must
+// exist, and the prefix may be empty. Open sends no request.
+//
+// All else comes from the environment, where the first of two names wins:
+//
+//	AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY  required
+//	AWS_SESSION_TOKEN                         for temporary keys
+//	AWS_REGION, AWS_DEFAULT_REGION            by default, asked of the server
+//	AWS_ENDPOINT_URL_S3, AWS_ENDPOINT_URL     by default, Amazon's
+//
+// No file, profile or instance metadata service is consulted for keys.
+func Open(url string) (log.Store, error) {
+	bucket, prefix, err := parseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	client, err := clientFromEnvironment()
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", url, err)
+	}
+	return &store{client: minio.Core{Client: client}, bucket: bucket, prefix: prefix}, nil
+}
+
+func parseURL(raw string) (bucket, prefix string, err error) {
+	u, err := url.Parse(raw)
+	// The first two errors do not quote the URL, which may hold a secret.
+	switch {
+	case err != nil:
+		return "", "", errNotS3
+	case u.User != nil || u.RawQuery != "" || u.Fragment != "":
+		return "", "", fmt.Errorf("%w: it has a user, a query or a fragment", errNotS3)
+	case u.Scheme != "s3":
+		return "", "", fmt.Errorf("%s: %w", raw, errNotS3)
+	}
+	if err := s3utils.CheckValidBucketNameStrict(u.Host); err != nil {
+		return "", "", fmt.Errorf("%s: %w: %w", raw, errNotS3, err)
+	}
+	return u.Host, path.Clean("/" + u.Path), nil
+}
+
+var errNotS3 = errors.New("the store's URL is not of the form s3://bucket/prefix")
+
+type store struct {
+	client minio.Core
+	bucket string
+	prefix string // a clean path that starts with a slash
+}
+
+func (s *store) key(name string) (string, error) {
+	if !filepath.IsLocal(name) {
+		return "", fmt.Errorf("%q is not a name inside the store", name)
+	}
+	return path.Join(s.prefix, name)[1:], nil
+}
+
+func (s *store) Put(ctx context.Context, name string, data io.Reader, size int64) error {
+	key, err := s.key(name)
+	if err != nil {
+		return err
+	}
+	// The largest segment fits one request. An upload in parts that is interrupted
+	// would leave them behind, unlisted and paid for.
+	options := minio.PutObjectOptions{DisableMultipart: true}
+	_, err = s.client.Client.PutObject(ctx, s.bucket, key, exactly(data, size), size, options)
+	return err
+}
+
+// exactly returns the next size bytes of data, keeping its ability to start
+// again, without which a request cannot be retried.
+func exactly(data io.Reader, size int64) io.Reader {
+	if section, ok := data.(*io.SectionReader); ok && size > 0 {
+		return section // the client limits it
+	}
+	return io.LimitReader(data, size)
+}
+
+func (s *store) Get(ctx context.Context, name string, position, length int64) (io.ReadCloser, error) {
+	key, err := s.key(name)
+	if err != nil {
+		return nil, err
+	}
+	var options minio.GetObjectOptions
+	ranged := position > 0 || length >= 0
+	if ranged {
+		options.Set("Range", byteRange(position, length))
+	}
+	body, _, header, err := s.client.GetObject(ctx, s.bucket, key, options)
+	switch response := minio.ToErrorResponse(err); {
+	case response.Code == minio.NoSuchKey:
+		return nil, fmt.Errorf("%s: %w", name, fs.ErrNotExist)
+	case response.StatusCode == http.StatusRequestedRangeNotSatisfiable:
+		return http.NoBody, nil // as a file read past its end
+	case err != nil:
+		return nil, err
+	case position > 0 && !strings.HasPrefix(header.Get("Content-Range"), fmt.Sprintf("bytes %d-", position)):
+		body.Close()
+		return nil, fmt.Errorf("the server ignored a request to read from byte %d", position)
+	case length < 0:
+		return body, nil
+	}
+	return struct {
+		io.Reader
+		io.Closer
+	}{io.LimitReader(body, length), body}, nil
+}
+
+// byteRange asks for at least one byte, since HTTP has no empty range.
+func byteRange(position, length int64) string {
+	if length < 0 {
+		return fmt.Sprintf("bytes=%d-", position)
+	}
+	return fmt.Sprintf("bytes=%d-%d", position, position+max(length, 1)-1)
+}
+
+func (s *store) List(ctx context.Context, folder string) ([]string, error) {
+	prefix, err := s.key(folder)
+	if err != nil {
+		return nil, err
+	}
+	if prefix != "" {
+		prefix += "/"
+	}
+	var names []string
+	for object := range s.client.ListObjectsIter(ctx, s.bucket, minio.ListObjectsOptions{Prefix: prefix}) {
+		if object.Err != nil {
+			return nil, object.Err
+		}
+		if !strings.HasSuffix(object.Key, "/") {
+			names = append(names, strings.TrimPrefix(object.Key, prefix))
+		}
+	}
+	// The client ends a cancelled listing as if it were complete.
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	return names, nil
+}
+
+func (s *store) Delete(ctx context.Context, name string) error {
+	key, err := s.key(name)
+	if err != nil {
+		return err
+	}
+	err = s.client.RemoveObject(ctx, s.bucket, key, minio.RemoveObjectOptions{})
+	if minio.ToErrorResponse(err).Code == minio.NoSuchKey {
+		return nil
+	}
+	return err
+}
