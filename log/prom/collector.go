@@ -1,0 +1,144 @@
+// Package prom reports the statistics of logs to Prometheus.
+//
+// Totals over all logs take a fixed number of series, and are enough to alert
+// on. Series with topic and partition labels are added for a limited number of
+// logs.
+package prom
+
+import (
+	"cmp"
+	"errors"
+	"iter"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/strake/strake/log"
+)
+
+// A Partition is a log with the labels that it is reported under.
+type Partition struct {
+	Topic string
+	Index int32
+	Log   *log.Log
+}
+
+// Options configure a collector.
+type Options struct {
+	// MaxPartitions limits the logs that get series of their own, ten each, to the
+	// first by topic and index: 1000 by default, and none if negative.
+	MaxPartitions int
+}
+
+// NewCollector returns a collector that ranges over partitions at each scrape,
+// so the set may change. It looks at no log until that loop has ended, and a log
+// may be closed at any time. The collector is safe for concurrent use.
+//
+// Counters never fall: once a scrape has seen a log, they include all that it
+// does until it is closed.
+func NewCollector(partitions iter.Seq[Partition], opts Options) prometheus.Collector {
+	return &collector{partitions: partitions, maxPartitions: max(cmp.Or(opts.MaxPartitions, 1000), 0)}
+}
+
+type collector struct {
+	partitions    iter.Seq[Partition]
+	maxPartitions int
+
+	mu      sync.Mutex // one scrape at a time, or a slower one could lower a counter
+	tracked map[*log.Log]bool
+	retired activity // of the logs that have left the set and been closed
+}
+
+func (c *collector) Describe(descriptions chan<- *prometheus.Desc) {
+	for _, m := range totalMetrics {
+		descriptions <- m.desc
+	}
+	for _, m := range partitionMetrics {
+		descriptions <- m.desc
+	}
+	descriptions <- appendDuration
+	descriptions <- syncDuration
+}
+
+func (c *collector) Collect(metrics chan<- prometheus.Metric) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	partitions := c.list()
+	present := make(map[*log.Log]bool, len(partitions))
+	var sum totals
+	for i, p := range partitions {
+		s := read(p.Log)
+		if !present[p.Log] {
+			present[p.Log] = true
+			sum.add(&s)
+		}
+		if i >= c.maxPartitions {
+			sum.omitted++
+			continue
+		}
+		index := strconv.Itoa(int(p.Index))
+		for _, m := range partitionMetrics {
+			metrics <- m.of(&s, p.Topic, index)
+		}
+	}
+	c.track(present, &sum.activity)
+	for _, m := range totalMetrics {
+		metrics <- m.of(&sum)
+	}
+	metrics <- histogram(appendDuration, &sum.appendLatency)
+	metrics <- histogram(syncDuration, &sum.syncLatency)
+}
+
+// list returns the partitions in order, without what would fail the whole scrape:
+// a label that is not UTF-8, or the same labels twice.
+func (c *collector) list() []Partition {
+	var partitions []Partition
+	for p := range c.partitions {
+		if p.Log != nil {
+			p.Topic = strings.ToValidUTF8(p.Topic, "\uFFFD")
+			partitions = append(partitions, p)
+		}
+	}
+	compare := func(a, b Partition) int { return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Index, b.Index)) }
+	slices.SortStableFunc(partitions, compare)
+	return slices.CompactFunc(partitions, func(a, b Partition) bool { return compare(a, b) == 0 })
+}
+
+// track takes over present, and adds to sum what the absent logs have done.
+func (c *collector) track(present map[*log.Log]bool, sum *activity) {
+	for l := range c.tracked {
+		if present[l] {
+			continue
+		}
+		if s := l.Stats(); errors.Is(s.Err, log.ErrClosed) {
+			c.retired.add(activityOf(&s))
+		} else {
+			sum.add(activityOf(&s))
+			present[l] = true
+		}
+	}
+	c.tracked = present
+	sum.add(c.retired)
+}
+
+// A sample is one log at one scrape.
+type sample struct {
+	log.Stats
+	transactionAge time.Duration
+	failed         int64 // 0 or 1
+}
+
+func read(l *log.Log) sample {
+	s := sample{Stats: l.Stats()}
+	if !s.OldestTransaction.IsZero() {
+		s.transactionAge = max(l.Options().Clock().Sub(s.OldestTransaction), 0)
+	}
+	if errors.Is(s.Err, log.ErrFailed) {
+		s.failed = 1
+	}
+	return s
+}
