@@ -11,6 +11,8 @@ import (
 	"github.com/strake/strake/record"
 )
 
+const cleanShutdownFile = ".kafka_cleanshutdown"
+
 // A Bench times work on Kafka's log, one log at a time. The clock runs inside
 // the JVM, so a call's own cost is not counted.
 type Bench struct {
@@ -83,7 +85,7 @@ func (b *Bench) Open(dir string, segmentBytes int64) (Timing, error) {
 func ForgetShutdown(dir string) error {
 	parent := filepath.Dir(dir)
 	return errors.Join(
-		os.Remove(filepath.Join(parent, ".kafka_cleanshutdown")),
+		os.Remove(filepath.Join(parent, cleanShutdownFile)),
 		os.Remove(filepath.Join(parent, "recovery-point-offset-checkpoint")))
 }
 

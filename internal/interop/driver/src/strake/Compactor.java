@@ -33,11 +33,11 @@ final class Compactor {
     manager.removeMetrics();
   }
 
-  /** Compacts the log if Kafka finds it dirty enough. */
-  void pass() throws Exception {
+  /** Compacts the log if Kafka finds it dirty enough, and reports whether it did. */
+  boolean pass() throws Exception {
     Optional<LogToClean> work = manager.grabFilthiestCompactedLog(time, new PreCleanStats());
     if (work.isEmpty()) {
-      return;
+      return false;
     }
     var unthrottled = new Throttler(Double.MAX_VALUE, Long.MAX_VALUE, "cleaner-io", "bytes", time);
     var keys = new SkimpyOffsetMap(BUFFER_BYTES);
@@ -45,6 +45,7 @@ final class Compactor {
         new Cleaner(0, keys, BUFFER_BYTES, Integer.MAX_VALUE, LOAD_FACTOR, unthrottled, time, p -> {});
     long end = cleaner.clean(work.get()).getKey();
     manager.doneCleaning(log.topicPartition(), log.parentDirFile(), end);
+    return true;
   }
 
   /** Lowers the first dirty offset, as a broker does after a truncation. */

@@ -9,6 +9,9 @@ import java.io.PrintWriter;
 import java.io.StringWriter;
 import java.nio.charset.StandardCharsets;
 import java.util.Map;
+import org.apache.kafka.server.storage.log.UnexpectedAppendOffsetException;
+import org.apache.kafka.storage.internals.log.OffsetsOutOfOrderException;
+import org.apache.kafka.storage.internals.log.RecordValidationException;
 
 /**
  * Answers requests, one JSON object a line, until its input ends. A request is {@code {"op":
@@ -53,8 +56,17 @@ public final class Driver {
     } catch (Exception e) {
       var trace = new StringWriter();
       e.printStackTrace(new PrintWriter(trace));
-      return Map.of("exception", e.getClass().getSimpleName(), "trace", trace.toString());
+      return Map.of("exception", kind(e).getSimpleName(), "trace", trace.toString());
     }
+  }
+
+  /** Returns the class that stands for an exception. */
+  private static Class<?> kind(Exception e) {
+    if (e instanceof RecordValidationException wrapper) {
+      return wrapper.invalidException().getClass(); // which is what a producer is told
+    }
+    // Strake has one error for a follower's batches out of order, among themselves or with the log.
+    return e instanceof OffsetsOutOfOrderException ? UnexpectedAppendOffsetException.class : e.getClass();
   }
 
   static UnsupportedOperationException unknown(String name) {

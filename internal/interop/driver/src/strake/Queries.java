@@ -37,6 +37,7 @@ final class Queries {
     return switch (name) {
       case "state" -> state(log);
       case "fetch" -> fetch(log, args.path("offset").asLong(), args.path("maxBytes").asInt(), isolation(args));
+      case "consume" -> Consumer.consume(log, isolation(args));
       case "listOffset" -> listOffset(log, args.path("timestamp").asLong(), isolation(args));
       case "endOffsetForEpoch" ->
           log.endOffsetForEpoch(args.path("epoch").asInt())

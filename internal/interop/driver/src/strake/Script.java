@@ -14,6 +14,7 @@ import org.apache.kafka.server.common.RequestLocal;
 import org.apache.kafka.storage.internals.log.AppendOrigin;
 import org.apache.kafka.storage.internals.log.LogAppendInfo;
 import org.apache.kafka.storage.internals.log.LogConfig;
+import org.apache.kafka.storage.internals.log.LogFileUtils;
 import org.apache.kafka.storage.internals.log.LogStartOffsetIncrementReason;
 import org.apache.kafka.storage.internals.log.UnifiedLog;
 import org.apache.kafka.storage.internals.log.VerificationGuard;
@@ -62,14 +63,31 @@ final class Script implements Driver.Service {
       case "deleteBefore" ->
           log.maybeIncrementLogStartOffset(offset, LogStartOffsetIncrementReason.ClientRecordDeletion);
       case "freeSegments" -> freeSegments();
-      case "expireSegments" -> log.deleteOldSegments();
+      case "touch" ->
+          LogFileUtils.logFile(log.dir(), offset).setLastModified(args.path("timestamp").asLong());
       case "expireProducers" -> log.removeExpiredProducers(clock.milliseconds());
-      case "compact" -> compactor.pass();
+      case "clean" -> {
+        log.removeExpiredProducers(clock.milliseconds());
+        log.deleteOldSegments();
+        return compactor.pass();
+      }
       default -> {
-        return Queries.answer(log, name, args);
+        return query(name, args);
       }
     }
     return null;
+  }
+
+  /** Undoes that a read moves a high watermark inside a batch or a gap to where a batch begins. */
+  private Object query(String name, JsonNode args) throws IOException {
+    long highWatermark = log.highWatermark();
+    try {
+      return Queries.answer(log, name, args);
+    } finally {
+      if (log.highWatermark() != highWatermark) {
+        log.updateHighWatermark(highWatermark);
+      }
+    }
   }
 
   private void open(JsonNode args) throws Exception {

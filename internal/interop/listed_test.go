@@ -1,0 +1,230 @@
+//go:build kafka
+
+package interop
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/strake/strake/record"
+)
+
+// This file holds the deliberate differences of docs/compatibility.md that a
+// history can meet. Some are mirrored, by asking Kafka for what Strake does.
+// For the others Strake's answer is worked out from the batches that Kafka
+// stored, and no other answer passes.
+
+func (r *run) listed(difference string) bool {
+	r.tally["listed: "+difference]++
+	return true
+}
+
+// truncate mirrors that Strake resets the log below its start, and opens a
+// segment where a cut leaves the log end above the last batch.
+func (r *run) truncate(to int64) error {
+	r.note("truncate offset=%d", to)
+	r.tally["truncate"]++
+	o := r.state.Offsets
+	if to < o.LogEnd {
+		r.reloaded, r.reloadedAt = true, to
+		r.sent = slices.DeleteFunc(r.sent, func(s sentBatch) bool { return s.where.LastOffset >= to })
+	}
+	mirror := []string{"truncate"}
+	switch {
+	case to < o.LogStart:
+		mirror = []string{"reset"}
+	case to < o.LogEnd && !r.isBoundary(to):
+		mirror = append(mirror, "roll")
+	}
+	err := r.tell(&r.strake, "truncate", args{Offset: to})
+	for _, op := range append(mirror, "expireProducers") {
+		err = errors.Join(err, r.tell(&r.kafka, op, args{Offset: to}))
+	}
+	if to < o.LogStart {
+		r.written = nil
+		return err
+	}
+	// Until its high watermark is next set, Kafka takes the transactions that it has
+	// just replayed to be unreplicated.
+	return errors.Join(err, r.tell(&r.kafka, "setHighWatermark", args{Offset: o.HighWatermark}))
+}
+
+// isBoundary reports whether a segment begins at offset, or a batch ends just before it.
+func (r *run) isBoundary(offset int64) bool {
+	return slices.ContainsFunc(r.state.Segments, func(s segmentState) bool { return s.Base == offset }) ||
+		slices.ContainsFunc(r.stored, func(b record.Batch) bool { return b.LastOffset()+1 == offset })
+}
+
+// deleteBefore mirrors that Strake frees whole segments at once, the last included.
+func (r *run) deleteBefore(offset int64) error {
+	accepted, err := r.do("deleteBefore", args{Offset: offset})
+	if !accepted || offset <= r.state.Offsets.LogStart {
+		return err
+	}
+	if offset == r.state.Offsets.LogEnd {
+		err = r.tell(&r.kafka, "roll", args{})
+	}
+	return errors.Join(err, r.tell(&r.kafka, "freeSegments", args{}))
+}
+
+// expireProducers comes before every step. Kafka looks for idle producers every
+// ten minutes and Strake at every roll, so neither is left any to find.
+func (r *run) expireProducers() error {
+	idleSince := r.now - number(r.settings.config, "producer.id.expiration.ms")
+	if !slices.ContainsFunc(r.state.Producers, func(p producerState) bool { return p.TxnFirstOffset < 0 && p.LastTimestamp <= idleSince }) {
+		return nil
+	}
+	return inOrder(r.clean, r.compareState)
+}
+
+// clean keeps Strake from compacting when nothing is dirty. It would drop expired
+// tombstones and markers, which in Kafka wait for the next dirty segment.
+func (r *run) clean() error {
+	r.note("clean")
+	r.tally["clean"]++
+	for _, s := range r.state.Segments {
+		// The time of Kafka's file stands in for timestamps, and ignores the set clock.
+		if s.Undated != 0 {
+			if err := r.tell(&r.kafka, "touch", args{Offset: s.Base, Timestamp: s.Undated}); err != nil {
+				return err
+			}
+		}
+	}
+	compacted, err := ask[bool](r, &r.kafka, "clean", args{})
+	switch {
+	case err != nil || compacted.Refusal != "":
+		return fmt.Errorf("clean failed in Kafka: %s %w", compacted.Refusal, err)
+	case !compacted.Result:
+		return r.tell(&r.strake, "cleanWithoutCompacting", args{})
+	}
+	r.tally["clean that compacted"]++
+	return r.tell(&r.strake, "clean", args{})
+}
+
+// wroteNothing mirrors that Kafka rolls for a batch before it finds out that the
+// batch is a duplicate, or does not fit its producer's state.
+func (r *run) wroteNothing() error {
+	after, err := ask[state](r, &r.kafka, "state", args{})
+	if err != nil || len(after.Result.Segments) == len(r.state.Segments) {
+		return err
+	}
+	r.listed("an append that writes nothing does not roll")
+	return r.tell(&r.strake, "roll", args{})
+}
+
+// windowSurvived accepts that Strake knows a retry which Kafka forgot when it
+// reloaded its producers: one of the last five batches of the producer's epoch.
+func (r *run) windowSurvived(retry record.Batch, kafka, strake outcome[appended]) bool {
+	const window = 5
+	if kafka.Refusal != "OutOfOrderSequenceException" || strake.Refusal != "" || strake.Result.FirstOffset >= r.reloadedAt {
+		return false
+	}
+	later := 0
+	for _, b := range r.written {
+		if b.ProducerID() == retry.ProducerID() && !b.IsControl() && b.BaseOffset() > strake.Result.LastOffset {
+			later++
+		}
+	}
+	written := slices.ContainsFunc(r.sent, func(s sentBatch) bool {
+		return s.where.FirstOffset == strake.Result.FirstOffset && s.where.LastOffset == strake.Result.LastOffset &&
+			s.batch.ProducerID() == retry.ProducerID() && s.batch.ProducerEpoch() == retry.ProducerEpoch() &&
+			s.batch.BaseSequence() == retry.BaseSequence()
+	})
+	return written && later < window && r.listed("the duplicate window survives a reload")
+}
+
+// oldProducersSurvived accepts that after a reload Strake knows more of a
+// producer that wrote below the log start, or longer ago than the expiry. Kafka
+// discards a snapshot at the log start, and expires producers before it replays.
+func (r *run) oldProducersSurvived(kafka, strake state) bool {
+	inKafka, inStrake := newProducers(kafka.Producers), newProducers(strake.Producers)
+	idleSince := r.now - number(r.settings.config, "producer.id.expiration.ms")
+	for id := range int64(lastProducer + 1) {
+		k, knownToKafka := inKafka[id]
+		s, knownToStrake := inStrake[id]
+		old := slices.ContainsFunc(r.written, func(b record.Batch) bool {
+			return b.ProducerID() == id && (b.BaseOffset() < kafka.Offsets.LogStart || b.MaxTimestamp() <= idleSince)
+		})
+		if k != s && (!old || !knownToStrake || knownToKafka && !knowsMore(s, k)) {
+			return false
+		}
+	}
+	return !slices.Equal(kafka.Producers, strake.Producers) && r.listed("old producers survive a reload")
+}
+
+func knowsMore(p, than producerState) bool {
+	return p.Epoch == than.Epoch && p.LastTimestamp == than.LastTimestamp &&
+		(p.LastSequence == than.LastSequence || than.LastSequence == -1) &&
+		(p.CoordinatorEpoch == than.CoordinatorEpoch || than.CoordinatorEpoch == -1) &&
+		(p.TxnFirstOffset < 0) == (than.TxnFirstOffset < 0) && p.TxnFirstOffset <= than.TxnFirstOffset
+}
+
+// startAfresh empties both logs where they end, after which they agree again.
+func (r *run) startAfresh() error { return r.resetAt(r.state.Offsets.LogEnd) }
+
+// unreplicatedTransactionSurvived accepts a last stable offset that Strake holds
+// back for a transaction whose marker is not below the high watermark, and which
+// Kafka forgot when it reloaded its producers.
+func (r *run) unreplicatedTransactionSurvived(kafka, strake offsets) bool {
+	want := kafka
+	began := map[int64]int64{}
+	for _, b := range r.written {
+		first, open := began[b.ProducerID()]
+		switch {
+		case b.IsControl():
+			if open && b.BaseOffset() >= kafka.HighWatermark && b.BaseOffset() < r.reloadedAt {
+				want.LastStable = min(want.LastStable, max(first, kafka.LogStart))
+			}
+			delete(began, b.ProducerID())
+		case b.IsTransactional() && !open:
+			began[b.ProducerID()] = b.BaseOffset()
+		}
+	}
+	return strake == want && r.listed("an unreplicated transaction survives a reload")
+}
+
+// lastStableStayed accepts a last stable offset at the log start or the start of
+// a transaction, inside a batch or a gap, where Kafka moves its own to a batch's base.
+func (r *run) lastStableStayed(kafka, strake offsets) bool {
+	want := kafka
+	want.LastStable = strake.LastStable
+	rounded := kafka.LogEnd
+	if i := slices.IndexFunc(r.stored, func(b record.Batch) bool { return b.LastOffset() >= want.LastStable }); i >= 0 {
+		rounded = r.stored[i].BaseOffset()
+	}
+	explained := want.LastStable == kafka.LogStart || slices.ContainsFunc(r.written, func(b record.Batch) bool {
+		return b.IsTransactional() && b.BaseOffset() == want.LastStable
+	})
+	return kafka != strake && strake == want && explained && kafka.LastStable == min(rounded, kafka.HighWatermark) &&
+		r.listed("a watermark inside a batch stays where it is")
+}
+
+// compactedBelowStart accepts segments that differ only below the log start,
+// where Kafka's cleaner does not know which transactions were aborted.
+func (r *run) compactedBelowStart(kafka, strake []record.Batch) bool {
+	readable := func(batches []record.Batch) []record.Batch {
+		return slices.DeleteFunc(slices.Clone(batches), func(b record.Batch) bool { return b.LastOffset() < r.state.Offsets.LogStart })
+	}
+	return r.settings.compact && sameBatches(readable(kafka), readable(strake), r.settings.recompressed) &&
+		r.listed("compaction drops aborted records below the log start")
+}
+
+// searchWentOn accepts the first record at or after a time where Kafka, having
+// searched one segment, finds none.
+func (r *run) searchWentOn(a args, kafka, strake outcome[found]) bool {
+	if a.Timestamp < 0 || kafka.Result != notFound {
+		return false
+	}
+	for _, b := range r.stored {
+		records, _ := decode(b)
+		for _, rec := range records {
+			if rec.Offset >= r.state.Offsets.LogStart && rec.Timestamp.UnixMilli() >= a.Timestamp {
+				return rec.Offset < r.state.Offsets.bound(a.Isolation) &&
+					strake.Result == found{rec.Offset, rec.Timestamp.UnixMilli(), b.LeaderEpoch()} &&
+					r.listed("a look-up by time goes on to later segments")
+			}
+		}
+	}
+	return false
+}
