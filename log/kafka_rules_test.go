@@ -1,6 +1,8 @@
 package log_test
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -82,4 +84,33 @@ func TestMinLagSparesANewSegmentWithoutTimestamps(t *testing.T) {
 	cleaned, err := l.Clean(t.Context())
 	require.NoError(t, err)
 	require.Zero(t, cleaned.Compacted.Records)
+}
+
+// Kafka deletes the snapshot at the log start, and its high watermark may lag
+// behind all the others.
+func TestSnapshotAboveTheHighWatermarkKeepsItsProducers(t *testing.T) {
+	l := openAsKafkaReplica(t, log.Options{})
+	produce := func(id int64, transactional bool) {
+		b, err := record.AppendBatch(nil, record.Encoding{Producer: &record.Producer{ID: id}, Transactional: transactional}, record.Record{})
+		require.NoError(t, err)
+		_, err = l.AppendBatch(b)
+		require.NoError(t, err)
+	}
+	produce(1, false)
+	require.NoError(t, l.Roll())
+	produce(2, true)
+	_, err := l.EndTransaction(record.Marker{ProducerID: 2, Commit: true}, log.SameEpoch)
+	require.NoError(t, err)
+	require.NoError(t, l.SetHighWatermark(2))
+	require.NoError(t, l.DeleteBefore(1))
+	require.NoError(t, l.Close())
+	require.NoError(t, os.Remove(filepath.Join(l.Dir(), "00000000000000000001.snapshot")))
+
+	reopened, err := log.Open(l.Dir(), log.Options{})
+	require.NoError(t, err)
+	defer reopened.Close()
+	producers, err := reopened.Producers(t.Context())
+	require.NoError(t, err)
+	require.Len(t, producers, 2)
+	require.Equal(t, int64(1), reopened.Offsets().LastStable, "the marker is not replicated")
 }

@@ -221,6 +221,10 @@ func (l *loader) scan(base, next int64) (due int64, err error) {
 	if err := l.replay.reach(l.ctx, l.segments, base); err != nil {
 		return 0, err
 	}
+	if n := len(l.unsealed); n > 0 && l.unsealed[n-1].next == base {
+		// A snapshot found on the way must not give way to one that knows less.
+		l.unsealed[n-1] = newSealing(l.unsealed[n-1].segment, base, l.replay.producers)
+	}
 	rules, summary := l.rules(next), l.sealed[base]
 	if summary != nil {
 		rules.MinEpoch, rules.MaxEpoch = summary.MinEpoch, summary.MaxEpoch

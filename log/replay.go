@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,8 +19,8 @@ import (
 type replay struct {
 	files     vfs.Dir
 	snapshots []int64 // ascending
-	// highWatermark bounds the snapshots to use. One above it has forgotten the
-	// transactions that have ended but still hold back the last stable offset.
+	// A snapshot above highWatermark has forgotten the transactions that have
+	// ended but still hold back the last stable offset.
 	highWatermark int64
 
 	producers *txn.State
@@ -55,13 +56,31 @@ func replayProducers(ctx context.Context, files vfs.Dir, c *contents, offset, hi
 	return r.producers, nil
 }
 
-// reach moves on to offset.
+// reach moves on to offset. Above the high watermark it takes the finished
+// transactions from the batches, and the rest from the newest snapshot, which
+// knows the producers whose batches retention or compaction has removed.
 func (r *replay) reach(ctx context.Context, segments []*segment.Segment, offset int64) error {
+	if err := r.replayFrom(ctx, segments, min(offset, r.highWatermark), offset); err != nil || offset <= r.highWatermark {
+		return err
+	}
+	replayed, damage := r.producers, r.damage
+	if err := r.replayFrom(ctx, segments, offset, offset); err != nil {
+		return err
+	}
+	if r.producers != replayed {
+		r.producers.KeepFinished(replayed)
+		r.damage = cmp.Or(damage, r.damage)
+	}
+	return nil
+}
+
+// replayFrom moves on to offset, by way of the newest snapshot up to highest.
+func (r *replay) replayFrom(ctx context.Context, segments []*segment.Segment, highest, offset int64) error {
 	lowest := offset
 	if len(segments) > 0 {
 		lowest = segments[0].Base()
 	}
-	if err := r.skipToSnapshot(lowest, min(offset, r.highWatermark)); err != nil {
+	if err := r.skipToSnapshot(lowest, highest); err != nil {
 		return err
 	}
 	first := sort.Search(len(segments), func(i int) bool { return segments[i].Base() > r.offset })

@@ -1,6 +1,10 @@
 package txn
 
-import "slices"
+import (
+	"cmp"
+	"math"
+	"slices"
+)
 
 // openList links the entries that have an open transaction, by first offset.
 // Transactions open in offset order, so a new one goes last.
@@ -87,6 +91,28 @@ func (s *State) Advance(highWatermark int64) {
 	if !s.finished.empty() {
 		s.finished.dropBelow(highWatermark)
 	}
+}
+
+// KeepFinished adds the finished transactions of other, which describes the same
+// log at the same offset. It gives a state that comes from a snapshot what only
+// a replay knows. Neither may be staging.
+func (s *State) KeepFinished(other *State) {
+	spans := slices.Concat(s.finished.spans[s.finished.head:], other.finished.spans[other.finished.head:])
+	slices.SortFunc(spans, func(a, b span) int {
+		return cmp.Or(cmp.Compare(b.marker, a.marker), cmp.Compare(a.first, b.first))
+	})
+	oldest, open := s.FirstOpen()
+	if !open {
+		oldest = math.MaxInt64
+	}
+	s.finished = finishedQueue{}
+	for _, t := range spans {
+		if t.first < oldest { // otherwise it lies inside one that ends later
+			s.finished.push(t)
+			oldest = t.first
+		}
+	}
+	slices.Reverse(s.finished.spans)
 }
 
 // FirstUnstable returns the lowest first offset among the open transactions and
