@@ -147,8 +147,9 @@ type Compaction struct {
 
 const day = 24 * time.Hour
 
-// resolve returns the options with their defaults, or all that is wrong with them.
-func (o Options) resolve() (*Options, error) {
+// WithDefaults returns the options with their defaults filled in, as
+// [Log.Options] would.
+func (o Options) WithDefaults() Options {
 	o.SegmentBytes = cmp.Or(o.SegmentBytes, 1<<30)
 	o.SegmentAge = cmp.Or(o.SegmentAge, 7*day)
 	o.IndexBytes = cmp.Or(o.IndexBytes, 10<<20)
@@ -167,6 +168,12 @@ func (o Options) resolve() (*Options, error) {
 	if o.Tier.Open == nil {
 		o.Tier.Open = OpenDirStore
 	}
+	return o
+}
+
+// resolve returns the options with their defaults, or all that is wrong with them.
+func (o Options) resolve() (*Options, error) {
+	o = o.WithDefaults()
 	if err := o.check(); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidOptions, err)
 	}

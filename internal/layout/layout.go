@@ -52,6 +52,10 @@ const (
 	HighWatermarksFile = "replication-offset-checkpoint"
 )
 
+// InternalDir, in a data directory, holds the logs that Strake's broker keeps for
+// itself. It is no partition, and no partition's directory can have its name.
+const InternalDir = "strake-internal"
+
 const offsetDigits = 20
 
 // Name returns the name of a file that belongs to an offset.

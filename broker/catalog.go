@@ -1,0 +1,225 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/log"
+)
+
+// A Catalog is the topics of a data directory, with the logs of the replicas
+// that this broker hosts. It is safe for concurrent use. A change is atomic and
+// durable, and lookups do not wait for one.
+type Catalog struct {
+	dir     string
+	opts    Options
+	cluster ID
+
+	// changing is held throughout a change. Its holder reads what mu guards
+	// without mu, since nobody else writes it.
+	changing sync.Mutex
+	journal  journal
+	debris   map[string][]int32
+
+	mu         sync.RWMutex
+	closed     bool
+	byName     map[string]*entry
+	byID       map[ID]*entry
+	partitions int
+}
+
+// Open opens the catalog in dir, creating it if need be, and finishes or undoes
+// the change that a crash interrupted. A second Open gets [log.ErrLocked].
+//
+// A replica that is damaged or missing does not stop the others. It is logged,
+// and is [ErrOffline] until the catalog is reopened.
+func Open(dir string, opts Options) (*Catalog, error) {
+	opts, err := opts.resolve()
+	if err != nil {
+		return nil, err
+	}
+	c := &Catalog{opts: opts, byName: make(map[string]*entry), byID: make(map[ID]*entry)}
+	if c.dir, err = filepath.Abs(dir); err != nil {
+		return nil, err
+	}
+	if c.journal, err = openJournal(c.InternalDir("catalog"), opts.Log); err != nil {
+		return nil, fmt.Errorf("open the catalog: %w", err)
+	}
+	if err := c.load(); err != nil {
+		return nil, errors.Join(fmt.Errorf("open the catalog: %w", err), c.Close())
+	}
+	return c, nil
+}
+
+func (c *Catalog) load() error {
+	s, err := c.journal.replay()
+	if err != nil {
+		return err
+	}
+	self, known := s.identity[""]
+	if !known {
+		self = identity{Cluster: newID(), Broker: c.opts.Self.ID}
+		if err := c.journal.write(fact{kind: identityKind, value: self}); err != nil {
+			return err
+		}
+	}
+	if self.Broker != c.opts.Self.ID {
+		return fmt.Errorf("%w: %s belongs to broker %d, not %d", log.ErrInvalidOptions, c.dir, self.Broker, c.opts.Self.ID)
+	}
+	c.cluster, c.debris = self.Cluster, s.debris
+	for _, name := range slices.Sorted(maps.Keys(s.debris)) {
+		c.sweepOrWarn(name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.topics)) {
+		c.publish(name, c.reopen(s.topics[name]))
+	}
+	return nil
+}
+
+// Close closes every log. A later call does nothing.
+func (c *Catalog) Close() error {
+	c.changing.Lock()
+	defer c.changing.Unlock()
+	if c.closed {
+		return nil
+	}
+	entries := c.entries()
+	c.mu.Lock()
+	c.closed, c.byName, c.byID = true, nil, nil
+	c.mu.Unlock()
+	var err error
+	for _, e := range entries {
+		err = errors.Join(err, closeReplicas(e.local))
+	}
+	return errors.Join(err, c.journal.Close())
+}
+
+// Dir returns the absolute path of the data directory.
+func (c *Catalog) Dir() string { return c.dir }
+
+// InternalDir returns a place for a log that the broker keeps for itself, where
+// no topic can clash with it and no tool takes it for a partition. The caller
+// opens and closes that log. The name "catalog" is taken.
+func (c *Catalog) InternalDir(name string) string {
+	return filepath.Join(c.dir, layout.InternalDir, name)
+}
+
+// ClusterID returns the id that the catalog drew when it was created.
+func (c *Catalog) ClusterID() string { return c.cluster.String() }
+
+// Options returns the options in force, with their defaults filled in.
+func (c *Catalog) Options() Options { return c.opts }
+
+// Topic returns the topic of that name.
+func (c *Catalog) Topic(name string) (Topic, error) {
+	e, err := c.find(name)
+	if err != nil {
+		return Topic{}, err
+	}
+	return e.clone(), nil
+}
+
+// TopicName returns the name of the topic with that id.
+func (c *Catalog) TopicName(id ID) (string, error) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if c.closed {
+		return "", ErrClosed
+	}
+	if e := c.byID[id]; e != nil {
+		return e.Name, nil
+	}
+	return "", fmt.Errorf("%w with id %s", ErrUnknownTopic, id)
+}
+
+// Topics returns every topic, by name.
+func (c *Catalog) Topics() []Topic {
+	entries := c.entries()
+	topics := make([]Topic, len(entries))
+	for i, e := range entries {
+		topics[i] = e.clone()
+	}
+	return topics
+}
+
+// Log returns this broker's replica of a partition. The catalog closes it, also
+// when the topic is deleted, from when its methods return [log.ErrClosed].
+func (c *Catalog) Log(topic string, partition int32) (*log.Log, error) {
+	e, err := c.find(topic)
+	if err != nil {
+		return nil, err
+	}
+	if partition < 0 || int(partition) >= len(e.local) {
+		return nil, fmt.Errorf("%w %d: topic %q has %d", ErrUnknownPartition, partition, topic, len(e.local))
+	}
+	r := e.local[partition]
+	if r.err != nil {
+		return nil, fmt.Errorf("%s: %w", TopicPartition{topic, partition}, r.err)
+	}
+	return r.log, nil
+}
+
+// A TopicPartition names a partition.
+type TopicPartition struct {
+	Topic     string
+	Partition int32
+}
+
+// String returns the name of the partition's directory.
+func (tp TopicPartition) String() string { return fmt.Sprintf("%s-%d", tp.Topic, tp.Partition) }
+
+// Logs yields the logs that were open when the loop began, by topic and
+// partition. The loop's body may change the catalog.
+func (c *Catalog) Logs() iter.Seq2[TopicPartition, *log.Log] {
+	return func(yield func(TopicPartition, *log.Log) bool) {
+		for _, e := range c.entries() {
+			for p, r := range e.local {
+				if r.log != nil && !yield(TopicPartition{e.Name, int32(p)}, r.log) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (c *Catalog) find(name string) (*entry, error) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if c.closed {
+		return nil, ErrClosed
+	}
+	if e := c.byName[name]; e != nil {
+		return e, nil
+	}
+	return nil, fmt.Errorf("%w %.*q", ErrUnknownTopic, maxNameLength, name)
+}
+
+func (c *Catalog) entries() []*entry {
+	c.mu.RLock()
+	entries := slices.Collect(maps.Values(c.byName))
+	c.mu.RUnlock()
+	slices.SortFunc(entries, func(a, b *entry) int { return strings.Compare(a.Name, b.Name) })
+	return entries
+}
+
+// publish shows readers a topic's new entry, or with nil that it is gone.
+func (c *Catalog) publish(name string, e *entry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if old := c.byName[name]; old != nil {
+		delete(c.byName, name)
+		delete(c.byID, old.ID)
+		c.partitions -= len(old.Replicas)
+	}
+	if e != nil {
+		c.byName[name], c.byID[e.ID] = e, e
+		c.partitions += len(e.Replicas)
+	}
+}

@@ -1,0 +1,65 @@
+package broker
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+)
+
+// NoLeader is the leader of a partition that has none.
+const NoLeader = -1
+
+// A Node is a broker, and the address at which clients reach it.
+type Node struct {
+	ID   int32
+	Host string
+	Port int32
+	// Rack is optional, but all brokers have one or none has.
+	Rack string
+}
+
+// A Cluster is the embedding broker's view of the others. Its methods are
+// called concurrently, and must not change the catalog.
+type Cluster interface {
+	// Brokers returns those that are alive.
+	Brokers() []Node
+	// Leadership returns a partition's leader, or [NoLeader], and which of its
+	// replicas are in sync. It must leave replicas as it is.
+	Leadership(topic string, partition int32, replicas []int32) (leader int32, inSync []int32)
+}
+
+type oneNode Node
+
+func (n oneNode) Brokers() []Node { return []Node{Node(n)} }
+
+func (n oneNode) Leadership(_ string, _ int32, replicas []int32) (int32, []int32) {
+	if i := slices.Index(replicas, n.ID); i >= 0 {
+		return n.ID, replicas[i : i+1]
+	}
+	return NoLeader, nil
+}
+
+// A roster is the live brokers at one moment, by id.
+type roster map[int32]Node
+
+func (c *Catalog) liveBrokers() roster {
+	live := make(roster)
+	for _, n := range c.opts.Cluster.Brokers() {
+		live[n.ID] = n
+	}
+	return live
+}
+
+func (r roster) sorted() []Node {
+	return slices.SortedFunc(maps.Values(r), func(a, b Node) int { return cmp.Compare(a.ID, b.ID) })
+}
+
+// nodes gives a broker that is down only its id.
+func (r roster) nodes(ids []int32) []Node {
+	nodes := make([]Node, len(ids))
+	for i, id := range ids {
+		nodes[i] = r[id]
+		nodes[i].ID = id
+	}
+	return nodes
+}

@@ -1,0 +1,13 @@
+// Package broker is what a broker needs around its partition logs: a catalog of
+// topics over a data directory, and the metadata API that describes them.
+//
+// [Open] a [Catalog], [Catalog.Create] topics or let [Catalog.Metadata] create
+// them, and get a partition from [Catalog.Log]. With the zero [Options] the
+// catalog is a cluster of one node. A broker among others supplies a [Cluster].
+//
+// # The data directory
+//
+// Partition 3 of topic orders is the log in orders-3, as in Kafka. The catalog's
+// own log, and any others that the broker keeps for itself, lie under
+// strake-internal. The catalog never touches a directory that it did not make.
+package broker

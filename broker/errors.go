@@ -1,0 +1,36 @@
+package broker
+
+import "errors"
+
+// The catalog's errors. Where Kafka has a code for one, that is given.
+var (
+	// ErrClosed means that the catalog has been closed.
+	ErrClosed = errors.New("catalog is closed")
+	// ErrUnknownTopic is UNKNOWN_TOPIC_OR_PARTITION, or UNKNOWN_TOPIC_ID.
+	ErrUnknownTopic = errors.New("unknown topic")
+	// ErrUnknownPartition is UNKNOWN_TOPIC_OR_PARTITION.
+	ErrUnknownPartition = errors.New("unknown partition")
+	// ErrNotHosted is NOT_LEADER_OR_FOLLOWER: other brokers have the replicas.
+	ErrNotHosted = errors.New("no replica on this broker")
+	// ErrOffline is KAFKA_STORAGE_ERROR: the replica did not open. It comes with
+	// the reason.
+	ErrOffline = errors.New("replica is offline")
+	// ErrTopicExists is TOPIC_ALREADY_EXISTS.
+	ErrTopicExists = errors.New("topic already exists")
+	// ErrDirectoryTaken is KAFKA_STORAGE_ERROR: a new partition's directory is
+	// already there, and the catalog did not make it.
+	ErrDirectoryTaken = errors.New("directory is taken")
+	// ErrInvalidName is INVALID_TOPIC_EXCEPTION.
+	ErrInvalidName = errors.New("invalid topic name")
+	// ErrInvalidPartitions is INVALID_PARTITIONS.
+	ErrInvalidPartitions = errors.New("invalid number of partitions")
+	// ErrPartitionLimit is POLICY_VIOLATION. See [Options.MaxPartitions].
+	ErrPartitionLimit = errors.New("too many partitions")
+	// ErrInvalidReplicationFactor is INVALID_REPLICATION_FACTOR. It may come with
+	// an error of package placement.
+	ErrInvalidReplicationFactor = errors.New("invalid replication factor")
+	// ErrInvalidAssignment is INVALID_REPLICA_ASSIGNMENT.
+	ErrInvalidAssignment = errors.New("invalid replica assignment")
+	// ErrInvalidSetting is INVALID_CONFIG.
+	ErrInvalidSetting = errors.New("invalid topic setting")
+)

@@ -1,0 +1,73 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/strake/strake/log"
+)
+
+// DefaultMaxPartitions is the default of [Options.MaxPartitions].
+const DefaultMaxPartitions = 4000
+
+const kafkaMaxMessageBytes = 1<<20 + 12
+
+// Options configure a catalog. The zero value is a cluster of one node that
+// creates topics on demand, syncs every append and keeps every record.
+type Options struct {
+	// Self is this broker. Its id is stored, and must not change.
+	Self Node
+	// Cluster knows the other brokers. Without one, Self leads what it hosts.
+	Cluster Cluster
+	// MayHost, unless nil, says whether a live broker may be given new partitions.
+	// It has no say over existing ones, or over explicit assignments. It must not
+	// change the catalog.
+	MayHost func(Node) bool
+
+	// NoAutoCreate is auto.create.topics=false.
+	NoAutoCreate bool
+	// Partitions is num.partitions, and ReplicationFactor is
+	// default.replication.factor. Both are 1 by default.
+	Partitions, ReplicationFactor int
+	// MaxPartitions limits the partitions of all topics together. A catalog that
+	// already has more still opens.
+	MaxPartitions int
+
+	// Log is what a topic's settings are laid over. MaxBatchBytes defaults to
+	// Kafka's 1,048,588. Its Upkeep, which the caller closes, also compacts the
+	// catalog's own log, and its Logger gets the catalog's warnings.
+	Log log.Options
+	// Tune, unless nil, has the last word on one partition's options, whenever
+	// its log is opened, reconfigured or removed. It must not change the catalog.
+	Tune func(topic string, partition int32, opts *log.Options)
+}
+
+func (o Options) resolve() (Options, error) {
+	o.Partitions = cmp.Or(o.Partitions, 1)
+	o.ReplicationFactor = cmp.Or(o.ReplicationFactor, 1)
+	o.MaxPartitions = cmp.Or(o.MaxPartitions, DefaultMaxPartitions)
+	o.Log.MaxBatchBytes = cmp.Or(o.Log.MaxBatchBytes, kafkaMaxMessageBytes)
+	o.Log = o.Log.WithDefaults()
+	if o.Cluster == nil {
+		o.Cluster = oneNode(o.Self)
+	}
+	problems := []error{o.Log.Validate()}
+	require := func(ok bool, format string, args ...any) {
+		if !ok {
+			problems = append(problems, fmt.Errorf("%w: %s", log.ErrInvalidOptions, fmt.Sprintf(format, args...)))
+		}
+	}
+	require(o.Self.ID >= 0, "the broker's id %d is negative", o.Self.ID)
+	require(o.Partitions > 0 && o.Partitions <= o.MaxPartitions,
+		"Partitions %d is not between 1 and MaxPartitions, %d", o.Partitions, o.MaxPartitions)
+	require(o.ReplicationFactor > 0, "ReplicationFactor is negative")
+	require(!o.Log.ReadOnly, "a catalog cannot be ReadOnly")
+	require(o.Log.Tier.Name == "", "partitions cannot share a Tier.Name")
+	return o, errors.Join(problems...)
+}
+
+func (o *Options) logger() *slog.Logger {
+	return cmp.Or(o.Log.Logger, slog.New(slog.DiscardHandler))
+}

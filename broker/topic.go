@@ -1,0 +1,92 @@
+package broker
+
+import (
+	"crypto/rand"
+	"encoding/base64"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/strake/strake/broker/placement"
+	"github.com/strake/strake/log"
+)
+
+// An ID tells a topic from an earlier one of the same name.
+type ID [16]byte
+
+func newID() (id ID) {
+	// Kafka avoids ids that a command line would take for a flag.
+	for id == (ID{}) || id.String()[0] == '-' {
+		rand.Read(id[:])
+	}
+	return id
+}
+
+// String returns the id as Kafka prints it.
+func (id ID) String() string { return base64.RawURLEncoding.EncodeToString(id[:]) }
+
+// MarshalText returns [ID.String].
+func (id ID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
+
+// UnmarshalText is the inverse of [ID.MarshalText].
+func (id *ID) UnmarshalText(text []byte) error {
+	raw, err := base64.RawURLEncoding.AppendDecode(nil, text)
+	if err != nil || len(raw) != len(id) {
+		return fmt.Errorf("%q is not an id", text)
+	}
+	*id = ID(raw)
+	return nil
+}
+
+// A Topic is a copy of what the catalog stores about one.
+type Topic struct {
+	Name string `json:"name"`
+	ID   ID     `json:"id"`
+	// Replicas has an element for each partition.
+	Replicas placement.Assignment `json:"replicas"`
+	// Settings has those that were set for this topic, under Kafka's names.
+	Settings map[string]string `json:"settings,omitempty"`
+}
+
+func (t Topic) clone() Topic {
+	t.Replicas, t.Settings = slices.Clone(t.Replicas), maps.Clone(t.Settings)
+	for p, ids := range t.Replicas {
+		t.Replicas[p] = slices.Clone(ids)
+	}
+	return t
+}
+
+// An entry is a topic with this broker's replicas of it. Once published it never
+// changes, so readers use it without a lock.
+type entry struct {
+	Topic
+	local []replica // by partition
+}
+
+// A replica is an open log, or the reason why there is none.
+type replica struct {
+	log *log.Log
+	err error
+}
+
+const maxNameLength = 249
+
+// CheckName returns [ErrInvalidName] unless Kafka would allow the topic name.
+func CheckName(name string) error {
+	illegal := func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '.' && r != '_' && r != '-'
+	}
+	switch {
+	case name == "" || len(name) > maxNameLength:
+		return fmt.Errorf("%w: it has %d bytes, and must have 1 to %d", ErrInvalidName, len(name), maxNameLength)
+	case name == "." || name == ".." || name == "__cluster_metadata":
+		return fmt.Errorf("%w: %q is reserved", ErrInvalidName, name)
+	case strings.ContainsFunc(name, illegal):
+		return fmt.Errorf("%w: %q may have only ASCII letters, digits, '.', '_' and '-'", ErrInvalidName, name)
+	}
+	return nil
+}
+
+// metricName is equal for the names that Kafka refuses to have side by side.
+func metricName(topic string) string { return strings.ReplaceAll(topic, ".", "_") }
