@@ -114,3 +114,22 @@ func TestSnapshotAboveTheHighWatermarkKeepsItsProducers(t *testing.T) {
 	require.Len(t, producers, 2)
 	require.Equal(t, int64(1), reopened.Offsets().LastStable, "the marker is not replicated")
 }
+
+func TestFoundRecordHasItsBatchsEpoch(t *testing.T) {
+	l := openAsKafkaReplica(t, log.Options{})
+	for epoch, timestamp := range []int64{20, 10} {
+		require.NoError(t, l.BecomeLeader(int32(epoch)))
+		_, err := l.Append(record.Record{Timestamp: time.UnixMilli(timestamp)})
+		require.NoError(t, err)
+	}
+	require.NoError(t, l.SetHighWatermark(2))
+	require.NoError(t, l.DeleteBefore(1))
+	require.NoError(t, l.Close())
+
+	reopened, err := log.Open(l.Dir(), log.Options{ReadOnly: true})
+	require.NoError(t, err)
+	defer reopened.Close()
+	got, err := reopened.ListOffset(t.Context(), log.MaxTimestamp, log.ReadUncommitted)
+	require.NoError(t, err)
+	require.Equal(t, log.ListedOffset{Offset: 0, Timestamp: 20, LeaderEpoch: 0}, got)
+}

@@ -65,7 +65,7 @@ func (l *Log) ListOffset(ctx context.Context, spec int64, isolation Isolation) (
 				found = noOffset
 			}
 		}
-		if found.Offset >= 0 {
+		if found.Offset >= 0 && found.Timestamp == record.NoTimestamp { // a record has its batch's
 			found.LeaderEpoch = now.epochs.At(found.Offset)
 		}
 		return err
@@ -143,7 +143,7 @@ func (l *Log) findTime(ctx context.Context, now snapshot, timestamp, from int64)
 			_ = d.Reset(b) // Err has it
 			for v := d.Next(); v != nil; v = d.Next() {
 				if v.Timestamp >= timestamp && v.Offset >= from {
-					found.Offset, found.Timestamp = v.Offset, v.Timestamp
+					found = ListedOffset{Offset: v.Offset, Timestamp: v.Timestamp, LeaderEpoch: b.LeaderEpoch()}
 					return nil
 				}
 			}
