@@ -1,0 +1,76 @@
+package transaction
+
+import (
+	"errors"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
+)
+
+// parallelLogs bounds how many logs one transaction has syncing at once.
+const parallelLogs = 64
+
+// decide records that a transaction commits or aborts, and carries that out.
+func (c *Coordinator) decide(s *session, decision status) error {
+	// Logs that do not sync each append could otherwise lose a part of a commit.
+	if decision.Phase == committing {
+		if err := c.eachLog(decision.Partitions, Sync); err != nil {
+			return err
+		}
+	}
+	if err := c.save(s, decision); err != nil {
+		return err
+	}
+	return c.finish(s)
+}
+
+// finish carries out the session's decision, if it has one.
+func (c *Coordinator) finish(s *session) error {
+	if s.Phase != committing && s.Phase != aborting {
+		return nil
+	}
+	marker := record.Marker{ProducerID: s.Producer.ID, ProducerEpoch: s.Producer.Epoch, Commit: s.Phase == committing}
+	err := c.eachLog(s.Partitions, func(l *log.Log) error {
+		if _, err := l.EndTransaction(marker, log.SameEpoch); err != nil {
+			return err
+		}
+		return Sync(l)
+	})
+	for _, group := range s.Groups {
+		err = errors.Join(err, c.participants.EndOffsets(group, s.id, marker.Commit))
+	}
+	if err != nil {
+		return err
+	}
+	done := status{Producer: s.Producer, Previous: s.Previous, Timeout: s.Timeout, Phase: aborted}
+	if marker.Commit {
+		done.Phase = committed
+	}
+	return c.save(s, done)
+}
+
+// eachLog visits the partitions that still exist, all of them even if one fails.
+func (c *Coordinator) eachLog(partitions []Partition, visit func(*log.Log) error) error {
+	var visits errgroup.Group
+	visits.SetLimit(parallelLogs)
+	for _, p := range partitions {
+		visits.Go(func() error {
+			l, err := c.participants.Log(p)
+			if l == nil {
+				return err
+			}
+			return visit(l)
+		})
+	}
+	return visits.Wait()
+}
+
+// Sync syncs a log unless all of it is durable already.
+func Sync(l *log.Log) error {
+	if o := l.Offsets(); o.Durable >= o.LogEnd {
+		return nil
+	}
+	return l.Sync()
+}

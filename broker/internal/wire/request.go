@@ -1,0 +1,134 @@
+// Package wire frames Kafka's requests and responses. Package kmsg knows their
+// fields; what is left here is distrust of the sender, and sendfile.
+package wire
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Limits on one request.
+const (
+	MaxProduceBytes = 100 << 20
+	MaxRequestBytes = 1 << 20
+	// MaxProduceEntries counts topics and partitions together. An entry takes 6
+	// bytes to send and many times that to decode and answer.
+	MaxProduceEntries = 100_000
+)
+
+// Errors after which the rest of a connection cannot be understood.
+var (
+	ErrMalformed   = errors.New("malformed request")
+	ErrTooLarge    = errors.New("request too large")
+	ErrUnsupported = errors.New("unsupported request")
+)
+
+// A Request is a decoded request with its header.
+type Request struct {
+	CorrelationID int32
+	ClientID      string
+	// Body of an ApiVersions request that is too new has only its version.
+	Body kmsg.Request
+}
+
+// ReadRequest reads one request, with memory in proportion to the bytes that
+// arrive, whatever sizes they declare. It returns [io.EOF] between requests.
+func ReadRequest(r io.Reader) (Request, error) {
+	var prefix [12]byte
+	if _, err := io.ReadFull(r, prefix[:4]); err != nil {
+		return Request{}, err
+	}
+	size := int(int32(binary.BigEndian.Uint32(prefix[:])))
+	if size < 10 {
+		return Request{}, fmt.Errorf("%w: a size of %d bytes", ErrMalformed, size)
+	}
+	if _, err := io.ReadFull(r, prefix[4:]); err != nil {
+		return Request{}, midRequest(err)
+	}
+	header := kbin.Reader{Src: prefix[4:]}
+	key, version, correlationID := kmsg.Key(header.Int16()), header.Int16(), header.Int32()
+	if !Supports(key, version) && (key != kmsg.ApiVersions || version < 0) {
+		return Request{}, fmt.Errorf("%w: %s (key %d) version %d", ErrUnsupported, key.Name(), key, version)
+	}
+	limit := MaxRequestBytes
+	if key == kmsg.Produce {
+		limit = MaxProduceBytes
+	}
+	if size > limit {
+		return Request{}, fmt.Errorf("%w: %d bytes, and the limit for %s is %d", ErrTooLarge, size, key.Name(), limit)
+	}
+	rest, err := readGrowing(r, size-8)
+	if err != nil {
+		return Request{}, err
+	}
+	req := Request{CorrelationID: correlationID, Body: key.Request()}
+	req.Body.SetVersion(version)
+	if !Supports(key, version) {
+		return req, nil
+	}
+	return req, req.decode(rest)
+}
+
+// readGrowing reads n bytes into a buffer that grows only as it fills.
+func readGrowing(r io.Reader, n int) ([]byte, error) {
+	const firstStep, growth = 32 << 10, 3
+	var data []byte
+	for len(data) < n {
+		filled := len(data)
+		step := min(n-filled, max(firstStep, growth*filled))
+		data = slices.Grow(data, step)[:filled+step]
+		if _, err := io.ReadFull(r, data[filled:]); err != nil {
+			return nil, midRequest(err)
+		}
+	}
+	return data, nil
+}
+
+func midRequest(err error) error {
+	if errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}
+
+func (r *Request) decode(data []byte) error {
+	in := kbin.Reader{Src: data}
+	if id := in.NullableString(); id != nil {
+		r.ClientID = *id
+	}
+	if r.Body.IsFlexible() {
+		kmsg.SkipTags(&in)
+	}
+	if produce, ok := r.Body.(*kmsg.ProduceRequest); ok && tooManyEntries(in, produce.Version) {
+		return fmt.Errorf("%w: the limit for Produce is %d topics and partitions", ErrTooLarge, MaxProduceEntries)
+	}
+	if !in.Ok() || r.Body.ReadFrom(in.Src) != nil {
+		return fmt.Errorf("%w: %s version %d", ErrMalformed, kmsg.NameForKey(r.Body.Key()), r.Body.GetVersion())
+	}
+	return nil
+}
+
+// tooManyEntries skims a Produce request of a version that is not flexible.
+func tooManyEntries(in kbin.Reader, version int16) bool {
+	if version >= 3 {
+		in.NullableString() // transactional id
+	}
+	in.Span(6) // acks and timeout
+	topics := int(in.ArrayLen())
+	entries := topics
+	for ; topics > 0 && entries <= MaxProduceEntries; topics-- {
+		in.Span(int(in.Int16()))
+		partitions := max(int(in.ArrayLen()), 0)
+		for entries += partitions; partitions > 0 && entries <= MaxProduceEntries; partitions-- {
+			in.Int32()
+			in.NullableBytes()
+		}
+	}
+	return entries > MaxProduceEntries
+}

@@ -1,0 +1,99 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// A Part is a piece of a response that can write itself, such as stored batches.
+type Part interface {
+	io.WriterTo
+	Size() int64
+}
+
+// A FetchResponse is a kmsg.FetchResponse whose batches are still in their files.
+type FetchResponse struct {
+	*kmsg.FetchResponse
+	// Batches stands for the RecordBatches of each partition, in their order.
+	// Nil is none.
+	Batches []Part
+}
+
+// Frame encodes a response as parts to be written one after another.
+func Frame(correlationID int32, resp kmsg.Response) ([]Part, error) {
+	head := kbin.AppendInt32(make([]byte, 4, 128), correlationID)
+	// A client reads ApiVersions before it knows what the broker speaks.
+	if resp.IsFlexible() && resp.Key() != kmsg.ApiVersions.Int16() {
+		head = append(head, 0) // no tags
+	}
+	var rest []Part
+	if fetch, ok := resp.(*FetchResponse); ok {
+		head, rest = fetch.splice(head)
+	} else {
+		head = resp.AppendTo(head)
+	}
+	size := int64(len(head)) - 4
+	for _, part := range rest {
+		size += part.Size()
+	}
+	if head == nil || size > math.MaxInt32 {
+		return nil, fmt.Errorf("the %s response does not fit the protocol", kmsg.NameForKey(resp.Key()))
+	}
+	binary.BigEndian.PutUint32(head, uint32(size))
+	return append([]Part{bytes.NewReader(head)}, rest...), nil
+}
+
+// splice encodes versions 4 to 11, and cuts the encoding where batches belong.
+func (f *FetchResponse) splice(out []byte) (head []byte, rest []Part) {
+	type cut struct {
+		at      int
+		batches Part
+	}
+	var cuts []cut
+	out = kbin.AppendInt32(out, f.ThrottleMillis)
+	if f.Version >= 7 {
+		out = kbin.AppendInt32(kbin.AppendInt16(out, f.ErrorCode), f.SessionID)
+	}
+	out = kbin.AppendArrayLen(out, len(f.Topics))
+	next := 0
+	for _, t := range f.Topics {
+		out = kbin.AppendArrayLen(kbin.AppendString(out, t.Topic), len(t.Partitions))
+		for i := range t.Partitions {
+			out = appendPartition(out, f.Version, &t.Partitions[i])
+			if batches := f.Batches[next]; batches == nil || batches.Size() == 0 {
+				out = kbin.AppendInt32(out, 0)
+			} else {
+				out = kbin.AppendInt32(out, int32(batches.Size()))
+				cuts = append(cuts, cut{len(out), batches})
+			}
+			next++
+		}
+	}
+	cuts = append(cuts, cut{at: len(out)})
+	for i, c := range cuts[:len(cuts)-1] {
+		rest = append(rest, c.batches, bytes.NewReader(out[c.at:cuts[i+1].at]))
+	}
+	return out[:cuts[0].at], rest
+}
+
+func appendPartition(out []byte, version int16, p *kmsg.FetchResponseTopicPartition) []byte {
+	out = kbin.AppendInt16(kbin.AppendInt32(out, p.Partition), p.ErrorCode)
+	out = kbin.AppendInt64(kbin.AppendInt64(out, p.HighWatermark), p.LastStableOffset)
+	if version >= 5 {
+		out = kbin.AppendInt64(out, p.LogStartOffset)
+	}
+	out = kbin.AppendNullableArrayLen(out, len(p.AbortedTransactions), p.AbortedTransactions == nil)
+	for _, a := range p.AbortedTransactions {
+		out = kbin.AppendInt64(kbin.AppendInt64(out, a.ProducerID), a.FirstOffset)
+	}
+	if version >= 11 {
+		out = kbin.AppendInt32(out, p.PreferredReadReplica)
+	}
+	return out
+}

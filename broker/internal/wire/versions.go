@@ -1,0 +1,65 @@
+package wire
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// versions ends each range before a feature that the broker lacks, so that a
+// client knows not to count on it.
+var versions = map[kmsg.Key]struct{ oldest, newest int16 }{
+	// Produce below 3 is only answered with an error, but librdkafka does not
+	// compress unless it is listed. From 9 on it is flexible, as Fetch is from
+	// 12, which tooManyEntries and FetchResponse do not follow.
+	kmsg.Produce:              {0, 8},
+	kmsg.Fetch:                {4, 11},
+	kmsg.ListOffsets:          {1, 11},
+	kmsg.OffsetForLeaderEpoch: {0, 4},
+	kmsg.DeleteRecords:        {0, 2},
+	kmsg.DescribeProducers:    {0, 0},
+	kmsg.DescribeLogDirs:      {0, 3},
+
+	kmsg.ApiVersions:             {0, 4},
+	kmsg.Metadata:                {0, 12},
+	kmsg.FindCoordinator:         {0, 4},
+	kmsg.CreateTopics:            {0, 7},
+	kmsg.DeleteTopics:            {0, 5},
+	kmsg.CreatePartitions:        {0, 3},
+	kmsg.DescribeConfigs:         {0, 4},
+	kmsg.IncrementalAlterConfigs: {0, 1},
+
+	// Later versions belong to the second transaction protocol (KIP-890).
+	kmsg.InitProducerID:     {0, 4},
+	kmsg.AddPartitionsToTxn: {0, 3},
+	kmsg.AddOffsetsToTxn:    {0, 3},
+	kmsg.EndTxn:             {0, 3},
+	kmsg.TxnOffsetCommit:    {0, 3},
+
+	// Later versions of the first four bring static membership (KIP-345).
+	kmsg.JoinGroup:      {0, 4},
+	kmsg.SyncGroup:      {0, 2},
+	kmsg.Heartbeat:      {0, 2},
+	kmsg.LeaveGroup:     {0, 2},
+	kmsg.OffsetCommit:   {2, 8},
+	kmsg.OffsetFetch:    {1, 7},
+	kmsg.ListGroups:     {0, 4},
+	kmsg.DescribeGroups: {0, 5},
+	kmsg.DeleteGroups:   {0, 2},
+}
+
+// Supports reports whether the broker understands a version of a request.
+func Supports(key kmsg.Key, version int16) bool {
+	v, ok := versions[key]
+	return ok && v.oldest <= version && version <= v.newest
+}
+
+// Versions lists what the broker understands, as ApiVersions does.
+func Versions() (listed []kmsg.ApiVersionsResponseApiKey) {
+	for _, key := range slices.Sorted(maps.Keys(versions)) {
+		v := versions[key]
+		listed = append(listed, kmsg.ApiVersionsResponseApiKey{ApiKey: key.Int16(), MinVersion: v.oldest, MaxVersion: v.newest})
+	}
+	return listed
+}
