@@ -1,0 +1,168 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/strake/strake/internal/recordio"
+	"github.com/strake/strake/log"
+)
+
+// parsedFlag is a flag whose text a function turns into a value.
+type parsedFlag[T any] struct {
+	target *T
+	parse  func(string) (T, error)
+	text   string
+}
+
+func (f *parsedFlag[T]) String() string { return f.text }
+func (f *parsedFlag[T]) Type() string   { return "value" }
+
+func (f *parsedFlag[T]) Set(text string) (err error) {
+	f.text = text
+	*f.target, err = f.parse(text)
+	return err
+}
+
+// addFlag adds a flag that parse reads into target, starting with initial unless
+// that is empty. The shell completes it with the suggestions.
+func addFlag[T any](cmd *cobra.Command, target *T, parse func(string) (T, error), name, initial, usage string, suggestions ...string) {
+	flag := &parsedFlag[T]{target: target, parse: parse}
+	if initial != "" {
+		must(flag.Set(initial))
+	}
+	cmd.Flags().Var(flag, name, usage)
+	must(cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(suggestions, cobra.ShellCompDirectiveNoFileComp)))
+}
+
+// must is for mistakes in the definition of a command, which any run reveals.
+func must(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+// oneOf returns a parser of names, in any case and with _ for -.
+func oneOf[T any](values map[string]T, want string) func(string) (T, error) {
+	return func(text string) (T, error) {
+		value, ok := values[strings.ReplaceAll(strings.ToLower(text), "_", "-")]
+		if !ok {
+			return value, errors.New("want " + want)
+		}
+		return value, nil
+	}
+}
+
+func addIsolationFlag(cmd *cobra.Command, target *log.Isolation) {
+	parse := oneOf(map[string]log.Isolation{
+		"uncommitted": log.ReadUncommitted, "read-uncommitted": log.ReadUncommitted,
+		"committed": log.ReadCommitted, "read-committed": log.ReadCommitted,
+	}, "uncommitted or committed")
+	addFlag(cmd, target, parse, "isolation", "uncommitted",
+		"`LEVEL`: uncommitted, or committed to leave out aborted and open transactions", "uncommitted", "committed")
+}
+
+func addFormatFlags(cmd *cobra.Command, target *recordio.Format) {
+	addFlag(cmd, &target.JSON, oneOf(map[string]bool{"lines": false, "json": true}, "lines or json"), "format", "lines",
+		"`FORMAT` of a line: lines for a value, json for a whole record", "lines", "json")
+	addFlag(cmd, &target.KeySeparator, parseSeparator, "key-separator", "", "`TEXT` between the key and the value of a line; \\t is a tab")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if target.JSON && target.KeySeparator != "" {
+			return errors.New("--key-separator is for --format lines; in JSON the key is a field")
+		}
+		return nil
+	}
+}
+
+func addToLogEndFlag(cmd *cobra.Command, target *bool) {
+	cmd.Flags().BoolVar(target, "to-log-end", false, "include the records above the high watermark")
+}
+
+func addDryRunFlag(cmd *cobra.Command, target *bool) {
+	cmd.Flags().BoolVar(target, "dry-run", false, "say what would be done, and change nothing")
+}
+
+func parseSeparator(text string) (string, error) {
+	if text == "" || strings.Contains(text, "\n") {
+		return "", errors.New("want some text without a line break")
+	}
+	return strings.ReplaceAll(text, `\t`, "\t"), nil
+}
+
+func parseSize(text string) (int64, error) {
+	size, err := humanize.ParseBytes(text)
+	// The library drops commas, which would make 15MiB of 1,5MiB.
+	if err != nil || size > math.MaxInt64 || strings.Contains(text, ",") {
+		return 0, errors.New("want a size such as 4096, 64KiB, 1.5GiB or 100MB")
+	}
+	return int64(size), nil
+}
+
+// sizeBetween returns a parser of sizes that have bounds.
+func sizeBetween(least, most int64) func(string) (int64, error) {
+	return func(text string) (int64, error) {
+		size, err := parseSize(text)
+		if err == nil && (size < least || size > most) {
+			err = fmt.Errorf("want between %d and %d bytes", least, most)
+		}
+		return size, err
+	}
+}
+
+// parseDuration is [time.ParseDuration] with days, as in 7d or 1d12h.
+func parseDuration(text string) (time.Duration, error) {
+	const day = 24 * time.Hour
+	days, rest, found := strings.Cut(strings.ToLower(text), "d")
+	if !found {
+		days, rest = "0", days
+	} else if rest == "" {
+		rest = "0"
+	}
+	inHours, daysErr := time.ParseDuration(days + "h")
+	d, err := time.ParseDuration(rest)
+	if daysErr != nil || err != nil || inHours < 0 || d < 0 || inHours > (math.MaxInt64-d)/(day/time.Hour) {
+		return 0, errors.New("want a duration with its unit, such as 500ms, 30m, 12h or 7d")
+	}
+	return inHours*(day/time.Hour) + d, nil
+}
+
+// parseNumber reads an offset, an id or a count. Unlike pflag it takes 010 for
+// ten, as in the name of a segment.
+func parseNumber(text string) (int64, error) {
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || n < 0 {
+		return 0, errors.New("want a whole number, 0 or more")
+	}
+	return n, nil
+}
+
+// oneDir makes cmd take a single directory.
+func oneDir(cmd *cobra.Command) *cobra.Command {
+	cmd.Args = func(_ *cobra.Command, args []string) error {
+		if len(args) != 1 || args[0] == "" {
+			return fmt.Errorf("want one directory, got %q", args)
+		}
+		return nil
+	}
+	cmd.ValidArgsFunction = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
+	return cmd
+}
+
+// manyDirs makes cmd take one directory or more.
+func manyDirs(cmd *cobra.Command) *cobra.Command {
+	cmd.Args = func(_ *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return errors.New("want a partition directory, several, or a broker's data directory")
+		}
+		return nil
+	}
+	cmd.ValidArgsFunction = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
+	return cmd
+}

@@ -1,0 +1,165 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/strake/strake/internal/recordio"
+	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
+	"github.com/strake/strake/segment"
+)
+
+// A txnEnding is how produce ends its transaction, if it has one.
+type txnEnding int
+
+const (
+	noTxn txnEnding = iota
+	commitTxn
+	abortTxn
+)
+
+type produceCommand struct {
+	format  recordio.Format
+	options log.Options
+	ending  txnEnding
+}
+
+func newProduceCommand() *cobra.Command {
+	var p produceCommand
+	cmd := oneDir(&cobra.Command{
+		Use:   "produce DIR",
+		Short: "Append standard input to a log, a record a line",
+		Long: `Append standard input to the log in DIR, a record a line, creating the log if need be.
+
+Lines are stored as soon as they arrive, and those that arrive together share a
+batch. A bad line stops the command; the lines before it stay in the log, unless
+they are part of a transaction, which is then aborted.`,
+		Example: `  printf 'one\ntwo\n' | strake produce orders-0
+  strake produce prices-0 --key-separator = --compression zstd < prices.txt
+  strake consume orders-0 --format json | strake produce copy-0 --format json --txn commit`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return withLog(cmd, args[0], p.options, func(l *log.Log) error { return p.run(cmd, l) })
+		},
+	})
+	batchSize := sizeBetween(record.HeaderSize, segment.MaxSize)
+	addFormatFlags(cmd, &p.format)
+	addFlag(cmd, &p.options.Compression, record.ParseCodec, "compression", "none",
+		"`CODEC`: none, gzip, snappy, lz4 or zstd", "none", "gzip", "snappy", "lz4", "zstd")
+	addFlag(cmd, &p.options.SegmentBytes, batchSize, "segment-bytes", "1GiB", "start a new segment at this `SIZE`")
+	addFlag(cmd, &p.options.MaxBatchBytes, batchSize, "max-batch-bytes", "16MiB", "refuse a record above this `SIZE`")
+	addFlag(cmd, &p.options.Sync, parseSync, "sync", "always",
+		"`WHEN` to force records to the disk: always, never (only at the end) or an interval such as 100ms", "always", "never")
+	addFlag(cmd, &p.ending, oneOf(map[string]txnEnding{"commit": commitTxn, "abort": abortTxn}, "commit or abort"), "txn", "",
+		"write one transaction, with this `ENDING` at the end of input: commit or abort", "commit", "abort")
+	return cmd
+}
+
+func parseSync(text string) (log.SyncPolicy, error) {
+	switch strings.ToLower(text) {
+	case "always":
+		return log.SyncAlways, nil
+	case "never":
+		return log.SyncNever, nil
+	}
+	interval, err := parseDuration(text)
+	if err != nil {
+		return 0, errors.New("want always, never or an interval such as 100ms")
+	}
+	return log.SyncEvery(interval), nil
+}
+
+func (p *produceCommand) run(cmd *cobra.Command, l *log.Log) error {
+	if p.ending != noTxn {
+		return p.runTransaction(cmd, l)
+	}
+	stored, err := p.copyInput(cmd, l.Append)
+	switch {
+	case errors.Is(err, context.Canceled) && !isRegularFile(cmd.InOrStdin()):
+		// That is how a stream, or typing, ends. A file would be left half stored.
+		notef(cmd, "interrupted; %s stored", countOf(stored, "record"))
+	case err != nil:
+		return fmt.Errorf("%w; %s stored", err, countOf(stored, "record"))
+	}
+	return nil
+}
+
+func (p *produceCommand) runTransaction(cmd *cobra.Command, l *log.Log) error {
+	txn, err := l.Begin()
+	if errors.Is(err, log.ErrWrongMode) {
+		return fmt.Errorf("%w; leave out --txn, or produce through the log's broker", err)
+	} else if err != nil {
+		return err
+	}
+	// Ctrl-C also ends the program that feeds the pipe, and that end of input can
+	// overtake the context. Stop waits for the signals that are on their way.
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, interrupts...)
+	stored, err := p.copyInput(cmd, txn.Append)
+	if signal.Stop(signals); err == nil && (len(signals) > 0 || cmd.Context().Err() != nil) {
+		err = context.Canceled
+	}
+	switch {
+	case err != nil:
+		return errors.Join(fmt.Errorf("%w; the transaction is aborted, with its %s", err, countOf(stored, "record")), txn.Abort())
+	case p.ending == abortTxn:
+		return txn.Abort()
+	}
+	return txn.Commit()
+}
+
+// copyInput stores the input up to its end or its first bad line.
+func (p *produceCommand) copyInput(cmd *cobra.Command, store appendFunc) (stored int64, err error) {
+	ctx, cancel := context.WithCancel(cmd.Context())
+	defer cancel()
+	// A quarter fills segments well, and leaves room for a codec that expands.
+	b := batcher{store: store, limit: min(fullBatchBytes, p.options.SegmentBytes/4, p.options.MaxBatchBytes/4)}
+	in := recordio.NewReader(newReadAhead(ctx, cmd.InOrStdin(), b.flush), p.format, p.options.MaxBatchBytes)
+	var keyless int64
+	for err == nil {
+		var r record.Record
+		if r, err = in.Read(); err == nil {
+			if r.Key == nil && p.format.KeySeparator != "" {
+				keyless++
+			}
+			err = b.add(r, in.Line())
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	err = cmp.Or(b.flush(), err)
+	if keyless > 0 {
+		notef(cmd, "found no %q in %s, which got a null key", p.format.KeySeparator, countOf(keyless, "line"))
+	}
+	return b.stored, p.nameLimit(err)
+}
+
+// nameLimit words the refusal of a large record in terms of the flags.
+func (p *produceCommand) nameLimit(err error) error {
+	bad, ok := errors.AsType[*recordio.LineError](err)
+	switch {
+	case ok && errors.Is(err, log.ErrExceedsSegment):
+		bad.Err = fmt.Errorf("%w for the limit of %s (--segment-bytes)", recordio.ErrTooLong, formatSize(p.options.SegmentBytes))
+	case ok && (errors.Is(err, log.ErrTooLarge) || errors.Is(err, recordio.ErrTooLong)):
+		bad.Err = fmt.Errorf("%w for the limit of %s (--max-batch-bytes)", recordio.ErrTooLong, formatSize(p.options.MaxBatchBytes))
+	}
+	return err
+}
+
+func isRegularFile(in io.Reader) bool {
+	file, ok := in.(*os.File)
+	if !ok {
+		return false
+	}
+	info, err := file.Stat()
+	return err == nil && info.Mode().IsRegular()
+}
