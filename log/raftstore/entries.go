@@ -1,0 +1,133 @@
+package raftstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
+)
+
+// maxIndex leaves room for the log's end.
+const maxIndex = math.MaxInt64 - 1
+
+// bounds returns the first and the last index, or zeros.
+func (s *Store) bounds() (first, last uint64) {
+	o := s.entries.Offsets()
+	if o.LogStart == o.LogEnd {
+		return 0, 0
+	}
+	return uint64(o.LogStart), uint64(o.LogEnd - 1)
+}
+
+// FirstIndex returns the index of the first entry, or 0 if there is none.
+func (s *Store) FirstIndex() (uint64, error) {
+	first, _ := s.bounds()
+	return first, nil
+}
+
+// LastIndex returns the index of the last entry, or 0 if there is none.
+func (s *Store) LastIndex() (uint64, error) {
+	_, last := s.bounds()
+	return last, nil
+}
+
+// IsMonotonic returns true: the indexes have no gaps, so Raft must empty the
+// store when it installs a snapshot.
+func (*Store) IsMonotonic() bool { return true }
+
+// GetLog overwrites entry with the one at index, or returns
+// [raft.ErrLogNotFound]. It waits for no write.
+func (s *Store) GetLog(index uint64, entry *raft.Log) error {
+	if index > maxIndex {
+		return raft.ErrLogNotFound
+	}
+	outcome := raft.ErrLogNotFound // never wrapped, since Raft compares with ==
+	err := s.entries.Scan(context.Background(), int64(index), log.ReadReplica, func(v *record.View) bool {
+		outcome = decode(v, index, entry)
+		return false
+	})
+	switch {
+	case err == nil:
+		return outcome
+	case errors.Is(err, log.ErrOffsetOutOfRange) || errors.Is(err, log.ErrTruncated):
+		return raft.ErrLogNotFound
+	}
+	return err
+}
+
+// StoreLog is [Store.StoreLogs] for one entry.
+func (s *Store) StoreLog(entry *raft.Log) error { return s.StoreLogs([]*raft.Log{entry}) }
+
+// StoreLogs appends entries with one sync. Their indexes must count up from the
+// last one, or in an empty store from any above 0; anything else is
+// [log.ErrUnexpectedOffset]. A crash during the call may leave a prefix of them.
+func (s *Store) StoreLogs(entries []*raft.Log) error {
+	if len(entries) == 0 {
+		return nil
+	}
+	s.appending.Lock()
+	defer s.appending.Unlock()
+	batches, err := s.encoder.encode(entries)
+	if err != nil {
+		return err
+	}
+	from, o := int64(entries[0].Index), s.entries.Offsets()
+	if from != o.LogEnd {
+		if o.LogStart != o.LogEnd {
+			return notNext(entries[0].Index, uint64(o.LogEnd-1))
+		}
+		if err := s.entries.ResetAt(from); err != nil {
+			return err
+		}
+	}
+	if _, err = s.entries.AppendReplica(batches); err != nil && s.entries.Offsets().LogEnd > from {
+		// They spanned segments and only some went in. Raft will offer them all again.
+		err = errors.Join(err, s.entries.TruncateTo(from))
+	}
+	return err
+}
+
+func notNext(index, previous uint64) error {
+	return fmt.Errorf("%w: entry %d cannot follow entry %d", log.ErrUnexpectedOffset, index, previous)
+}
+
+// DeleteRange deletes the entries with indexes from one to another, both
+// included. The range may exceed the store, but must not lie in its middle. A
+// crash during the call keeps every entry outside the range, and leaves no gap.
+func (s *Store) DeleteRange(from, to uint64) error {
+	s.deleting.Lock()
+	defer s.deleting.Unlock()
+	// Appends can only add to the entries that lie after the range.
+	if first, last := s.bounds(); from <= first && first <= to && to < last {
+		return s.deleteHead(to)
+	}
+	s.appending.Lock()
+	defer s.appending.Unlock()
+	first, last := s.bounds()
+	switch from, to = max(from, first), min(to, last); {
+	case last == 0 || from > to:
+		return nil
+	case from == first && to == last:
+		return s.entries.ResetAt(int64(min(last+1, maxIndex)))
+	case from == first:
+		return s.deleteHead(to)
+	case to == last:
+		return s.entries.TruncateTo(int64(from))
+	}
+	return fmt.Errorf("%w: deleting entries %d to %d would leave a gap between %d and %d",
+		log.ErrOffsetOutOfRange, from, to, first, last)
+}
+
+func (s *Store) deleteHead(to uint64) error {
+	// Raft tells a store nothing of its commit index, but deletes only below it.
+	keep := int64(to + 1)
+	if err := s.entries.SetHighWatermark(keep); err != nil {
+		return err
+	}
+	return s.entries.DeleteBefore(keep)
+}

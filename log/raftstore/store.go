@@ -1,0 +1,90 @@
+// Package raftstore keeps the log and the votes of a hashicorp/raft node in
+// Strake. One [Store] serves as both:
+//
+//	store, err := raftstore.Open(dir, raftstore.Options{})
+//	node, err := raft.NewRaft(config, fsm, store, store, snapshots, transport)
+package raftstore
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"sync"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/strake/strake/internal/vfs"
+	"github.com/strake/strake/log"
+)
+
+// Options configure a store. The zero value is ready.
+type Options struct {
+	// SegmentBytes is the size of the files that hold entries: 64 MiB by default.
+	// An entry must fit one, and deleting the tail copies at most one.
+	SegmentBytes int64
+	// Logger, unless nil, gets the events of the logs underneath.
+	Logger *slog.Logger
+}
+
+// A Store is a [raft.LogStore], a [raft.MonotonicLogStore] and a
+// [raft.StableStore]. Every change is durable on return. It keeps no reference
+// to an argument, returns only copies, and is safe for concurrent use.
+type Store struct {
+	// entries has a batch for each entry, at the offset of its index. So no batch
+	// straddles a deletion, and a read checks and decodes only what it returns.
+	entries *log.Log
+	stable  *stable
+
+	// Locks are taken in this order. Deleting the head takes only the first, so
+	// that appends do not wait while files are removed.
+	deleting  sync.Mutex
+	appending sync.Mutex
+	encoder   encoder // under appending
+}
+
+var _ interface {
+	raft.LogStore
+	raft.MonotonicLogStore
+	raft.StableStore
+} = (*Store)(nil)
+
+const entriesDir, stableDir = "entries", "stable"
+
+// Open opens the store in dir, creating it if need be. Its errors are those of
+// [log.Open]. A store that has lost its entries or its votes does not open: a
+// node that forgets either can undo what the cluster has committed.
+func Open(dir string, opts Options) (*Store, error) {
+	entryOptions := log.Options{
+		Mode:          log.Replicated, // which appends many batches with one sync
+		SegmentBytes:  cmp.Or(opts.SegmentBytes, 64<<20),
+		IndexInterval: 1024, // batches are small, and a read walks from an indexed one
+		Logger:        opts.Logger,
+	}
+	if err := entryOptions.Validate(); err != nil {
+		return nil, err
+	}
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	// The stable log is made first and written last, so each vouches for the other.
+	hasEntries, err := vfs.At(dir).Has(entriesDir)
+	if err != nil {
+		return nil, err
+	}
+	stable, err := openStable(filepath.Join(dir, stableDir), log.Options{MustExist: hasEntries, Logger: opts.Logger})
+	if err != nil {
+		return nil, fmt.Errorf("open Raft's stable store: %w", err)
+	}
+	entryOptions.MustExist = len(stable.values) > 0
+	entries, err := log.Open(filepath.Join(dir, entriesDir), entryOptions)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("open Raft's entries: %w", err), stable.log.Close())
+	}
+	return &Store{entries: entries, stable: stable}, nil
+}
+
+// Close releases the store. Shut Raft down first.
+func (s *Store) Close() error { return errors.Join(s.entries.Close(), s.stable.log.Close()) }
