@@ -21,6 +21,7 @@ func (r *run) compareState() error {
 		return err
 	}
 	kafka, strake := k.Result, s.Result
+	before := r.state
 	r.state = kafka
 	drifted, err := r.compareSegments(kafka.Segments, strake.Segments)
 	if err != nil {
@@ -28,7 +29,7 @@ func (r *run) compareState() error {
 	}
 	r.noteWritten()
 	reloaded := r.reloaded
-	if r.reloaded = false; drifted || reloaded && r.oldProducersSurvived(kafka, strake) {
+	if r.reloaded = false; drifted || reloaded && r.oldProducersSurvived(before, kafka, strake) {
 		return inOrder(r.startAfresh, r.compareState)
 	}
 	if r.lastStableRounded = r.lastStableStayed(kafka.Offsets, strake.Offsets); r.lastStableRounded {
@@ -110,7 +111,7 @@ func (r *run) compareFetch(a args) error {
 		return differ(what, describe(want), describe(got))
 	}
 	needed := withoutExtras(kafka.Result.Aborted, want)
-	if !slices.Equal(needed, strake.Result.Aborted) {
+	if !slices.Equal(needed, strake.Result.Aborted) && !r.hideTheSame(needed, strake.Result.Aborted, want) {
 		return differ(what+": aborted transactions", needed, strake.Result.Aborted)
 	}
 	if len(needed) > 0 {

@@ -137,7 +137,9 @@ func (r *run) windowSurvived(retry record.Batch, kafka, strake outcome[appended]
 // oldProducersSurvived accepts that after a reload Strake knows more of a
 // producer that wrote below the log start, or longer ago than the expiry. Kafka
 // discards a snapshot at the log start, and expires producers before it replays.
-func (r *run) oldProducersSurvived(kafka, strake state) bool {
+// Its recovery also forgets what compaction has removed, so a producer that a
+// mere reopen has left as it was passes too.
+func (r *run) oldProducersSurvived(before, kafka, strake state) bool {
 	inKafka, inStrake := newProducers(kafka.Producers), newProducers(strake.Producers)
 	idleSince := r.now - number(r.settings.config, "producer.id.expiration.ms")
 	for id := range int64(lastProducer + 1) {
@@ -146,7 +148,8 @@ func (r *run) oldProducersSurvived(kafka, strake state) bool {
 		old := slices.ContainsFunc(r.written, func(b record.Batch) bool {
 			return b.ProducerID() == id && (b.BaseOffset() < kafka.Offsets.LogStart || b.MaxTimestamp() <= idleSince)
 		})
-		if k != s && (!old || !knownToStrake || knownToKafka && !knowsMore(s, k)) {
+		unchanged := r.settings.compact && before.Offsets.LogEnd == kafka.Offsets.LogEnd && slices.Contains(before.Producers, s)
+		if k != s && !unchanged && (!old || !knownToStrake || knownToKafka && !knowsMore(s, k)) {
 			return false
 		}
 	}
@@ -208,6 +211,23 @@ func (r *run) compactedBelowStart(kafka, strake []record.Batch) bool {
 	}
 	return r.settings.compact && sameBatches(readable(kafka), readable(strake), r.settings.recompressed) &&
 		r.listed("compaction drops aborted records below the log start")
+}
+
+// hideTheSame accepts aborted lists that differ only in batches which are gone.
+// Strake indexes a directory of Kafka's from the batches that it finds there.
+func (r *run) hideTheSame(kafka, strake []aborted, fetched []record.Batch) bool {
+	left := func(list []aborted) (rest []aborted) {
+		for _, a := range list {
+			i := slices.IndexFunc(r.stored, func(b record.Batch) bool {
+				return b.ProducerID() == a.ProducerID && b.BaseOffset() >= a.FirstOffset
+			})
+			if i >= 0 && !r.stored[i].IsControl() {
+				rest = append(rest, aborted{a.ProducerID, r.stored[i].BaseOffset()})
+			}
+		}
+		return withoutExtras(rest, fetched)
+	}
+	return slices.Equal(left(kafka), left(strake)) && r.listed("an aborted transaction begins at its first batch that is left")
 }
 
 // searchWentOn accepts the first record at or after a time where Kafka, having

@@ -89,7 +89,7 @@ func kafkaAnswers(t *testing.T, r *run) answers {
 		a.Segments = append(a.Segments, s.Base)
 	}
 	for _, b := range r.stored {
-		if b.LastOffset() >= a.Offsets.LogStart {
+		if b.LastOffset() >= a.Offsets.LogStart && !b.IsControl() && b.Count() > 0 {
 			got := kafkaSays[fetched](t, r, "fetch", args{Offset: b.LastOffset(), MaxBytes: 1, Isolation: toLastStable})
 			a.Aborted[b.LastOffset()] = withoutExtras(got.Aborted, split(got.Batches))
 		}

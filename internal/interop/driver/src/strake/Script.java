@@ -15,6 +15,7 @@ import org.apache.kafka.storage.internals.log.AppendOrigin;
 import org.apache.kafka.storage.internals.log.LogAppendInfo;
 import org.apache.kafka.storage.internals.log.LogConfig;
 import org.apache.kafka.storage.internals.log.LogFileUtils;
+import org.apache.kafka.storage.internals.log.LogSegment;
 import org.apache.kafka.storage.internals.log.LogStartOffsetIncrementReason;
 import org.apache.kafka.storage.internals.log.UnifiedLog;
 import org.apache.kafka.storage.internals.log.VerificationGuard;
@@ -53,6 +54,10 @@ final class Script implements Driver.Service {
       case "becomeLeader" -> log.assignEpochStartOffset(epoch, log.logEndOffset());
       case "roll" -> log.roll();
       case "truncate" -> {
+        // Kafka loses a cut segment's greatest timestamp unless it has looked at it since loading.
+        for (LogSegment segment : log.logSegments()) {
+          segment.maxTimestampSoFar();
+        }
         log.truncateTo(offset);
         compactor.truncated();
       }
