@@ -195,9 +195,11 @@ func (k *keeper) writeSnapshot(job *sealing) error {
 		return nil
 	}
 	name, windows := layout.Name(job.next, layout.Snapshot), layout.Name(job.next, layout.Window)
-	err := k.files.Remove(windows)
-	if err == nil && len(job.windows) > 0 {
-		err = k.files.WriteFile(windows, job.windows)
+	var err error
+	if len(job.windows) > 0 {
+		err = k.files.Replace(windows, job.windows) // durably, lest the snapshot outlive it
+	} else {
+		err = k.files.Remove(windows)
 	}
 	if err == nil {
 		err = k.files.WriteFile(name+vfs.TempSuffix, job.snapshot)

@@ -120,6 +120,9 @@ func (t *Tail) publish(damage []*CorruptionError) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.state, s.rules = t.state, t.scanner.rules
+	if t.state.largest > 0 { // later scans apply the epochs' span above Durable too
+		s.rules.MinEpoch, s.rules.MaxEpoch = min(s.rules.MinEpoch, t.state.MinEpoch), max(s.rules.MaxEpoch, t.state.MaxEpoch)
+	}
 	s.damage = append(slices.Clip(s.damage), damage...)
 }
 
