@@ -1,0 +1,45 @@
+package crashtest
+
+import (
+	"fmt"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/strake/strake/internal/vfs/simfs"
+)
+
+// share returns one number in a plain run, and another with -long.
+func share(plain, all int) int {
+	if *long {
+		return all
+	}
+	return plain
+}
+
+// eachRun runs a test for each profile and seed, in parallel, and returns the
+// sum of their counts.
+func eachRun(t *testing.T, seeds int, test func(t *testing.T, profile *profile, seed uint64) int) int64 {
+	var total atomic.Int64
+	t.Run("seeds", func(t *testing.T) {
+		for seed := range uint64(seeds) {
+			for i := range profiles {
+				t.Run(fmt.Sprintf("%s-%d", profiles[i].name, seed), func(t *testing.T) {
+					t.Parallel()
+					total.Add(int64(test(t, &profiles[i], seed*uint64(len(profiles))+uint64(i))))
+				})
+			}
+		}
+	})
+	return total.Load()
+}
+
+func TestACrashAtAnyStepLosesNothingThatWasPromised(t *testing.T) {
+	states := eachRun(t, share(1, 20), func(t *testing.T, profile *profile, seed uint64) int {
+		e := newExplorer(profile, seed)
+		require.NoError(t, e.explore(simfs.New(seed), newLegacy(), 0, func(p *process) error { return p.live(40) }))
+		return e.states
+	})
+	t.Logf("%d crash states", states)
+}
