@@ -5,6 +5,7 @@ package interop
 import (
 	"bytes"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -45,10 +46,17 @@ func sameBatch(a, b record.Batch, recompressed bool) bool {
 		!bytes.Equal(a[attributes:record.HeaderSize], b[attributes:record.HeaderSize]) {
 		return false
 	}
-	inA, errA := decode(a)
-	inB, errB := decode(b)
-	return errA == nil && errB == nil && fmt.Sprintf("%#v", inA) == fmt.Sprintf("%#v", inB)
+	pair := [2]uint32{a.CRC(), b.CRC()}
+	if !sameRecords[pair] {
+		inA, errA := decode(a)
+		inB, errB := decode(b)
+		sameRecords[pair] = errA == nil && errB == nil && reflect.DeepEqual(inA, inB)
+	}
+	return sameRecords[pair]
 }
+
+// sameRecords spares decompressing two batches again after every step.
+var sameRecords = map[[2]uint32]bool{}
 
 func sameBatches(a, b []record.Batch, recompressed bool) bool {
 	return slices.EqualFunc(a, b, func(a, b record.Batch) bool { return sameBatch(a, b, recompressed) })

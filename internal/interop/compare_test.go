@@ -136,7 +136,7 @@ func (r *run) compareListOffset(a args) error {
 	if r.lastStableRounded && a.Timestamp == latest && a.Isolation == toLastStable {
 		kafka.Result.Offset = r.state.Offsets.LastStable
 	}
-	if err == nil && kafka != strake && !r.searchWentOn(a, kafka, strake) {
+	if err == nil && kafka != strake && !r.searchWentOn(a, kafka, strake) && !r.noGreatestTimestamp(a, kafka, strake) {
 		return differ("listOffset"+a.String(), kafka, strake)
 	}
 	return err

@@ -20,7 +20,10 @@ var (
 	steps     = flag.Int("steps", 200, "the length of a history")
 )
 
-const maxFailures = 5
+const (
+	maxFailures   = 5
+	progressEvery = 100
+)
 
 func TestMain(m *testing.M) {
 	if os.Getenv(serveStrakeEnv) != "" {
@@ -67,6 +70,9 @@ func playHistories(t *testing.T, count uint64, kinds []stepKind) {
 				t.FailNow()
 			}
 		}
+		if (i+1)%progressEvery == 0 {
+			t.Logf("%d of %d histories played", i+1, count)
+		}
 	}
 	var report strings.Builder
 	for _, name := range slices.Sorted(maps.Keys(g.tally)) {
@@ -77,7 +83,7 @@ func playHistories(t *testing.T, count uint64, kinds []stepKind) {
 
 // explain shrinks a history that failed, and prints what is left of it.
 func (g *rig) explain(h history, failure error) string {
-	transcript := []string{"(it passed when played again)"}
+	var transcript []func() string
 	fails := func(h history) bool {
 		r, _, err := g.play(h)
 		if err != nil {
@@ -85,8 +91,13 @@ func (g *rig) explain(h history, failure error) string {
 		}
 		return err != nil
 	}
-	if fails(h) {
-		h = h.shrink(fails)
+	if !fails(h) {
+		return fmt.Sprintf("it passed when played again:\n%v", failure)
 	}
-	return fmt.Sprintf("shrunk to %d steps, with %v\n%s\n%v", len(h.steps), h.settings.config, strings.Join(transcript, "\n"), failure)
+	h = h.shrink(fails)
+	var lines strings.Builder
+	for _, line := range transcript {
+		lines.WriteString(line())
+	}
+	return fmt.Sprintf("shrunk to %d steps, with %v\n%s%v", len(h.steps), h.settings.config, &lines, failure)
 }

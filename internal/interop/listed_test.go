@@ -134,6 +134,15 @@ func (r *run) windowSurvived(retry record.Batch, kafka, strake outcome[appended]
 	return written && later < window && r.listed("the duplicate window survives a reload")
 }
 
+// appendTimeSurvived accepts the original's time for a duplicate, where Kafka
+// after a reload gives that of the producer's last marker.
+func (r *run) appendTimeSurvived(kafka, strake outcome[appended]) bool {
+	kafka.Result.LogAppendTime = strake.Result.LogAppendTime
+	return kafka == strake && strake.Result.FirstOffset < r.reloadedAt &&
+		slices.ContainsFunc(r.sent, func(s sentBatch) bool { return s.where == strake.Result }) &&
+		r.listed("a duplicate keeps its append time")
+}
+
 // oldProducersSurvived accepts that after a reload Strake knows more of a
 // producer that wrote below the log start, or longer ago than the expiry. Kafka
 // discards a snapshot at the log start, and expires producers before it replays.
@@ -228,6 +237,12 @@ func (r *run) hideTheSame(kafka, strake []aborted, fetched []record.Batch) bool 
 		return withoutExtras(rest, fetched)
 	}
 	return slices.Equal(left(kafka), left(strake)) && r.listed("an aborted transaction begins at its first batch that is left")
+}
+
+// noGreatestTimestamp accepts no answer where Kafka's is a record without a timestamp.
+func (r *run) noGreatestTimestamp(a args, kafka, strake outcome[found]) bool {
+	return a.Timestamp == maxTimestamp && kafka.Result.Timestamp == record.NoTimestamp && strake.Result == notFound &&
+		r.listed("a log without timestamps has no greatest")
 }
 
 // searchWentOn accepts the first record at or after a time where Kafka, having

@@ -54,7 +54,8 @@ type run struct {
 	reloaded bool
 	// written holds the log's batches as first stored, those since deleted included.
 	written []record.Batch
-	transcript []string
+	// transcript is put into words only if the history fails.
+	transcript []func() string
 }
 
 type sentBatch struct {
@@ -137,7 +138,8 @@ func (r *run) open() error {
 }
 
 func (r *run) note(format string, a ...any) {
-	r.transcript = append(r.transcript, fmt.Sprintf("%6d ms  ", r.now-startTime)+fmt.Sprintf(format, a...))
+	at := r.now - startTime
+	r.transcript = append(r.transcript, func() string { return fmt.Sprintf("%6d ms  %s\n", at, fmt.Sprintf(format, a...)) })
 }
 
 // tell sends one side a request that must succeed.

@@ -73,7 +73,7 @@ func (r *run) append(b record.Batch) error {
 	switch {
 	case err != nil:
 		return err
-	case kafka != strake && !r.windowSurvived(b, kafka, strake):
+	case kafka != strake && !r.windowSurvived(b, kafka, strake) && !r.appendTimeSurvived(kafka, strake):
 		return differ("append", kafka, strake)
 	case kafka.Refusal != "":
 		return r.wroteNothing()

@@ -168,6 +168,7 @@ func options(config map[string]string) log.Options {
 	if strings.Contains(config["cleanup.policy"], "compact") {
 		opts.Compaction = log.Compaction{
 			Enabled:      true,
+			KeyMapBytes:  64 << 10,
 			TombstoneAge: duration("delete.retention.ms"),
 			MinLag:       duration("min.compaction.lag.ms"),
 			MaxLag:       duration("max.compaction.lag.ms"),
