@@ -140,7 +140,7 @@ func (w *writer) copyPrefix(now snapshot, offset int64, name string) (newTail, e
 	var prefix *segment.Region
 	err := cut.Read(ctx, func(c *segment.Cursor) (err error) {
 		if offset > cut.Base() {
-			err = c.SeekOffset(offset)
+			err = seekCut(c, offset)
 		}
 		if err == nil {
 			prefix, err = c.Region(0)
@@ -180,6 +180,21 @@ func (w *writer) copyPrefix(now snapshot, offset int64, name string) (newTail, e
 	expireProducers(producers, w.options.Load())
 	writer, err := tail.Resume(w.options.Load().SegmentBytes)
 	return newTail{writer: writer, producers: producers, logEnd: offset}, err
+}
+
+// seekCut moves to the first batch that goes. If that begins below offset, it
+// goes on the word of its header, which must therefore match its CRC.
+func seekCut(c *segment.Cursor, offset int64) error {
+	if err := c.SeekOffset(offset); err != nil {
+		return err
+	}
+	if header, err := c.Peek(); header == nil || err != nil || header.BaseOffset() >= offset {
+		return err
+	}
+	if _, err := c.Next(); err != nil {
+		return err
+	}
+	return c.SeekOffset(offset)
 }
 
 // damageIn places the damage that a copy of a segment has shown.

@@ -234,7 +234,7 @@ func (w *writer) highWatermarkAt(end int64) int64 {
 func (w *writer) discard(cause error) error {
 	// After a failed sync the facts may count on bytes that this would erase.
 	if w.writable() == nil {
-		if err := w.active.Discard(); err != nil && w.active.SyncErr() != nil {
+		if err := w.active.Discard(); errors.Is(err, ErrCorrupt) || err != nil && w.active.SyncErr() != nil {
 			cause = w.fail(errors.Join(cause, err))
 		}
 	}

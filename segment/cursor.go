@@ -28,14 +28,15 @@ type Cursor struct {
 	indexed  bool             // next is instead the last offset of the batch at position
 	limit    int64            // where the intact batches from position on end
 	obstacle *CorruptionError // what lies at limit, if it is not the end
-	seeking  bool
+	seeking  bool             // it has yet to pass the batch that a seek was for
 }
 
 var cursors = sync.Pool{New: func() any { return new(Cursor) }}
 
 // Read lends use a cursor. The segment's bytes stay as they are until use
 // returns, whatever happens to the segment, and a fault in its mapping becomes a
-// [*CorruptionError]. If a seek fails, use may be called once more.
+// [*CorruptionError]. If it meets damage in a seek, or in the first batch after
+// one, use may be called once more.
 func (s *Segment) Read(ctx context.Context, use func(*Cursor) error) error {
 	c := cursors.Get().(*Cursor)
 	defer cursors.Put(c)
@@ -103,7 +104,7 @@ func (c *Cursor) Position() int64 { return c.position }
 
 // SeekOffset moves to the first batch that ends at or after offset, or to the end.
 func (c *Cursor) SeekOffset(offset int64) error {
-	c.seeking = true
+	defer func() { c.seeking = true }() // a damaged batch can also end a seek too early
 	c.moveNear(offset)
 	for _, damage := range c.damage {
 		end := damage.Position + damage.Length
@@ -117,7 +118,6 @@ func (c *Cursor) SeekOffset(offset int64) error {
 			return err
 		}
 		if header == nil || header.LastOffset() >= offset {
-			c.seeking = false
 			return nil
 		}
 		// Without gaps, the next header confirms the offsets of this one.
@@ -217,6 +217,7 @@ func (c *Cursor) atLimit() error {
 // Skip moves past the batch whose header Peek has just returned.
 func (c *Cursor) Skip(header record.Batch) {
 	c.position, c.next, c.indexed = c.position+header.Size(), header.LastOffset()+1, false
+	c.seeking = false
 }
 
 // Next returns the next batch, checked in full, or nil at the end.

@@ -98,8 +98,8 @@ func (s *scanner) whole(end int64, visit func(Piece) bool) error {
 	}
 	rest, err := s.rest()
 	if err == nil && (rest.Length > 0 || s.next < end) {
-		if rest.EndOffset = end; end <= s.next {
-			rest.EndOffset = -1
+		if s.next < end { // the zeros at the end may then be a batch's
+			rest.Length, rest.EndOffset = s.size-s.position, end
 		}
 		visit(Piece{Position: rest.Position, Damage: rest})
 	}

@@ -247,6 +247,12 @@ func (w *Writer) scrub() error {
 }
 
 func (w *Writer) trim() error {
+	// Truncate would hide it under zeros if someone else had cut the file.
+	if info, err := w.handle.file.Stat(); err != nil {
+		return err
+	} else if info.Size < w.staged.Size {
+		return &CorruptionError{Path: w.segment.Path(), Position: info.Size, Offset: w.staged.Base, EndOffset: -1, Reason: errCutShort.Error()}
+	}
 	if err := w.handle.file.Truncate(w.staged.Size); err != nil {
 		return err
 	}

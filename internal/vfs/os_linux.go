@@ -36,7 +36,7 @@ func (m *osMapping) Populate(from, to int64) {
 func (m *osMapping) Release(from, to int64) {
 	_ = unix.Madvise(m.pages(from, to), unix.MADV_DONTNEED)
 	// Without a wait flag this leaves any write error for Sync to report.
-	_ = unix.SyncFileRange(m.file.fd, from, to-from, unix.SYNC_FILE_RANGE_WRITE)
+	_ = unix.SyncFileRange(m.fd, from, to-from, unix.SYNC_FILE_RANGE_WRITE)
 }
 
 func uninterrupted(call func() error) error {

@@ -8,14 +8,16 @@ import (
 )
 
 // Quarantine makes Unmap leave the addresses reserved and inaccessible, so that
-// a reader who outlives its pin faults instead of seeing another file. It leaks
-// address space and is for tests.
+// a reader who outlives its pin faults instead of seeing another file. Only the
+// last few thousand are kept so. It is for tests.
 var Quarantine atomic.Bool
+
+var quarantined = make(chan gommap.MMap, 8192)
 
 var pageSize = int64(os.Getpagesize())
 
 type osMapping struct {
-	file     *osFile
+	fd       int // only this, so that a mapping does not keep a closed File on the heap
 	bytes    gommap.MMap
 	writable bool
 }
@@ -29,16 +31,28 @@ func (f *osFile) Map(length int64, writable bool) (Mapping, error) {
 	if err != nil {
 		return nil, f.wrap("mmap", err)
 	}
-	return &osMapping{file: f, bytes: bytes, writable: writable}, nil
+	return &osMapping{fd: f.fd, bytes: bytes, writable: writable}, nil
 }
 
 func (m *osMapping) Bytes() []byte { return m.bytes }
 
 func (m *osMapping) Unmap() error {
-	if Quarantine.Load() {
-		return m.file.wrap("mprotect", m.bytes.Protect(gommap.PROT_NONE))
+	if !Quarantine.Load() {
+		return os.NewSyscallError("munmap", m.bytes.UnsafeUnmap())
 	}
-	return m.file.wrap("munmap", m.bytes.UnsafeUnmap())
+	if err := m.bytes.Protect(gommap.PROT_NONE); err != nil {
+		return os.NewSyscallError("mprotect", err)
+	}
+	for {
+		select {
+		case quarantined <- m.bytes:
+			return nil
+		default:
+			if err := (<-quarantined).UnsafeUnmap(); err != nil {
+				return os.NewSyscallError("munmap", err)
+			}
+		}
+	}
 }
 
 // pages cuts a range to the mapping, and widens it to start on a page as
