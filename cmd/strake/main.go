@@ -19,7 +19,14 @@ func subcommands() []*cobra.Command {
 		newConsumeCommand(),
 		newOffsetsCommand(),
 		newDescribeCommand(),
+		newDumpCommand(),
+		newVerifyCommand(),
+		newRepairCommand(),
 		newTxnCommand(),
+		newTrimCommand(),
+		newTruncateCommand(),
+		newCleanCommand(),
+		newRestoreCommand(),
 	}
 }
 

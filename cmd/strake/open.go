@@ -5,14 +5,19 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/strake/strake/log"
+	"github.com/strake/strake/log/s3store"
 )
 
 // openStore is every command's [log.Tier.Open].
 func openStore(url string) (log.Store, error) {
+	if strings.HasPrefix(strings.ToLower(url), "s3:") {
+		return s3store.Open(url)
+	}
 	return log.OpenDirStore(url)
 }
 

@@ -1,0 +1,81 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/strake/strake/log"
+)
+
+func newRepairCommand() *cobra.Command {
+	var dryRun bool
+	cmd := oneDir(&cobra.Command{
+		Use:   "repair DIR",
+		Short: "Set damaged bytes aside, and keep the rest of a log",
+		Long: `Make a damaged log whole again, and list the offsets that are lost.
+
+Damaged bytes move to files ending in .damaged beside the segments. Intact records
+keep their offsets, and the lost ones are never handed out again. Where the damage
+may have held a transaction's marker, that transaction's records go as well.`,
+		Example: `  strake repair orders-0 --dry-run
+  strake repair orders-0`,
+		RunE: func(cmd *cobra.Command, args []string) error { return repair(cmd, args[0], dryRun) },
+	})
+	addDryRunFlag(cmd, &dryRun)
+	return cmd
+}
+
+func repair(cmd *cobra.Command, dir string, dryRun bool) error {
+	if err := checkDir(dir); err != nil {
+		return err
+	}
+	if isDataDir(dir) {
+		return errDataDir(dir)
+	}
+	bar := newProgress(cmd, "checking")
+	opts := changeOptions(dryRun)
+	opts.Tier.Open, opts.Progress = openStore, bar.update
+	done, err := log.Repair(cmd.Context(), dir, opts)
+	if bar.clear(); errors.Is(err, log.ErrCorrupt) {
+		notef(cmd, "cannot repair this: %v\n'strake dump' and 'strake consume --from' still read what is intact.", err)
+		return errReported
+	} else if err != nil {
+		return err
+	}
+	for _, warning := range done.Warnings {
+		notef(cmd, "warning: %v", warning)
+	}
+	list := listRepairs(done, dryRun)
+	if len(list) == 0 {
+		notef(cmd, "%s needs no repair", dir)
+		return nil
+	}
+	_, err = cmd.OutOrStdout().Write(list)
+	return err
+}
+
+func listRepairs(done log.Repaired, dryRun bool) []byte {
+	w := new(bytes.Buffer)
+	for _, loss := range done.Losses {
+		d := loss.Damage
+		fmt.Fprintf(w, "%s %s, %s at byte %d of %s: %s", tense(dryRun, "lost", "would lose"),
+			offsetRange(d.Offset, d.EndOffset), countOf(d.Length, "byte"), d.Position, d.Path, d.Reason)
+		if loss.ProducerID >= 0 {
+			fmt.Fprintf(w, " (producer %d)", loss.ProducerID)
+		}
+		if loss.SavedTo != "" && !dryRun {
+			fmt.Fprintf(w, "; saved in %s", loss.SavedTo)
+		}
+		fmt.Fprintln(w)
+	}
+	for _, damage := range done.Rebuilt {
+		fmt.Fprintf(w, "%s: %v\n", tense(dryRun, "mended without loss", "would mend without loss"), damage)
+	}
+	for _, torn := range done.Torn {
+		fmt.Fprintf(w, "%s %s\n", tense(dryRun, "cut off", "would cut off"), describeTorn(torn))
+	}
+	return w.Bytes()
+}

@@ -1,0 +1,128 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/strake/strake/log"
+)
+
+func newVerifyCommand() *cobra.Command {
+	var asJSON bool
+	cmd := manyDirs(&cobra.Command{
+		Use:   "verify DIR...",
+		Short: "Check every byte of logs, and exit 1 on damage",
+		Long: `Read every byte of each log, in its object store too, and list what is damaged.
+
+DIR is a partition directory or a broker's data directory. The exit status is 1
+if records, or files that can be rebuilt, are damaged. A write that a crash left
+unfinished is only mentioned: it was never acknowledged, and the next writer cuts
+it off. Nothing is changed, and a writer may be running.`,
+		Example: `  strake verify orders-0
+  strake verify /var/lib/kafka/data --json | jq 'select(.ok | not)'`,
+		RunE: func(cmd *cobra.Command, dirs []string) error {
+			return eachPartition(cmd, findPartitions(dirs), func(p partitionDir) error { return verify(cmd, p, asJSON) })
+		},
+	})
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object for each log")
+	return cmd
+}
+
+func verify(cmd *cobra.Command, p partitionDir, asJSON bool) error {
+	if err := checkDir(p.path); err != nil {
+		return err
+	}
+	bar := newProgress(cmd, "verifying "+p.String())
+	found, err := log.Verify(cmd.Context(), p.path, log.Options{Tier: log.Tier{Open: openStore}, Progress: bar.update})
+	if bar.clear(); err != nil {
+		return err
+	}
+	v := verification{p, found}
+	if asJSON {
+		err = json.NewEncoder(cmd.OutOrStdout()).Encode(v.json())
+	} else {
+		_, err = cmd.OutOrStdout().Write(v.text())
+	}
+	switch {
+	case len(v.Damage) > 0:
+		notef(cmd, "%v\n%s", v.Damage[0], repairAdvice(p.path))
+	case len(v.Rebuildable) > 0:
+		notef(cmd, "no record is damaged; 'strake repair %s' rebuilds the other files without loss", p.path)
+	default:
+		return err
+	}
+	return errReported
+}
+
+type verification struct {
+	partitionDir
+	log.Verification
+}
+
+func (v verification) ok() bool { return len(v.Damage)+len(v.Rebuildable) == 0 }
+
+func (v verification) text() []byte {
+	w := new(bytes.Buffer)
+	verdict := "ok"
+	if !v.ok() {
+		verdict = "DAMAGED"
+	}
+	fmt.Fprintf(w, "%s: %s, %s intact in %s and %s (%s)\n", v.path, verdict,
+		countOf(v.Records, "record"), countOf(v.Batches, "batch"), countOf(v.Segments, "segment"), formatSize(v.Bytes))
+	for _, damage := range v.Damage {
+		fmt.Fprintf(w, "  damage: %v\n", damage)
+	}
+	for _, damage := range v.Rebuildable {
+		fmt.Fprintf(w, "  rebuildable: %v\n", damage)
+	}
+	for _, torn := range v.Torn {
+		fmt.Fprintf(w, "  torn tail: %s, which the next writer cuts off\n", describeTorn(torn))
+	}
+	for _, warning := range v.Warnings {
+		fmt.Fprintf(w, "  warning: %v\n", warning)
+	}
+	return w.Bytes()
+}
+
+type verificationJSON struct {
+	Topic        string      `json:"topic"`
+	Partition    int32       `json:"partition"`
+	Directory    string      `json:"directory"`
+	OK           bool        `json:"ok"`
+	SegmentCount int         `json:"segment_count"`
+	Batches      int64       `json:"batches"`
+	Records      int64       `json:"records"`
+	SizeBytes    int64       `json:"size_bytes"`
+	Damage       []placeJSON `json:"damage"`
+	Rebuildable  []placeJSON `json:"rebuildable"`
+	Torn         []placeJSON `json:"torn"`
+	Warnings     []string    `json:"warnings"`
+}
+
+type placeJSON struct {
+	File      string `json:"file"`
+	Position  int64  `json:"position"`
+	Length    int64  `json:"length"`
+	Offset    int64  `json:"offset"`
+	EndOffset int64  `json:"end_offset"`
+	Reason    string `json:"reason"`
+}
+
+func (v verification) json() verificationJSON {
+	place := func(e *log.CorruptionError) placeJSON {
+		return placeJSON{e.Path, e.Position, e.Length, e.Offset, e.EndOffset, e.Reason}
+	}
+	return verificationJSON{
+		Topic: v.topic, Partition: v.partition, Directory: v.path, OK: v.ok(),
+		SegmentCount: v.Segments, Batches: v.Batches, Records: v.Records, SizeBytes: v.Bytes,
+		Damage:      convertEach(v.Damage, place),
+		Rebuildable: convertEach(v.Rebuildable, place),
+		Torn: convertEach(v.Torn, func(t log.TornWrite) placeJSON {
+			return placeJSON{t.Path, t.Position, t.Length, t.Offset, -1, "unfinished write"}
+		}),
+		Warnings: convertEach(v.Warnings, error.Error),
+	}
+}
