@@ -230,10 +230,17 @@ func (w *writer) replaceTail(tail newTail) error {
 		doomed = doomed[:len(doomed)-1] // the rename replaces it, and its snapshot holds
 	}
 	stale := layout.SideFiles(kept.Base())
+	var snapshots []string // go first, lest one outlive its producers' recent batches
+	for _, s := range doomed {
+		snapshots = append(snapshots, layout.Name(s.Base(), layout.Snapshot))
+	}
 	if loose := w.keeper.looseOffset; loose > w.end() || tail.reset && loose >= 0 {
-		stale, w.keeper.looseOffset = append(stale, layout.SnapshotFiles(loose)...), -1
+		snapshots = append(snapshots, layout.Name(loose, layout.Snapshot))
+		stale, w.keeper.looseOffset = append(stale, layout.Name(loose, layout.Window)), -1
 	}
 	return inOrder(
+		func() error { return w.files.Remove(snapshots...) },
+		w.files.Sync,
 		func() error { return w.keeper.removeSegments(doomed) },
 		func() error { return w.files.Remove(stale...) },
 		w.files.Sync,
