@@ -38,7 +38,7 @@ type TornWrite struct {
 	Position, Length int64
 	// Offset is the one that the first batch in it would have had.
 	Offset int64
-	// SavedTo is the file that a writable open has copied it to.
+	// SavedTo is the file that a writable open has copied it to, if there was room.
 	SavedTo string
 }
 
@@ -123,7 +123,11 @@ func (l *loader) recover(lock *state.Lock) (*writer, error) {
 func (l *loader) saveTornWrites() (err error) {
 	for i := range l.recovery.Torn {
 		torn := &l.recovery.Torn[i]
-		if torn.SavedTo, err = l.setAside(torn.Path, torn.Position, torn.Length, layout.Torn); err != nil {
+		torn.SavedTo, err = l.setAside(torn.Path, torn.Position, torn.Length, layout.Torn)
+		if vfs.IsFull(err) { // only an open log can free space, and these bytes were never promised
+			torn.SavedTo = ""
+			l.recovery.Warnings = append(l.recovery.Warnings, fmt.Errorf("no room to save a torn write: %w", err))
+		} else if err != nil {
 			return err
 		}
 	}
