@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -25,9 +26,25 @@ type FetchResponse struct {
 	Batches []Part
 }
 
-// Frame encodes a response as parts to be written one after another.
-func Frame(correlationID int32, resp kmsg.Response) ([]Part, error) {
-	head := kbin.AppendInt32(make([]byte, 4, 128), correlationID)
+// Close closes the batches that need it.
+func (f *FetchResponse) Close() (err error) {
+	for _, batches := range f.Batches {
+		if lent, ok := batches.(io.Closer); ok {
+			err = errors.Join(err, lent.Close())
+		}
+	}
+	return err
+}
+
+// Frame encodes the response to req, in its version, as parts to be written one
+// after another. A version that is too new is answered in version 0.
+func Frame(req Request, resp kmsg.Response) ([]Part, error) {
+	version := req.Body.GetVersion()
+	if !Supports(kmsg.Key(req.Body.Key()), version) {
+		version = 0
+	}
+	resp.SetVersion(version)
+	head := kbin.AppendInt32(make([]byte, 4, 128), req.CorrelationID)
 	// A client reads ApiVersions before it knows what the broker speaks.
 	if resp.IsFlexible() && resp.Key() != kmsg.ApiVersions.Int16() {
 		head = append(head, 0) // no tags

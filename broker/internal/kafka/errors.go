@@ -1,0 +1,90 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/strake/strake/broker"
+	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
+	"github.com/strake/strake/txn"
+)
+
+// codes is searched in order, since one error may match several rows.
+var codes = []struct {
+	err  error
+	code *kerr.Error
+}{
+	{broker.ErrOffline, kerr.KafkaStorageError},
+	{broker.ErrUnknownTopic, kerr.UnknownTopicOrPartition},
+	{broker.ErrUnknownPartition, kerr.UnknownTopicOrPartition},
+	{broker.ErrNotHosted, kerr.NotLeaderForPartition},
+	{broker.ErrTopicExists, kerr.TopicAlreadyExists},
+	{broker.ErrInvalidName, kerr.InvalidTopicException},
+	{broker.ErrInvalidPartitions, kerr.InvalidPartitions},
+	{broker.ErrPartitionLimit, kerr.PolicyViolation},
+	{broker.ErrInvalidReplicationFactor, kerr.InvalidReplicationFactor},
+	{broker.ErrInvalidAssignment, kerr.InvalidReplicaAssignment},
+	{broker.ErrInvalidSetting, kerr.InvalidConfig},
+
+	{log.ErrClosed, kerr.NotLeaderForPartition}, // its topic was just deleted
+	{context.Canceled, kerr.NotLeaderForPartition},
+	{log.ErrCorrupt, kerr.KafkaStorageError},
+	{log.ErrOffsetOutOfRange, kerr.OffsetOutOfRange},
+	{log.ErrExceedsSegment, kerr.RecordListTooLarge},
+	{log.ErrTooLarge, kerr.MessageTooLarge},
+	{log.ErrInvalidTimestamp, kerr.InvalidTimestamp},
+	{record.ErrCorrupt, kerr.CorruptMessage},
+	{record.ErrIncomplete, kerr.CorruptMessage},
+	{record.ErrInvalid, kerr.InvalidRecord},
+
+	{txn.ErrProducerFenced, kerr.InvalidProducerEpoch},
+	{txn.ErrOutOfOrderSequence, kerr.OutOfOrderSequenceNumber},
+	{txn.ErrInvalidTxnState, kerr.InvalidTxnState},
+}
+
+// code returns what to tell a client about an error of a topic or a partition.
+func (n *Node) code(err error) int16 {
+	if err == nil {
+		return 0
+	}
+	if own, ok := errors.AsType[*kerr.Error](err); ok {
+		return own.Code
+	}
+	code := kerr.KafkaStorageError
+	for _, row := range codes {
+		if errors.Is(err, row.err) {
+			code = row.code
+			break
+		}
+	}
+	// The catalog has reported an offline replica once, which is enough.
+	if code == kerr.KafkaStorageError && !errors.Is(err, broker.ErrOffline) {
+		n.logger.Error("storage error", "error", err)
+	}
+	return code.Code
+}
+
+// explain is code with a message.
+func (n *Node) explain(err error) (code int16, message *string) {
+	if err != nil {
+		message = new(fmt.Sprintf("%.1000s", err))
+	}
+	return n.code(err), message
+}
+
+// coordinatorCode is code for a coordinator's error. Clients retry the one that
+// stands for trouble with the disk.
+func (n *Node) coordinatorCode(err error) int16 {
+	if err == nil {
+		return 0
+	}
+	if own, ok := errors.AsType[*kerr.Error](err); ok {
+		return own.Code
+	}
+	n.logger.Error("coordinator error", "error", err)
+	return kerr.CoordinatorNotAvailable.Code
+}

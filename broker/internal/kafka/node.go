@@ -1,0 +1,201 @@
+// Package kafka answers Kafka's protocol for a cluster of one node, from a
+// catalog of logs and the two coordinators.
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/group"
+	"github.com/strake/strake/broker/internal/transaction"
+	"github.com/strake/strake/log"
+)
+
+// leaderEpoch is that of every partition: the leader never changes.
+const leaderEpoch = 0
+
+// A Node is the state behind the protocol. It is safe for concurrent use.
+type Node struct {
+	catalog      *broker.Catalog
+	groups       *group.Coordinator
+	transactions *transaction.Coordinator
+	self         broker.Node
+	logger       *slog.Logger
+
+	// Deleting a topic excludes commits, so that none outlives its topic.
+	deleting sync.RWMutex
+}
+
+// Open opens a data directory, and finishes the transactions that had been
+// decided when it was last used. The options must have a logger.
+func Open(dir string, opts broker.Options) (_ *Node, err error) {
+	n := &Node{self: opts.Self, logger: opts.Log.Logger}
+	tune := opts.Tune
+	opts.Tune = func(topic string, partition int32, o *log.Options) {
+		if tune != nil {
+			tune(topic, partition, o)
+		}
+		o.VerifyTransaction = func(id int64, epoch int16) error {
+			return n.transactions.Verify(transaction.Partition{Topic: topic, Index: partition}, transaction.Producer{ID: id, Epoch: epoch})
+		}
+	}
+	if n.catalog, err = broker.Open(dir, opts); err != nil {
+		return nil, err
+	}
+	own := log.Options{Sync: opts.Log.Sync, Upkeep: opts.Log.Upkeep, Logger: n.logger}
+	if n.groups, err = group.Open(n.catalog.InternalDir("offsets"), own); err != nil {
+		return nil, errors.Join(err, n.catalog.Close())
+	}
+	if n.transactions, err = transaction.Open(n.catalog.InternalDir("transactions"), own, participants{n}); err != nil {
+		return nil, errors.Join(err, n.groups.Close(), n.catalog.Close())
+	}
+	if err := errors.Join(n.forgetDeletedTopics(), n.transactions.Expire(time.Now())); err != nil {
+		n.logger.Error("work from before the restart is unfinished", "error", err)
+	}
+	return n, nil
+}
+
+// Catalog returns the topics.
+func (n *Node) Catalog() *broker.Catalog { return n.catalog }
+
+// OwnLogs returns the coordinators' logs, by name.
+func (n *Node) OwnLogs() map[string]*log.Log {
+	return map[string]*log.Log{"offsets": n.groups.Log(), "transactions": n.transactions.Log()}
+}
+
+// Close closes every log. Nothing else may be running.
+func (n *Node) Close() error {
+	return errors.Join(n.transactions.Close(), n.groups.Close(), n.catalog.Close())
+}
+
+// KeepTime times out members and transactions until ctx is done.
+func (n *Node) KeepTime(ctx context.Context) {
+	ticker := time.NewTicker(250 * time.Millisecond)
+	defer ticker.Stop()
+	failing := false
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case now := <-ticker.C:
+			n.groups.Expire(now)
+			err := n.transactions.Expire(now)
+			if err != nil && !failing {
+				n.logger.Error("cannot end transactions, and will keep trying", "error", err)
+			}
+			failing = err != nil
+		}
+	}
+}
+
+func (n *Node) forgetDeletedTopics() error {
+	exists := map[string]bool{}
+	for _, t := range n.catalog.Topics() {
+		exists[t.Name] = true
+	}
+	return n.groups.Forget(func(topic string) bool { return !exists[topic] })
+}
+
+type participants struct{ *Node }
+
+func (n participants) Log(p transaction.Partition) (*log.Log, error) {
+	l, err := n.catalog.Log(p.Topic, p.Index)
+	if errors.Is(err, broker.ErrUnknownTopic) || errors.Is(err, broker.ErrUnknownPartition) {
+		return nil, nil
+	}
+	return l, err
+}
+
+func (n participants) EndOffsets(name, transactionalID string, commit bool) error {
+	if err := n.groups.EndTransaction(name, transactionalID, commit); err != nil {
+		return err
+	}
+	return transaction.Sync(n.groups.Log())
+}
+
+// handle answers a request. No response is sent for nil, and an error ends the
+// connection.
+func (n *Node) handle(ctx context.Context, request kmsg.Request, client group.Client) (kmsg.Response, error) {
+	switch req := request.(type) {
+	case *kmsg.ProduceRequest:
+		return n.produce(req)
+	case *kmsg.FetchRequest:
+		return n.fetch(ctx, req), nil
+	case *kmsg.ListOffsetsRequest:
+		return n.listOffsets(ctx, req), nil
+	case *kmsg.OffsetForLeaderEpochRequest:
+		return n.offsetForLeaderEpoch(req), nil
+	case *kmsg.DeleteRecordsRequest:
+		return n.deleteRecords(req), nil
+	case *kmsg.DescribeProducersRequest:
+		return n.describeProducers(ctx, req), nil
+	case *kmsg.DescribeLogDirsRequest:
+		return n.describeLogDirs(req), nil
+
+	case *kmsg.ApiVersionsRequest:
+		return apiVersions(req), nil
+	case *kmsg.MetadataRequest:
+		return n.metadata(ctx, req)
+	case *kmsg.FindCoordinatorRequest:
+		return n.findCoordinator(req), nil
+	case *kmsg.CreateTopicsRequest:
+		return n.createTopics(req), nil
+	case *kmsg.DeleteTopicsRequest:
+		return n.deleteTopics(req), nil
+	case *kmsg.CreatePartitionsRequest:
+		return n.createPartitions(req), nil
+	case *kmsg.DescribeConfigsRequest:
+		return n.describeConfigs(req), nil
+	case *kmsg.IncrementalAlterConfigsRequest:
+		return n.alterConfigs(req), nil
+
+	case *kmsg.InitProducerIDRequest:
+		return n.initProducerID(req), nil
+	case *kmsg.AddPartitionsToTxnRequest:
+		return n.addPartitionsToTxn(req), nil
+	case *kmsg.AddOffsetsToTxnRequest:
+		return n.addOffsetsToTxn(req), nil
+	case *kmsg.TxnOffsetCommitRequest:
+		return n.txnOffsetCommit(req), nil
+	case *kmsg.EndTxnRequest:
+		return n.endTxn(req), nil
+
+	case *kmsg.JoinGroupRequest:
+		return n.joinGroup(ctx, req, client), nil
+	case *kmsg.SyncGroupRequest:
+		return n.syncGroup(ctx, req), nil
+	case *kmsg.HeartbeatRequest:
+		return &kmsg.HeartbeatResponse{ErrorCode: n.coordinatorCode(n.groups.Heartbeat(req.Group, req.MemberID, req.Generation))}, nil
+	case *kmsg.LeaveGroupRequest:
+		return &kmsg.LeaveGroupResponse{ErrorCode: n.coordinatorCode(n.groups.Leave(req.Group, req.MemberID))}, nil
+	case *kmsg.OffsetCommitRequest:
+		return n.offsetCommit(req), nil
+	case *kmsg.OffsetFetchRequest:
+		return n.offsetFetch(req), nil
+	case *kmsg.ListGroupsRequest:
+		return n.listGroups(req), nil
+	case *kmsg.DescribeGroupsRequest:
+		return n.describeGroups(req), nil
+	case *kmsg.DeleteGroupsRequest:
+		return n.deleteGroups(req), nil
+	}
+	return nil, fmt.Errorf("no handler for %s", kmsg.NameForKey(request.Key()))
+}
+
+// A set lets a handler answer once for a name that a request repeats, where
+// the answer is much larger than the name.
+type set[T comparable] map[T]struct{}
+
+// add reports whether v is new.
+func (s set[T]) add(v T) bool {
+	_, had := s[v]
+	s[v] = struct{}{}
+	return !had
+}

@@ -1,0 +1,82 @@
+package server
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/strake/strake/broker"
+	"github.com/strake/strake/log"
+)
+
+// ErrInvalidOptions means that [Options] are out of range, or ask for more than one node.
+var ErrInvalidOptions = errors.New("invalid server options")
+
+// Options configure a server. The zero value listens on a free port of
+// 127.0.0.1, without HTTP, and has the catalog's defaults.
+type Options struct {
+	// Listen is the HOST:PORT for Kafka's protocol. Port 0 is any that is free.
+	Listen string
+	// Advertise is the HOST:PORT that clients are told to connect to. It defaults
+	// to the one listened on, with the machine's name for a wildcard.
+	Advertise string
+	// HTTP, unless empty, is the HOST:PORT for the HTTP routes.
+	HTTP string
+
+	// Catalog configures topics and their logs. The server sets the address in
+	// Self, and in Log the Upkeep, the Logger and VerifyTransaction. A
+	// ProducerExpiry of zero stands for Kafka's, a day.
+	Catalog broker.Options
+	// CleanInterval is how often each log is offered retention and compaction:
+	// 30 seconds by default.
+	CleanInterval time.Duration
+	// StallTimeout is how long a client may pause in the middle of a request or a
+	// response: 30 seconds by default.
+	StallTimeout time.Duration
+	// Logger, unless nil, gets the events of the logs, and warnings.
+	Logger *slog.Logger
+}
+
+func (o Options) withDefaults() Options {
+	o.Listen = cmp.Or(o.Listen, "127.0.0.1:0")
+	o.CleanInterval = cmp.Or(o.CleanInterval, 30*time.Second)
+	o.StallTimeout = cmp.Or(o.StallTimeout, 30*time.Second)
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	o.Catalog.Log.Logger = o.Logger
+	o.Catalog.Log.ProducerExpiry = cmp.Or(o.Catalog.Log.ProducerExpiry, 24*time.Hour)
+	return o
+}
+
+func (o Options) check() error {
+	switch {
+	case o.Catalog.ReplicationFactor > 1:
+		return fmt.Errorf("%w: a replication factor of %d needs as many brokers, and this server is a single node",
+			ErrInvalidOptions, o.Catalog.ReplicationFactor)
+	case o.Catalog.Cluster != nil || o.Catalog.Log.Mode == log.Replicated:
+		return fmt.Errorf("%w: this server is a single node, and does not replicate", ErrInvalidOptions)
+	case o.CleanInterval < 0 || o.StallTimeout < 0:
+		return fmt.Errorf("%w: CleanInterval and StallTimeout cannot be negative", ErrInvalidOptions)
+	}
+	return nil
+}
+
+// advertised returns the address for clients of a server that is bound to another.
+func (o Options) advertised(bound *net.TCPAddr) (host string, port int32, err error) {
+	if o.Advertise == "" {
+		if host = bound.IP.String(); bound.IP.IsUnspecified() {
+			host, err = os.Hostname()
+		}
+		return host, int32(bound.Port), err
+	}
+	host, portText, splitErr := net.SplitHostPort(o.Advertise)
+	number, portErr := strconv.ParseUint(portText, 10, 16)
+	if splitErr != nil || portErr != nil || number == 0 || host == "" || net.ParseIP(host).IsUnspecified() {
+		return "", 0, fmt.Errorf("%w: the advertised address %q is not a HOST:PORT that clients can connect to", ErrInvalidOptions, o.Advertise)
+	}
+	return host, int32(number), nil
+}

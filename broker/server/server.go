@@ -1,0 +1,160 @@
+// Package server runs a Kafka broker of one node on a data directory, inside
+// any Go program. It is what "strake serve" runs.
+//
+// It has no authentication and no encryption: whoever reaches its ports can
+// read, write and delete everything.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/kafka"
+	"github.com/strake/strake/broker/internal/web"
+	"github.com/strake/strake/broker/internal/wire"
+	"github.com/strake/strake/log"
+)
+
+const (
+	cleaners = 2
+	// httpTimeout bounds a whole HTTP exchange, and the pause between two.
+	httpTimeout = 2 * time.Minute
+	// httpGrace is how long HTTP requests under way may delay Close.
+	httpGrace = 2 * time.Second
+)
+
+// A Server is a running broker. It is safe for concurrent use.
+type Server struct {
+	node   *kafka.Node
+	upkeep *log.Upkeep
+	mux    *http.ServeMux
+
+	kafkaListener, httpListener *net.TCPListener // the second may be nil
+
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	close   func() error
+}
+
+// Start opens the data directory, creating it if need be, and serves it until
+// [Server.Close]. Clients may connect as soon as it returns.
+func Start(dir string, opts Options) (*Server, error) {
+	opts = opts.withDefaults()
+	if err := opts.check(); err != nil {
+		return nil, err
+	}
+	s := &Server{upkeep: log.NewUpkeep(cleaners, opts.CleanInterval)}
+	if err := s.open(dir, opts); err != nil {
+		s.upkeep.Close()
+		for _, l := range []*net.TCPListener{s.kafkaListener, s.httpListener} {
+			if l != nil {
+				l.Close()
+			}
+		}
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	s.stop, s.close = stop, sync.OnceValue(s.shutDown)
+	s.running.Go(func() { s.node.KeepTime(ctx) })
+	s.running.Go(func() { s.node.Serve(ctx, s.kafkaListener, opts.StallTimeout) })
+	if s.httpListener != nil {
+		s.running.Go(func() { s.serveHTTP(ctx, opts) })
+	}
+	return s, nil
+}
+
+// open binds the ports first, so that a mistake in them creates no directory.
+func (s *Server) open(dir string, opts Options) (err error) {
+	if s.kafkaListener, err = listen(opts.Listen, opts.Logger); err != nil {
+		return err
+	}
+	if opts.HTTP != "" {
+		if s.httpListener, err = listen(opts.HTTP, opts.Logger); err != nil {
+			return err
+		}
+	}
+	self := &opts.Catalog.Self
+	if self.Host, self.Port, err = opts.advertised(s.kafkaListener.Addr().(*net.TCPAddr)); err != nil {
+		return err
+	}
+	opts.Catalog.Log.Upkeep = s.upkeep
+	if s.node, err = kafka.Open(dir, opts.Catalog); err != nil {
+		return err
+	}
+	s.mux = web.NewMux(s.node.Catalog(), s.node.OwnLogs())
+	return nil
+}
+
+func listen(address string, logger *slog.Logger) (*net.TCPListener, error) {
+	resolved, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%w: cannot listen on %q: %w", ErrInvalidOptions, address, err)
+	}
+	warnIfExposed(resolved, logger)
+	return net.ListenTCP("tcp", resolved)
+}
+
+func warnIfExposed(address *net.TCPAddr, logger *slog.Logger) {
+	if !address.IP.IsLoopback() {
+		logger.Warn("listening beyond loopback with no authentication: whoever reaches this address has full access", "address", address)
+	}
+}
+
+func (s *Server) serveHTTP(ctx context.Context, opts Options) {
+	server := &http.Server{
+		Handler:      http.MaxBytesHandler(s.mux, wire.MaxRequestBytes),
+		BaseContext:  func(net.Listener) context.Context { return ctx },
+		ErrorLog:     slog.NewLogLogger(opts.Logger.Handler(), slog.LevelWarn),
+		ReadTimeout:  opts.StallTimeout,
+		WriteTimeout: httpTimeout,
+		IdleTimeout:  httpTimeout,
+	}
+	s.running.Go(func() {
+		<-ctx.Done()
+		grace, cancel := context.WithTimeout(context.Background(), httpGrace)
+		defer cancel()
+		if server.Shutdown(grace) != nil {
+			server.Close()
+		}
+	})
+	if err := server.Serve(s.httpListener); !errors.Is(err, http.ErrServerClosed) {
+		opts.Logger.Error("no longer serving HTTP", "error", err)
+	}
+}
+
+// Addr returns the HOST:PORT that Kafka's protocol is served on.
+func (s *Server) Addr() string { return s.kafkaListener.Addr().String() }
+
+// HTTPAddr returns the HOST:PORT that HTTP is served on, or "" if it is not.
+func (s *Server) HTTPAddr() string {
+	if s.httpListener == nil {
+		return ""
+	}
+	return s.httpListener.Addr().String()
+}
+
+// Handle adds an HTTP route, as [http.ServeMux.Handle] does. Its requests are
+// limited to 1 MiB, and their contexts end when the server closes.
+func (s *Server) Handle(pattern string, handler http.Handler) { s.mux.Handle(pattern, handler) }
+
+// Catalog returns the topics and their logs, which the server closes. Delete a
+// topic through a client instead, so that the groups' offsets in it go too.
+func (s *Server) Catalog() *broker.Catalog { return s.node.Catalog() }
+
+// Close answers the requests under way, closes the connections, and syncs and
+// closes every log. Later calls return what the first did.
+func (s *Server) Close() error { return s.close() }
+
+func (s *Server) shutDown() error {
+	s.stop()
+	s.running.Wait()
+	s.upkeep.Close()
+	return s.node.Close()
+}
