@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -142,6 +143,10 @@ func (c *cluster) produce(partition int, codec, transaction string, values ...st
 	c.now += int64(len(values))
 }
 
+// firstOffsetComplaint is what DumpLogSegments says of any segment that begins
+// above offset 0, Kafka's own included.
+var firstOffsetComplaint = regexp.MustCompile(`Non-consecutive offsets in \S+\n  -1 is followed by \d+\n`)
+
 // tool runs one of Kafka's, which must not complain.
 func (c *cluster) tool(class string, arguments ...string) string {
 	c.Helper()
@@ -150,7 +155,7 @@ func (c *cluster) tool(class string, arguments ...string) string {
 		Status         int
 	}
 	c.client("tool", map[string]any{"class": "org.apache.kafka.tools." + class, "arguments": arguments}, &printed)
-	require.Empty(c, printed.Stderr, "%s %s", class, arguments)
+	require.Empty(c, firstOffsetComplaint.ReplaceAllString(printed.Stderr, ""), "%s %s", class, arguments)
 	require.Zero(c, printed.Status, printed.Stdout)
 	return printed.Stdout
 }
