@@ -240,3 +240,29 @@ func receive[T any](t *testing.T, c <-chan T) T {
 		panic(fmt.Errorf("%s: %w", t.Name(), os.ErrDeadlineExceeded))
 	}
 }
+
+const day = 24 * time.Hour
+
+func errorOf[T any](_ T, err error) error { return err }
+
+// changes returns every call that changes a log.
+func changes(t *testing.T, l *log.Log) map[string]func() error {
+	b := encode(record.Encoding{}, value("v"))
+	return map[string]func() error{
+		"Append":           func() error { return errorOf(l.Append(value("v"))) },
+		"AppendAt":         func() error { return errorOf(l.AppendAt(l.Offsets().LogEnd, value("v"))) },
+		"AppendBatch":      func() error { return errorOf(l.AppendBatch(b)) },
+		"SubmitBatch":      func() error { return errorOf(l.SubmitBatch(b).Wait()) },
+		"AppendReplica":    func() error { return errorOf(l.AppendReplica(b)) },
+		"EndTransaction":   func() error { return errorOf(l.EndTransaction(record.Marker{}, log.SameEpoch)) },
+		"Begin":            func() error { return errorOf(l.Begin()) },
+		"Clean":            func() error { return errorOf(l.Clean(t.Context())) },
+		"SetHighWatermark": func() error { return l.SetHighWatermark(0) },
+		"BecomeLeader":     func() error { return l.BecomeLeader(1) },
+		"TruncateTo":       func() error { return l.TruncateTo(0) },
+		"ResetAt":          func() error { return l.ResetAt(0) },
+		"DeleteBefore":     func() error { return l.DeleteBefore(0) },
+		"Sync":             l.Sync,
+		"Roll":             l.Roll,
+	}
+}
