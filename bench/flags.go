@@ -1,0 +1,169 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/strake/strake/log"
+)
+
+const usage = `Measures Strake beside other logs. Run it in the bench directory:
+
+  go run . -quick                           check that every row works
+  go run . -json run.json                   the full run
+  go run . -json run.json -merge -rows get  measure one row again
+  go run . -from run.json -svg chart.svg    show earlier results
+  go run . -dir /mnt/disk -sync always -writers 8 -record-size 1024
+
+Flags:
+`
+
+// maxBatchBytes keeps a custom batch within what every peer accepts.
+const maxBatchBytes = 8 << 20
+
+type config struct {
+	scale
+	quick, list, merge  bool
+	dir, cpuProfile     string
+	rows, peers         []string
+	custom              *load
+	json, from          string
+	markdown, svg, show string
+}
+
+func parseFlags(args []string, stderr io.Writer) (c config, err error) {
+	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
+	flags.SetOutput(stderr)
+	flags.Usage = func() {
+		fmt.Fprint(stderr, usage)
+		flags.PrintDefaults()
+	}
+	words := func(into *[]string) func(string) error {
+		return func(text string) error {
+			*into = strings.Split(strings.ToLower(text), ",")
+			return nil
+		}
+	}
+	flags.BoolVar(&c.quick, "quick", false, "use tiny sizes and one round, to check the harness")
+	flags.BoolVar(&c.list, "list", false, "list the rows")
+	flags.Func("rows", "run only these `rows`, such as get,append-*", words(&c.rows))
+	flags.Func("peers", "run only Strake and these `peers`: none, or some of "+strings.Join(otherPeers, ","), words(&c.peers))
+	rounds := flags.Int("rounds", fullScale.rounds, "take the median of this many rounds")
+	limit := flags.Duration("limit", fullScale.limit, "end a synced trial, or a slow peer's, after this long")
+	flags.StringVar(&c.dir, "dir", os.TempDir(), "work under this `directory`, on the disk to be measured")
+	flags.StringVar(&c.cpuProfile, "cpuprofile", "", "write a CPU profile to this `file`")
+	flags.StringVar(&c.json, "json", "", "save the results to this `file` after each row")
+	flags.BoolVar(&c.merge, "merge", false, "keep the other rows of the -json file")
+	flags.StringVar(&c.from, "from", "", "measure nothing, and take the results from this JSON `file`")
+	flags.StringVar(&c.show, "print", "text", "print the results in this `format`: text, markdown or json")
+	flags.StringVar(&c.markdown, "markdown", "", "fill the marked places of this Markdown `file`")
+	flags.StringVar(&c.svg, "svg", "", "draw the chart in this `file`")
+
+	custom := unsynced(1)
+	flags.IntVar(&custom.valueBytes, "record-size", custom.valueBytes, "custom row: `bytes` in a record")
+	flags.IntVar(&custom.perBatch, "batch", custom.perBatch, "custom row: `records` in a batch")
+	flags.IntVar(&custom.writers, "writers", custom.writers, "custom row: `goroutines` that append")
+	flags.Func("sync", "custom row: the `mode`, which is never (default), always, or an interval such as 10ms", func(text string) (err error) {
+		custom.sync, err = parseSync(text)
+		return err
+	})
+	if err := flags.Parse(args); err != nil {
+		return c, errors.Join(errReported, err)
+	}
+	if flags.NArg() > 0 {
+		return c, fmt.Errorf("unexpected argument %q", flags.Arg(0))
+	}
+	if c.scale = fullScale; c.quick {
+		c.scale = quickScale
+	}
+	flags.Visit(func(f *flag.Flag) {
+		switch f.Name {
+		case "rounds":
+			c.rounds = *rounds
+		case "limit":
+			c.limit = *limit
+		case "record-size", "batch", "writers", "sync":
+			c.custom = &custom
+		}
+	})
+	return c, c.validate()
+}
+
+// errReported comes with an error that package flag has printed.
+var errReported = errors.New("bad flag")
+
+func parseSync(text string) (log.SyncPolicy, error) {
+	switch text {
+	case "always":
+		return log.SyncAlways, nil
+	case "never":
+		return log.SyncNever, nil
+	}
+	interval, err := time.ParseDuration(text)
+	if err != nil || interval <= 0 {
+		return 0, errors.New("want always, never or a positive interval")
+	}
+	return log.SyncEvery(interval), nil
+}
+
+func (c *config) validate() error {
+	for _, name := range c.peers {
+		if name != "none" && !slices.Contains(otherPeers, name) {
+			return fmt.Errorf("-peers: %q is not none or one of %s", name, strings.Join(otherPeers, ", "))
+		}
+	}
+	switch w := c.custom; {
+	case c.rounds < 1 || c.limit <= 0:
+		return errors.New("-rounds and -limit must be positive")
+	case !slices.Contains([]string{"text", "markdown", "json"}, c.show):
+		return fmt.Errorf("-print: %q is not text, markdown or json", c.show)
+	case c.merge && c.json == "":
+		return errors.New("-merge needs -json")
+	case c.merge && c.peers != nil:
+		return errors.New("-merge replaces whole rows, so with -peers it would lose the other peers' figures")
+	case c.from != "" && (c.json != "" || c.rows != nil || c.peers != nil || w != nil):
+		return errors.New("-from measures nothing, so it takes no -json, -rows, -peers or custom row")
+	case w == nil:
+		return nil
+	case w.valueBytes < stampBytes || w.perBatch < 1 || w.writers < 1:
+		return fmt.Errorf("-record-size must be at least %d, and -batch and -writers at least 1", stampBytes)
+	case w.valueBytes > maxBatchBytes/w.perBatch || w.batchBytes() > maxBatchBytes:
+		return fmt.Errorf("-record-size and -batch make a batch of more than %s", size(maxBatchBytes))
+	}
+	return nil
+}
+
+// choose leaves the rows that pass the filter.
+func (c *config) choose(sections []section) ([]section, error) {
+	matches := func(pattern, id string) bool {
+		matched, _ := path.Match(pattern, id) // a bad pattern matches nothing
+		return matched
+	}
+	for _, pattern := range c.rows {
+		if !slices.ContainsFunc(idsOf(sections), func(id string) bool { return matches(pattern, id) }) {
+			return nil, fmt.Errorf("-rows: no row matches %q; see -list", pattern)
+		}
+	}
+	for i := range sections {
+		sections[i].rows = slices.DeleteFunc(sections[i].rows, func(r row) bool {
+			return c.rows != nil && !slices.ContainsFunc(c.rows, func(pattern string) bool { return matches(pattern, r.id) })
+		})
+	}
+	return sections, nil
+}
+
+func idsOf(sections []section) (ids []string) {
+	for _, s := range sections {
+		for _, r := range s.rows {
+			ids = append(ids, r.id)
+		}
+	}
+	return ids
+}

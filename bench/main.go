@@ -1,0 +1,194 @@
+// Bench measures Strake beside other logs and beside the limits of the machine.
+// The method is in docs/benchmarks.md, and "go run . -h" lists the flags.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/pprof"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/strake/strake/bench/internal/report"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	stop()
+	switch {
+	case errors.Is(err, flag.ErrHelp):
+	case errors.Is(err, errReported):
+		os.Exit(2)
+	case err != nil:
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
+	c, err := parseFlags(args, stderr)
+	if err != nil {
+		return err
+	}
+	l := &lab{scale: c.scale, ctx: ctx, peers: c.peers, progress: stderr, dataSets: map[string]any{}}
+	sections := l.sections()
+	if c.custom != nil {
+		sections = []section{l.customSection(*c.custom)}
+	}
+	if sections, err = c.choose(sections); err != nil {
+		return err
+	}
+	if c.list {
+		for _, s := range sections {
+			for _, r := range s.rows {
+				fmt.Fprintf(stdout, "%-16s %s\n", r.id, strings.ReplaceAll(r.title, "`", ""))
+			}
+		}
+		return nil
+	}
+	results, err := c.startingPoint()
+	if err != nil {
+		return err
+	}
+	printRow := func(row report.Row) {
+		if c.show == "text" {
+			fmt.Fprintln(stdout, row.Text())
+		}
+	}
+	if c.from != "" {
+		for _, row := range results.Rows {
+			printRow(row)
+		}
+		return c.publish(results, stdout)
+	}
+	order := idsOf(l.sections())
+	var failed error
+	err = c.measure(l, sections, func(row report.Row) error {
+		printRow(row)
+		if row.Error != "" {
+			failed = errors.Join(failed, fmt.Errorf("%s: %s", row.ID, row.Error))
+		}
+		if results.Put(row, order); c.json == "" {
+			return nil
+		}
+		return results.Save(c.json)
+	})
+	if err != nil {
+		return err
+	}
+	return errors.Join(failed, c.publish(results, stdout))
+}
+
+// startingPoint returns the results that there are before anything is measured.
+func (c *config) startingPoint() (*report.Report, error) {
+	if c.from != "" {
+		return report.Load(c.from)
+	}
+	machine := append(describeSystem(c.dir), fmt.Sprint(runtime.GOMAXPROCS(0), " cores"), runtime.Version())
+	fresh := &report.Report{Machine: strings.Join(machine, ", "), Quick: c.quick}
+	if !c.merge {
+		return fresh, nil
+	}
+	earlier, err := report.Load(c.json)
+	switch {
+	case err != nil:
+		return nil, err
+	case earlier.Quick != fresh.Quick:
+		return nil, fmt.Errorf("%s: quick and full runs cannot be merged", c.json)
+	case earlier.Machine != fresh.Machine:
+		return nil, fmt.Errorf("%s was measured on %s, and this is %s", c.json, earlier.Machine, fresh.Machine)
+	}
+	return earlier, nil
+}
+
+// measure hands each row to done, unless it was interrupted.
+func (c *config) measure(l *lab, sections []section, done func(report.Row) error) (err error) {
+	if l.dir, err = os.MkdirTemp(c.dir, "strake-bench"); err != nil {
+		return err
+	}
+	defer func() {
+		if err = errors.Join(err, l.dropDataSets(), l.kafka.stop(), os.RemoveAll(l.dir)); l.ctx.Err() != nil {
+			err = errors.New("interrupted")
+		}
+	}()
+	if c.cpuProfile != "" {
+		var profile *os.File
+		if profile, err = os.Create(c.cpuProfile); err != nil {
+			return err
+		}
+		defer closing(profile, &err)
+		if err := pprof.StartCPUProfile(profile); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
+	started, n, total := time.Now(), 0, len(idsOf(sections))
+	for _, s := range sections {
+		for _, r := range s.rows {
+			n++
+			fmt.Fprintf(l.progress, "[%d/%d at %s] %s ", n, total, time.Since(started).Round(time.Second), r.id)
+			result := l.measure(r)
+			result.Section = s.title
+			fmt.Fprintln(l.progress)
+			if err := l.ctx.Err(); err != nil {
+				return err
+			}
+			if err := done(result); err != nil {
+				return err
+			}
+		}
+		if err := l.dropDataSets(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// publish prints what the rows have not, and writes the page and the chart.
+func (c *config) publish(results *report.Report, stdout io.Writer) error {
+	switch c.show {
+	case "text":
+		fmt.Fprintf(stdout, "%s\n%s\n", results.Machine, strings.ReplaceAll(results.Summary(), "`", ""))
+	case "markdown":
+		fmt.Fprint(stdout, results.Markdown())
+	case "json":
+		data, err := results.JSON()
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(stdout, "%s", data)
+	}
+	if c.markdown != "" {
+		if err := fillPage(c.markdown, results); err != nil {
+			return err
+		}
+	}
+	if c.svg == "" {
+		return nil
+	}
+	chart, err := results.Chart(charted)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(c.svg, []byte(chart), 0o644)
+}
+
+func fillPage(path string, results *report.Report) error {
+	page, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	filled, err := results.Fill(string(page))
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return os.WriteFile(path, []byte(filled), 0o644)
+}

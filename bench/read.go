@@ -1,0 +1,146 @@
+package main
+
+import (
+	"errors"
+	"math"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/strake/strake/bench/internal/peer"
+	"github.com/strake/strake/log"
+)
+
+// strakeReads does work on a warm log of the standard size.
+func (l *lab) strakeReads(perBatch int, work func(dataSet, *log.Log) ([]figure, error)) subject {
+	return subject{peer.Strake.Name, l.onWarm(l.dataSet(perBatch, l.records/int64(perBatch), l.segment), work)}
+}
+
+func (l *lab) scans(perBatch int) subject {
+	return l.strakeReads(perBatch, func(_ dataSet, lg *log.Log) ([]figure, error) {
+		t, err := l.scanAll(lg)
+		return []figure{t.rate(), t.allocationsEach()}, err
+	})
+}
+
+func (l *lab) iterates(perBatch int) subject {
+	return l.strakeReads(perBatch, func(d dataSet, lg *log.Log) ([]figure, error) {
+		t, err := timed(unlimited, func(*atomic.Bool) (n int64, _ error) {
+			for r, err := range lg.Records(log.Earliest, log.ReadUncommitted) {
+				if err != nil || stampOf(r.Value) != n {
+					return n, err
+				}
+				n++
+			}
+			return n, nil
+		})
+		return []figure{t.rate()}, errors.Join(err, expect("records read back intact", t.count, d.records()))
+	})
+}
+
+func (l *lab) gets() subject {
+	return l.strakeReads(1, func(d dataSet, lg *log.Log) ([]figure, error) {
+		t, err := getAtRandom(peer.OfLog(lg), d.records(), l.limit/2)
+		return []figure{t.each("")}, err
+	})
+}
+
+func (l *lab) looksUp() subject {
+	return l.strakeReads(1, func(d dataSet, lg *log.Log) ([]figure, error) {
+		t, err := l.lookUpAtRandom(lg, d, l.limit/2)
+		return []figure{t.each("")}, err
+	})
+}
+
+func getAtRandom(store peer.Store, records int64, limit time.Duration) (timing, error) {
+	random := rand.New(rand.NewPCG(1, 1))
+	return repeat(math.MaxInt64, limit, func(int64) error {
+		n := random.Int64N(records)
+		value, err := store.Get(n)
+		if err != nil {
+			return err
+		}
+		return expect("record read", stampOf(value), n)
+	})
+}
+
+func (l *lab) lookUpAtRandom(lg *log.Log, d dataSet, limit time.Duration) (timing, error) {
+	random := rand.New(rand.NewPCG(2, 2))
+	return repeat(math.MaxInt64, limit, func(int64) error {
+		offset := random.Int64N(d.batches) * int64(d.perBatch)
+		found, err := lg.ListOffset(l.ctx, epoch+offset, log.ReadUncommitted)
+		if err != nil {
+			return err
+		}
+		return expect("offset found", found.Offset, offset)
+	})
+}
+
+// A filledStore is a store that stays open for a section.
+type filledStore struct {
+	peer.Store
+	dir string
+}
+
+// peerReads does work on a warm store. It is filled in batches of perBatch.
+func (l *lab) peerReads(kind peer.Kind, perBatch int, records int64, work func(peer.Store) (figure, error)) subject {
+	return subject{kind.Name, func(string) ([]figure, error) {
+		s, err := shared(l, kind.Name, func(dir string) (filledStore, error) {
+			store, err := kind.Open(dir, peer.Settings{Sync: log.SyncNever})
+			if err != nil {
+				return filledStore{}, err
+			}
+			if err := fillStore(store, records, perBatch, valueBytes); err != nil {
+				return filledStore{}, errors.Join(err, store.Close())
+			}
+			return filledStore{store, dir}, nil
+		})
+		if err != nil {
+			return nil, err
+		}
+		if err := warmFiles(s.dir); err != nil {
+			return nil, err
+		}
+		if _, err := scanStore(s, records, l.limit); err != nil { // for its own caches
+			return nil, err
+		}
+		f, err := work(s)
+		return []figure{f}, err
+	}}
+}
+
+// bulk is the batch size that fills a peer, where it has no bearing on reads.
+const bulk = 1000
+
+func (l *lab) peerScans(kind peer.Kind) subject {
+	return l.peerReads(kind, bulk, l.records, func(store peer.Store) (figure, error) {
+		t, err := scanStore(store, l.records, l.limit/2)
+		return t.rate(), err
+	})
+}
+
+func (l *lab) peerGets(kind peer.Kind, perBatch int, records int64) subject {
+	return l.peerReads(kind, perBatch, records, func(store peer.Store) (figure, error) {
+		t, err := getAtRandom(store, records, l.limit/2)
+		return t.each(""), err
+	})
+}
+
+// scanStore checks every stamp, until the end or the limit.
+func scanStore(store peer.Store, records int64, limit time.Duration) (timing, error) {
+	return timed(limit, func(stop *atomic.Bool) (n int64, _ error) {
+		stopped := false
+		err := store.Scan(func(value []byte) bool {
+			if stampOf(value) != n {
+				return false
+			}
+			n++
+			stopped = stop.Load()
+			return !stopped
+		})
+		if err == nil && !stopped {
+			err = expect("records read back intact", n, records)
+		}
+		return n, err
+	})
+}
