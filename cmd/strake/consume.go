@@ -69,6 +69,7 @@ func parseStart(text string) (int64, error) {
 func (c *consumeCommand) run(cmd *cobra.Command, l *log.Log, dir string) (err error) {
 	ctx := cmd.Context()
 	if cmd.Flags().Changed("since") {
+		noteSeconds(cmd, c.since)
 		if c.from, err = c.firstSince(ctx, l); err != nil {
 			return err
 		}

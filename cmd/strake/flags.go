@@ -125,12 +125,13 @@ func parseDuration(text string) (time.Duration, error) {
 	} else if rest == "" {
 		rest = "0"
 	}
-	inHours, daysErr := time.ParseDuration(days + "h")
+	count, daysErr := strconv.ParseFloat(days, 64)
 	d, err := time.ParseDuration(rest)
-	if daysErr != nil || err != nil || inHours < 0 || d < 0 || inHours > (math.MaxInt64-d)/(day/time.Hour) {
+	inRange := count >= 0 && d >= 0 && count < float64((math.MaxInt64-d)/day)
+	if daysErr != nil || err != nil || !inRange {
 		return 0, errors.New("want a duration with its unit, such as 500ms, 30m, 12h or 7d")
 	}
-	return inHours*(day/time.Hour) + d, nil
+	return time.Duration(count*float64(day)) + d, nil
 }
 
 // parseNumber reads an offset, an id or a count. Unlike pflag it takes 010 for
@@ -141,6 +142,16 @@ func parseNumber(text string) (int64, error) {
 		return 0, errors.New("want a whole number, 0 or more")
 	}
 	return n, nil
+}
+
+// looksLikeSeconds reports whether a time in milliseconds lies early in 1970, and
+// would lie in this age if it were in seconds.
+func looksLikeSeconds(ms int64) bool { return 1e9 <= ms && ms < 1e10 }
+
+func noteSeconds(cmd *cobra.Command, ms int64) {
+	if looksLikeSeconds(ms) {
+		notef(cmd, "%d is %s; times are milliseconds, not seconds", ms, formatTime(time.UnixMilli(ms)))
+	}
 }
 
 // oneDir makes cmd take a single directory.

@@ -27,10 +27,9 @@ func subcommands() []*cobra.Command {
 		newTruncateCommand(),
 		newCleanCommand(),
 		newRestoreCommand(),
+		newAssignCommand(),
 	}
 }
-
-var interrupts = []os.Signal{os.Interrupt, syscall.SIGTERM}
 
 func main() {
 	signal.Ignore(syscall.SIGPIPE) // so that a closed pipe is an error, and logs get closed

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -100,11 +99,10 @@ func (p *produceCommand) runTransaction(cmd *cobra.Command, l *log.Log) error {
 		return err
 	}
 	// Ctrl-C also ends the program that feeds the pipe, and that end of input can
-	// overtake the context. Stop waits for the signals that are on their way.
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, interrupts...)
+	// overtake the signal.
+	interrupted := watchInterrupts()
 	stored, err := p.copyInput(cmd, txn.Append)
-	if signal.Stop(signals); err == nil && (len(signals) > 0 || cmd.Context().Err() != nil) {
+	if (interrupted() || cmd.Context().Err() != nil) && err == nil {
 		err = context.Canceled
 	}
 	switch {
@@ -123,12 +121,15 @@ func (p *produceCommand) copyInput(cmd *cobra.Command, store appendFunc) (stored
 	// A quarter fills segments well, and leaves room for a codec that expands.
 	b := batcher{store: store, limit: min(fullBatchBytes, p.options.SegmentBytes/4, p.options.MaxBatchBytes/4)}
 	in := recordio.NewReader(newReadAhead(ctx, cmd.InOrStdin(), b.flush), p.format, p.options.MaxBatchBytes)
-	var keyless int64
+	var keyless, inSeconds int64
 	for err == nil {
 		var r record.Record
 		if r, err = in.Read(); err == nil {
 			if r.Key == nil && p.format.KeySeparator != "" {
 				keyless++
+			}
+			if looksLikeSeconds(r.Timestamp.UnixMilli()) {
+				inSeconds++
 			}
 			err = b.add(r, in.Line())
 		}
@@ -139,6 +140,9 @@ func (p *produceCommand) copyInput(cmd *cobra.Command, store appendFunc) (stored
 	err = cmp.Or(b.flush(), err)
 	if keyless > 0 {
 		notef(cmd, "found no %q in %s, which got a null key", p.format.KeySeparator, countOf(keyless, "line"))
+	}
+	if inSeconds > 0 {
+		notef(cmd, "%s of the input fell in 1970; timestamps are milliseconds, not seconds", countOf(inSeconds, "timestamp"))
 	}
 	return b.stored, p.nameLimit(err)
 }

@@ -1,7 +1,6 @@
 package recordio
 
 import (
-	"bytes"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -34,7 +33,11 @@ type jsonRecord struct {
 }
 
 func parseJSON(line []byte) (r record.Record, err error) {
-	if !bytes.HasPrefix(bytes.TrimSpace(line), []byte("{")) {
+	switch jsontext.Value(line).Kind() {
+	case '{':
+	case '[':
+		return r, errors.New("a list, not a JSON object; jq -c '.[]' puts each of its objects on a line")
+	default:
 		return r, errors.New(`not a JSON object; each line must be one, such as {"key":"k","value":"v"}`)
 	}
 	var parsed jsonRecord

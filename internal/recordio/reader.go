@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"unicode/utf8"
 
 	"github.com/strake/strake/record"
 )
@@ -23,7 +24,8 @@ var (
 	// ErrTooLong means that a line cannot hold a record within the reader's limit.
 	ErrTooLong = errors.New("the record is too large")
 
-	errUTF16 = errors.New("the input is UTF-16 or UTF-32 text; convert it first, as with iconv -f UTF-16 -t UTF-8")
+	errUTF16  = errors.New("the input is UTF-16 or UTF-32 text; convert it first, as with iconv -f UTF-16 -t UTF-8")
+	errBareCR = errors.New(`the lines end in CR alone; convert them first, as with tr '\r' '\n'`)
 )
 
 // A LineError is a line that holds no record.
@@ -121,8 +123,9 @@ func (r *Reader) readLine() ([]byte, error) {
 	if len(line) == 0 {
 		return nil, io.EOF
 	}
-	if text, ended := bytes.CutSuffix(line, []byte("\n")); ended {
-		return bytes.TrimSuffix(text, []byte("\r")), nil
+	line = bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r"))
+	if r.line == 1 && r.ended && bytes.ContainsRune(line, '\r') && utf8.Valid(line) {
+		return nil, &LineError{r.line, errBareCR}
 	}
 	return line, nil
 }

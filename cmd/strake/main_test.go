@@ -1,0 +1,109 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/cespare/xxhash/v2"
+	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/spf13/cobra"
+	"github.com/stretchr/testify/assert"
+
+	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
+)
+
+// TestMain puts a real strake on the PATH of every test.
+func TestMain(m *testing.M) {
+	// The race detector would otherwise keep each process for a second.
+	_ = os.Setenv("GORACE", "atexit_sleep_ms=0")
+	testscript.Main(m, map[string]func(){"strake": main})
+}
+
+func TestScripts(t *testing.T) {
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata/script",
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"exits":       scriptExits,
+			"feed":        scriptFeed,
+			"flip":        scriptFlip,
+			"fingerprint": scriptFingerprint,
+			"hang":        scriptHang,
+		},
+	})
+}
+
+// exits CODE COMMAND... runs a command that must end with that status.
+func scriptExits(ts *testscript.TestScript, _ bool, args []string) {
+	err, code := ts.Exec(args[1], args[2:]...), 0
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		code, err = exit.ExitCode(), nil
+	}
+	if ts.Check(err); strconv.Itoa(code) != args[0] {
+		ts.Fatalf("exit status %d, want %s", code, args[0])
+	}
+}
+
+// feed TEXT [COUNT] prints text with Go's escapes, count times, for "stdin stdout".
+func scriptFeed(ts *testscript.TestScript, _ bool, args []string) {
+	text, err := strconv.Unquote(`"` + strings.ReplaceAll(args[0], `"`, `\"`) + `"`)
+	ts.Check(err)
+	if len(args) > 1 {
+		text = strings.Repeat(text, scriptNumber(ts, args[1]))
+	}
+	fmt.Fprint(ts.Stdout(), text)
+}
+
+// flip FILE POSITION inverts one bit.
+func scriptFlip(ts *testscript.TestScript, _ bool, args []string) {
+	data := []byte(ts.ReadFile(args[0]))
+	data[scriptNumber(ts, args[1])] ^= 1
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), data, 0o644))
+}
+
+// fingerprint PATH prints the name, time and hash of every file at or below it.
+func scriptFingerprint(ts *testscript.TestScript, _ bool, args []string) {
+	ts.Check(filepath.WalkDir(ts.MkAbs(args[0]), func(path string, entry fs.DirEntry, err error) error {
+		ts.Check(err)
+		info, err := entry.Info()
+		if err == nil && !entry.IsDir() {
+			fmt.Fprintln(ts.Stdout(), path, info.ModTime().UnixNano(), xxhash.Sum64String(ts.ReadFile(path)))
+		}
+		return err
+	}))
+}
+
+// hang DIR ID appends a record in a broker's transaction, and leaves that open.
+func scriptHang(ts *testscript.TestScript, _ bool, args []string) {
+	producer := &record.Producer{ID: int64(scriptNumber(ts, args[1])), Epoch: 3}
+	batch, err := record.AppendBatch(nil, record.Encoding{Producer: producer, Transactional: true}, record.Record{Value: []byte("hanging")})
+	ts.Check(err)
+	l, err := log.Open(ts.MkAbs(args[0]), log.Options{})
+	ts.Check(err)
+	_, err = l.AppendBatch(batch)
+	ts.Check(errors.Join(err, l.Close()))
+}
+
+func scriptNumber(ts *testscript.TestScript, text string) int {
+	n, err := strconv.Atoi(text)
+	ts.Check(err)
+	return n
+}
+
+func TestEveryCommandHasExamples(t *testing.T) {
+	var check func(cmds []*cobra.Command)
+	check = func(cmds []*cobra.Command) {
+		for _, cmd := range cmds {
+			assert.Contains(t, cmd.Example, "strake "+cmd.CommandPath())
+			check(cmd.Commands())
+		}
+	}
+	check(subcommands())
+}
