@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"math"
 	"slices"
@@ -82,6 +83,11 @@ func (c *cleanCommand) run(cmd *cobra.Command, dir string) error {
 		if err := c.checkFlags(tiered); err != nil {
 			return err
 		}
+		if c.options.Compaction.Enabled {
+			if err := requireKeys(cmd.Context(), l); err != nil {
+				return err
+			}
+		}
 		done, err := c.clean(cmd, l)
 		bar.clear()
 		if said := c.noteOutcome(cmd, done); err != nil {
@@ -102,6 +108,19 @@ func (c *cleanCommand) checkFlags(tiered bool) error {
 		return usagef("say what to do: --retention, --retention-bytes, --compact or --tier")
 	}
 	return nil
+}
+
+// requireKeys refuses a log that compaction would empty, such as one of plain lines.
+func requireKeys(ctx context.Context, l *log.Log) error {
+	keyless := false
+	err := l.Scan(ctx, log.Earliest, log.ReadReplica, func(v *record.View) bool {
+		keyless = v.Key == nil
+		return keyless
+	})
+	if err == nil && keyless {
+		return errors.New("no record has a key, so compaction would drop them all; 'strake trim' does that on purpose")
+	}
+	return err
 }
 
 func (c *cleanCommand) clean(cmd *cobra.Command, l *log.Log) (log.Cleaned, error) {

@@ -66,13 +66,13 @@ func addIsolationFlag(cmd *cobra.Command, target *log.Isolation) {
 		"committed": log.ReadCommitted, "read-committed": log.ReadCommitted,
 	}, "uncommitted or committed")
 	addFlag(cmd, target, parse, "isolation", "uncommitted",
-		"`LEVEL`: uncommitted, or committed to leave out aborted and open transactions", "uncommitted", "committed")
+		"the isolation `LEVEL`: uncommitted, or committed to leave out aborted and open transactions", "uncommitted", "committed")
 }
 
 func addFormatFlags(cmd *cobra.Command, target *recordio.Format) {
 	addFlag(cmd, &target.JSON, oneOf(map[string]bool{"lines": false, "json": true}, "lines or json"), "format", "lines",
-		"`FORMAT` of a line: lines for a value, json for a whole record", "lines", "json")
-	addFlag(cmd, &target.KeySeparator, parseSeparator, "key-separator", "", "`TEXT` between the key and the value of a line; \\t is a tab")
+		"the `FORMAT` of a line: lines for a value, json for a whole record", "lines", "json")
+	addFlag(cmd, &target.KeySeparator, parseSeparator, "key-separator", "", "the `TEXT` between the key and the value of a line; \\t is a tab")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if target.JSON && target.KeySeparator != "" {
 			return errors.New("--key-separator is for --format lines; in JSON the key is a field")

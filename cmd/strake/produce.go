@@ -52,11 +52,11 @@ they are part of a transaction, which is then aborted.`,
 	batchSize := sizeBetween(record.HeaderSize, segment.MaxSize)
 	addFormatFlags(cmd, &p.format)
 	addFlag(cmd, &p.options.Compression, record.ParseCodec, "compression", "none",
-		"`CODEC`: none, gzip, snappy, lz4 or zstd", "none", "gzip", "snappy", "lz4", "zstd")
+		"compress batches with this `CODEC`: none, gzip, snappy, lz4 or zstd", "none", "gzip", "snappy", "lz4", "zstd")
 	addFlag(cmd, &p.options.SegmentBytes, batchSize, "segment-bytes", "1GiB", "start a new segment at this `SIZE`")
 	addFlag(cmd, &p.options.MaxBatchBytes, batchSize, "max-batch-bytes", "16MiB", "refuse a record above this `SIZE`")
 	addFlag(cmd, &p.options.Sync, parseSync, "sync", "always",
-		"`WHEN` to force records to the disk: always, never (only at the end) or an interval such as 100ms", "always", "never")
+		"say `WHEN` to force records to the disk: always, never (only at the end) or an interval such as 100ms", "always", "never")
 	addFlag(cmd, &p.ending, oneOf(map[string]txnEnding{"commit": commitTxn, "abort": abortTxn}, "commit or abort"), "txn", "",
 		"write one transaction, with this `ENDING` at the end of input: commit or abort", "commit", "abort")
 	return cmd
