@@ -142,6 +142,14 @@ func (r *run) compareListOffset(a args) error {
 	return err
 }
 
+func (r *run) compareEpochEnd(epoch int32) error {
+	kafka, strake, err := askBoth[found](r, "endOffsetForEpoch", args{Epoch: epoch})
+	if err == nil && kafka != strake && !r.emptyEpochLost(kafka.Result, strake.Result) {
+		return differ(fmt.Sprint("endOffsetForEpoch ", epoch), kafka, strake)
+	}
+	return err
+}
+
 // compareEverything asks what the steps only sample: for every batch, its time,
 // every record and every epoch.
 func (r *run) compareEverything() error {
@@ -159,7 +167,7 @@ func (r *run) compareEverything() error {
 		}
 	}
 	for epoch := range r.epoch + 1 {
-		if _, err := same[found](r, "endOffsetForEpoch", args{Epoch: epoch}); err != nil {
+		if err := r.compareEpochEnd(epoch); err != nil {
 			return err
 		}
 	}

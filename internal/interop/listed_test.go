@@ -158,11 +158,33 @@ func (r *run) oldProducersSurvived(before, kafka, strake state) bool {
 			return b.ProducerID() == id && (b.BaseOffset() < kafka.Offsets.LogStart || b.MaxTimestamp() <= idleSince)
 		})
 		unchanged := r.settings.compact && before.Offsets.LogEnd == kafka.Offsets.LogEnd && slices.Contains(before.Producers, s)
-		if k != s && !unchanged && (!old || !knownToStrake || knownToKafka && !knowsMore(s, k)) {
+		// With no producer before a truncation, Kafka does not replay at all.
+		old = old || len(before.Producers) == 0
+		if k != s && !unchanged && !r.onlyTimeCompacted(k, s) && (!old || !knownToStrake || knownToKafka && !knowsMore(s, k)) {
 			return false
 		}
 	}
 	return !slices.Equal(kafka.Producers, strake.Producers) && r.listed("old producers survive a reload")
+}
+
+// onlyTimeCompacted accepts a producer whose last timestamp one side has from a
+// snapshot, and the other from a batch that has lost records since.
+func (r *run) onlyTimeCompacted(kafka, strake producerState) bool {
+	kafka.LastTimestamp = strake.LastTimestamp
+	return kafka == strake && slices.ContainsFunc(r.stored, func(b record.Batch) bool {
+		return b.ProducerID() == strake.ID && b.MaxTimestamp() == strake.LastTimestamp &&
+			int64(b.Count()) <= b.LastOffset()-b.BaseOffset()
+	})
+}
+
+// emptyEpochLost accepts that a killed Strake forgets an epoch which began at a
+// gap and has no batch. No record lies between the two answers.
+func (r *run) emptyEpochLost(kafka, strake found) bool {
+	return strake.Offset >= kafka.Offset && kafka.Offset >= 0 && strake.Offset <= r.reloadedAt &&
+		!slices.ContainsFunc(r.written, func(b record.Batch) bool {
+			return b.LastOffset() >= kafka.Offset && b.BaseOffset() < strake.Offset ||
+				kafka.Epoch != strake.Epoch && b.LeaderEpoch() == kafka.Epoch
+		}) && r.listed("a kill loses an epoch without batches")
 }
 
 func knowsMore(p, than producerState) bool {

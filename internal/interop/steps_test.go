@@ -215,6 +215,5 @@ func listOffset(r *run, d dice) error {
 }
 
 func endOffsetForEpoch(r *run, d dice) error {
-	_, err := same[found](r, "endOffsetForEpoch", args{Epoch: int32(d.between(-1, int64(r.epoch)+1))})
-	return err
+	return r.compareEpochEnd(int32(d.between(-1, int64(r.epoch)+1)))
 }
