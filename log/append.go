@@ -3,6 +3,7 @@ package log
 import (
 	"time"
 
+	"github.com/strake/strake/internal/commit"
 	"github.com/strake/strake/record"
 )
 
@@ -60,6 +61,8 @@ func (l *Log) SubmitBatch(b record.Batch) *Pending {
 // A Pending is an append that has been submitted. It serves one goroutine.
 type Pending struct {
 	queued *request
+	queue  *commit.Queue[*request]
+	ticket commit.Ticket
 	info   AppendInfo
 	err    error
 }
@@ -68,7 +71,7 @@ type Pending struct {
 // [SyncPolicy] promises.
 func (p *Pending) Wait() (AppendInfo, error) {
 	if p.queued != nil {
-		<-p.queued.done
+		p.queue.Wait(p.ticket)
 		p.info, p.err = p.queued.finish()
 		p.queued = nil
 	}
@@ -81,7 +84,7 @@ func (l *Log) do(r *request) (AppendInfo, error) {
 	case l.writer == nil:
 		r.err = ErrReadOnly
 	case r.err != nil:
-	case r.options.Sync == SyncAlways:
+	case l.writer.queues(r):
 		l.writer.queue.Do(r)
 	default:
 		l.writer.commit([]*request{r})
@@ -90,10 +93,13 @@ func (l *Log) do(r *request) (AppendInfo, error) {
 }
 
 func (l *Log) submit(r *request) *Pending {
-	if l.writer != nil && r.err == nil && r.options.Sync == SyncAlways {
-		l.writer.queue.Submit(r)
-		return &Pending{queued: r}
+	if l.writer != nil && r.err == nil && l.writer.queues(r) {
+		return &Pending{queued: r, queue: l.writer.queue, ticket: l.writer.queue.Submit(r)}
 	}
 	info, err := l.do(r)
 	return &Pending{info: info, err: err}
 }
+
+// queues reports whether r has a sync to share, or would overtake what was
+// submitted before the policy changed.
+func (w *writer) queues(r *request) bool { return r.options.Sync == SyncAlways || w.queue.Busy() }

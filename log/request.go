@@ -25,7 +25,6 @@ const anyOffset = -1
 // checking, and the writer does the rest.
 type request struct {
 	call
-	done    chan struct{}
 	buffer  []byte
 	decoder record.Decoder
 	uses    uint
@@ -49,10 +48,7 @@ type call struct {
 	err  error
 }
 
-var requests = sync.Pool{New: func() any { return &request{done: make(chan struct{}, 1)} }}
-
-// Done implements commit.Waiter.
-func (r *request) Done() chan struct{} { return r.done }
+var requests = sync.Pool{New: func() any { return new(request) }}
 
 func (l *Log) newRequest() *request {
 	r := requests.Get().(*request)

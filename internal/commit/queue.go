@@ -1,54 +1,74 @@
 // Package commit lets concurrent writers share one sync.
 package commit
 
-import "sync"
+import (
+	"sync"
+	"sync/atomic"
+)
 
-// A Waiter is a request that can wait in a Queue.
-type Waiter interface {
-	// Done returns a channel with room for one signal, which the queue sends
-	// once the request has been committed.
-	Done() chan struct{}
-}
+// A Ticket names the group that a request has joined. They count from 1.
+type Ticket uint64
 
 // A Queue hands requests to a function in groups, in the order they came, one
 // group at a time. A group is whatever arrived during the one before, so a
 // lone writer never waits for company, and an idle queue has no goroutine.
-type Queue[R Waiter] struct {
+type Queue[R any] struct {
 	commit func([]R)
 
-	mu      sync.Mutex
-	waiting []R
-	busy    bool // some goroutine is committing, and will look at waiting again
+	mu             sync.Mutex
+	waiting        []R
+	begun, through Ticket // the last groups whose commits have begun and ended
+	// ended wakes the odd groups or the even, since at most two are outstanding.
+	ended [2]sync.Cond
+	busy  atomic.Bool // some goroutine is committing, and will look at waiting again
 
 	group []R // belongs to that goroutine
 }
 
 // NewQueue returns a queue that calls commit, which must not keep the slice.
-func NewQueue[R Waiter](commit func([]R)) *Queue[R] { return &Queue[R]{commit: commit} }
+func NewQueue[R any](commit func([]R)) *Queue[R] {
+	q := &Queue[R]{commit: commit}
+	q.ended[0].L, q.ended[1].L = &q.mu, &q.mu
+	return q
+}
+
+// Busy reports whether a request may have yet to be committed.
+func (q *Queue[R]) Busy() bool { return q.busy.Load() }
 
 // Do returns once r has been committed. If the queue is idle, that happens on
 // the calling goroutine.
 func (q *Queue[R]) Do(r R) {
-	if q.enter(r) && q.commitGroup() {
+	if ticket, lead := q.enter(r); !lead {
+		q.Wait(ticket)
+	} else if q.commitGroup() {
 		go q.drain() // the caller has its answer and should not serve the others
 	}
-	<-r.Done()
 }
 
-// Submit queues r and returns. The caller then receives from r.Done.
-func (q *Queue[R]) Submit(r R) {
-	if q.enter(r) {
+// Submit queues r and returns.
+func (q *Queue[R]) Submit(r R) Ticket {
+	ticket, lead := q.enter(r)
+	if lead {
 		go q.drain()
+	}
+	return ticket
+}
+
+// Wait returns once a group has been committed.
+func (q *Queue[R]) Wait(ticket Ticket) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for q.through < ticket {
+		q.ended[ticket%2].Wait()
 	}
 }
 
 // enter queues r and reports whether the caller must see to the committing.
-func (q *Queue[R]) enter(r R) (lead bool) {
+func (q *Queue[R]) enter(r R) (ticket Ticket, lead bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.waiting = append(q.waiting, r)
-	lead, q.busy = !q.busy, true
-	return lead
+	return q.begun + 1, !q.busy.Swap(true)
 }
 
 func (q *Queue[R]) drain() {
@@ -61,16 +81,16 @@ func (q *Queue[R]) drain() {
 func (q *Queue[R]) commitGroup() (more bool) {
 	q.mu.Lock()
 	q.group, q.waiting = q.waiting, q.group[:0]
+	q.begun++
 	q.mu.Unlock()
 
 	q.commit(q.group)
-	for _, r := range q.group {
-		r.Done() <- struct{}{}
-	}
 	clear(q.group)
 
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.busy = len(q.waiting) > 0
-	return q.busy
+	q.through, more = q.begun, len(q.waiting) > 0
+	q.ended[q.through%2].Broadcast()
+	q.busy.Store(more)
+	return more
 }
