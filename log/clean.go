@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"sync"
 
 	"github.com/strake/strake/segment"
 )
@@ -49,12 +48,12 @@ type cleaner struct {
 	closing context.Context
 	cancel  context.CancelFunc
 
-	mu      sync.Mutex
+	turn    chan struct{} // full during a pass
 	tiering tiering
 }
 
 func newCleaner(l *Log) *cleaner {
-	c := &cleaner{log: l}
+	c := &cleaner{log: l, turn: make(chan struct{}, 1)}
 	c.closing, c.cancel = context.WithCancel(context.Background())
 	if l.writer != nil {
 		c.tiering = tiering{core: l.core, keeper: l.writer.keeper}
@@ -65,16 +64,20 @@ func newCleaner(l *Log) *cleaner {
 // stop cancels the pass under way, and waits for it.
 func (c *cleaner) stop() {
 	c.cancel()
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.turn <- struct{}{}
+	<-c.turn
 }
 
 func (c *cleaner) run(ctx context.Context, pass cleaning) (Cleaned, error) {
+	select {
+	case c.turn <- struct{}{}:
+		defer func() { <-c.turn }()
+	case <-ctx.Done():
+		return Cleaned{}, ctx.Err()
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.closing, cancel)()
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	if c.closing.Err() != nil {
 		return Cleaned{}, ErrClosed
 	}

@@ -13,8 +13,12 @@ import (
 
 // load gives a finished segment a handle, with indexes that can be trusted.
 func (s *Segment) load(ctx context.Context) (err error) {
-	s.loading.Lock()
-	defer s.loading.Unlock()
+	select {
+	case s.loading <- struct{}{}:
+		defer func() { <-s.loading }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 	s.mu.Lock()
 	loaded, summary, indexed := s.handle != nil, s.state.Summary, s.indexed
 	unchecked := !s.scanned && (s.suspect || !summary.regular())

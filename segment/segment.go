@@ -50,8 +50,9 @@ type Segment struct {
 	remote Remote
 	fileID uint64 // 0 if there is no local file
 
-	// loading is held over the I/O that makes a handle. Appends never take it.
-	loading sync.Mutex
+	// loading is full during the I/O that makes a handle. Appends never wait for
+	// it, and a reader only as long as its context lets it.
+	loading chan struct{}
 
 	mu      sync.Mutex
 	suffix  string // follows ".log" in the file's name
@@ -95,7 +96,7 @@ func (d *Dir) Open(name string, summary *Summary, rules Rules) (*Segment, error)
 
 // OpenRemote returns a segment whose files are read from remote.
 func (d *Dir) OpenRemote(summary Summary, remote Remote) *Segment {
-	s := &Segment{dir: d, base: summary.Base, remote: remote}
+	s := &Segment{dir: d, base: summary.Base, remote: remote, loading: make(chan struct{}, 1)}
 	s.trust(summary)
 	return s
 }
@@ -103,7 +104,7 @@ func (d *Dir) OpenRemote(summary Summary, remote Remote) *Segment {
 // Missing returns a stand-in for the lost segments from base up to next, which
 // fails every read with a [*CorruptionError]. If next is base, it is just empty.
 func (d *Dir) Missing(base, next int64) *Segment {
-	s := &Segment{dir: d, base: base, state: d.newTally(base), known: true, scanned: true}
+	s := &Segment{dir: d, base: base, state: d.newTally(base), known: true, scanned: true, loading: make(chan struct{}, 1)}
 	if s.state.Next = next; next > base {
 		s.damage = []*CorruptionError{{Path: s.Path(), Offset: base, EndOffset: next, Reason: "the segment is missing"}}
 		s.state.skip(s.damage[0])
@@ -117,7 +118,7 @@ func (d *Dir) newSegment(name string) (*Segment, error) {
 	if !ok {
 		return nil, fmt.Errorf("%q is not a segment's name: want 20 digits and %s", name, layout.Log)
 	}
-	return &Segment{dir: d, base: base, suffix: suffix, state: d.newTally(base)}, nil
+	return &Segment{dir: d, base: base, suffix: suffix, state: d.newTally(base), loading: make(chan struct{}, 1)}, nil
 }
 
 func (s *Segment) trust(summary Summary) {
