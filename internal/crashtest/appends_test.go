@@ -220,7 +220,7 @@ func (p *process) appendDuring(name string, call func() error) error {
 // which an append may have to wait.
 func (p *process) isWritingState() bool {
 	trace := p.disk.Trace()
-	return strings.HasSuffix(trace[len(trace)-1].Path, "strake-state")
+	return trace[len(trace)-1].Path == stateFile
 }
 
 // appendOnTimer waits for the sync that an interval starts.

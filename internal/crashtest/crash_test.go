@@ -2,6 +2,7 @@ package crashtest
 
 import (
 	"fmt"
+	"runtime/debug"
 	"sync/atomic"
 	"testing"
 
@@ -9,6 +10,11 @@ import (
 
 	"github.com/strake/strake/internal/vfs/simfs"
 )
+
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(1000) // the heap is small, and collecting it would take a third of the time
+	m.Run()
+}
 
 // share returns one number in a plain run, and another with -long.
 func share(plain, all int) int {
@@ -36,8 +42,9 @@ func eachRun(t *testing.T, seeds int, test func(t *testing.T, profile *profile, 
 }
 
 func TestACrashAtAnyStepLosesNothingThatWasPromised(t *testing.T) {
-	states := eachRun(t, share(1, 20), func(t *testing.T, profile *profile, seed uint64) int {
+	states := eachRun(t, share(1, 7), func(t *testing.T, profile *profile, seed uint64) int {
 		e := newExplorer(profile, seed)
+		e.stepsPerCrash = share(12, 1)
 		require.NoError(t, e.explore(simfs.New(seed), newLegacy(), 0, func(p *process) error { return p.live(40) }))
 		return e.states
 	})

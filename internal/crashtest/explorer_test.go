@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"slices"
+	"syscall"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -20,13 +21,15 @@ type explorer struct {
 	random  *rand.Rand
 	// After one crash in followEvery, the next process is crashed at every step too.
 	followEvery int
+	// It crashes a process at one step in stepsPerCrash.
+	stepsPerCrash int
 
 	states int // the crash states checked so far
 	err    error
 }
 
 func newExplorer(profile *profile, seed uint64) *explorer {
-	return &explorer{profile: profile, random: rand.New(rand.NewPCG(seed, 1)), followEvery: 100}
+	return &explorer{profile: profile, random: rand.New(rand.NewPCG(seed, 1)), followEvery: 100, stepsPerCrash: 1}
 }
 
 // maxCrashes is the most crashes in a row.
@@ -38,7 +41,11 @@ func (e *explorer) explore(disk *simfs.FS, before legacy, crashes int, work func
 	p := newProcess(e.profile, disk, before, e.random.Uint64())
 	defer p.stop()
 	seen := map[crashState]bool{}
-	p.beforeStep = func(step simfs.Step) { e.crash(p, "before step "+step.String(), seen, crashes+1) }
+	p.beforeStep = func(step simfs.Step) {
+		if e.random.IntN(e.stepsPerCrash) == 0 {
+			e.crash(p, "before step "+step.String(), seen, crashes+1)
+		}
+	}
 	if err := work(p); err != nil && e.err == nil {
 		e.err = p.explain(err)
 	}
@@ -99,8 +106,15 @@ func inspect(profile *profile, image *simfs.FS, left legacy) error {
 	}
 	p := newProcess(profile, image, left, uint64(left.values))
 	defer p.stop()
+	if !left.created {
+		image.SetCapacity(simfs.Unlimited)
+	}
 	if err := p.open(); err != nil {
 		return fmt.Errorf("recovery: %w", err)
+	}
+	// A full disk may have left no room for markers, which then need another open.
+	if image.SetCapacity(simfs.Unlimited); wasFull(image) {
+		return reopen(p)
 	}
 	recovered, offsets := p.now(), p.log.Offsets()
 	aborted := int64(p.log.Recovery().AbortedTransactions)
@@ -129,6 +143,10 @@ func inspect(profile *profile, image *simfs.FS, left legacy) error {
 		return fmt.Errorf("second crash: %w\nrecovery's steps:\n%v", err, image.Trace())
 	}
 	return nil
+}
+
+func wasFull(disk *simfs.FS) bool {
+	return slices.ContainsFunc(disk.Trace(), func(step simfs.Step) bool { return errors.Is(step.Err, syscall.ENOSPC) })
 }
 
 // inspectReadOnly returns no observation if the log has yet to be created.

@@ -3,6 +3,9 @@ package crashtest
 import (
 	"fmt"
 	"slices"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/txn"
@@ -15,6 +18,11 @@ type entry struct {
 }
 
 func (e entry) String() string { return fmt.Sprintf("%d:%s=%.8s", e.offset, e.key, e.value) }
+
+// timestamp is up to ten seconds after dawn, and often goes backwards.
+func (e entry) timestamp() time.Time {
+	return dawn.Add(time.Duration(xxhash.Sum64String(e.value)%10) * time.Second)
+}
 
 type kind int
 
@@ -48,7 +56,7 @@ func (h header) count() int32 { return int32(h.last - h.first + 1) }
 func (b batch) records() []record.Record {
 	records := make([]record.Record, len(b.entries))
 	for i, e := range b.entries {
-		records[i] = record.Record{Key: []byte(e.key), Value: []byte(e.value)}
+		records[i] = record.Record{Key: []byte(e.key), Value: []byte(e.value), Timestamp: e.timestamp()}
 	}
 	return records
 }

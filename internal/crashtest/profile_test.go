@@ -14,7 +14,11 @@ var long = flag.Bool("long", false, "take every case, instead of a seeded share"
 // dawn is the time at which a simulated disk is made.
 var dawn = time.Date(2025, time.January, 1, 0, 0, 0, 0, time.UTC)
 
-const logDir = "orders-0"
+const (
+	logDir    = "orders-0"
+	stateFile = logDir + "/strake-state"
+	ownerFile = logDir + "/strake-owner.deleted"
+)
 
 // A profile is a way to use a log: its options, and the actions to draw from.
 type profile struct {

@@ -1,0 +1,52 @@
+package crashtest
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/strake/strake/internal/vfs/simfs"
+)
+
+// These tests are of the tests: they can fail, and a failure can be replayed.
+
+func TestADiskThatSkipsACallIsCaught(t *testing.T) {
+	appending := &profile{actions: []action{appendPlain}}
+	for _, c := range []struct {
+		skipped simfs.Op
+		want    string
+	}{
+		{simfs.Sync, "the batches from here on are missing"},
+		{simfs.SyncDir, "the segment is missing"},
+		{simfs.Truncate, "bytes, and its batches"},
+	} {
+		t.Run(c.skipped.String(), func(t *testing.T) {
+			// The log is made on a sound disk, so that only its appends are at stake.
+			err := newExplorer(appending, 0).explore(simfs.New(0), newLegacy(), maxCrashes, func(p *process) error {
+				if err := p.open(); err != nil {
+					return err
+				}
+				p.disk.Ignore(c.skipped)
+				return appendPlain(p)
+			})
+			require.ErrorContains(t, err, c.want)
+		})
+	}
+}
+
+func TestOneSeedReplaysOneRun(t *testing.T) {
+	for i := range profiles {
+		// The label in the store holds the log's random id, so its length varies.
+		steps := func(seed uint64) string {
+			return slices.DeleteFunc(undisturbedSteps(t, &profiles[i], seed), func(step simfs.Step) bool {
+				return step.Op == simfs.Write && strings.Contains(step.Path, "strake-log")
+			}).String()
+		}
+		first := steps(7)
+		assert.Equal(t, first, steps(7), profiles[i].name)
+		assert.NotEqual(t, first, steps(8), profiles[i].name)
+	}
+}
