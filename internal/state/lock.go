@@ -16,7 +16,7 @@ var ErrLocked = errors.New("log is locked")
 
 // page is the contents of the lock file, through which a live writer tells
 // readers in other processes how far they may read. It means nothing once the
-// lock is released, so it is never synced, and has the machine's byte order.
+// lock is released, so stores are never synced, and have the machine's byte order.
 type page struct {
 	version    atomic.Int64 // 0 until the writer has recovered the log
 	end        atomic.Int64
@@ -57,7 +57,7 @@ func Acquire(dir vfs.Dir) (_ *Lock, err error) {
 	if l.file, err = lockFile(dir, layout.LockFile, true, "another writer has"); err != nil {
 		return nil, err
 	}
-	if _, err = l.file.WriteAt(make([]byte, pageSize), 0); err != nil {
+	if err = clearPage(l.file); err != nil {
 		return nil, err
 	}
 	if l.mapping, err = l.file.Map(pageSize, true); err != nil {
@@ -65,6 +65,19 @@ func Acquire(dir vfs.Dir) (_ *Lock, err error) {
 	}
 	l.page = pageIn(l.mapping)
 	return l, nil
+}
+
+// clearPage syncs a new file, so that no later writer needs room for it: only an
+// open log can free space on a full disk.
+func clearPage(file vfs.File) error {
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	if _, err := file.WriteAt(make([]byte, pageSize), 0); err != nil || info.Size >= pageSize {
+		return err
+	}
+	return file.Sync()
 }
 
 func lockFile(dir vfs.Dir, name string, exclusive bool, holder string) (vfs.File, error) {
