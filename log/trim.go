@@ -86,6 +86,10 @@ func (k *keeper) trim(chosenAfter *truncation, logStart, localStart int64) (dele
 	if err := k.removeSegments(leaving); err != nil {
 		return deleted, err
 	}
+	// On a full disk, there may only now be room for that snapshot.
+	if err := k.sealIfRoomLocked(); err != nil {
+		return deleted, err
+	}
 	return deleted, k.tellKafka(logStart)
 }
 
