@@ -87,6 +87,10 @@ func (f *Fetched) take(ctx context.Context, now snapshot, c *segment.Cursor, req
 		if first && (header == nil || err != nil) {
 			return err == nil, err
 		}
+		if first && header.LastOffset() >= bound {
+			_, err := c.Next() // a damaged count of offsets would otherwise stall the consumer for good
+			return false, err
+		}
 		// Damage further on is left to the fetch that begins there.
 		if header == nil || err != nil || header.LastOffset() >= bound ||
 			c.Position()+header.Size()-start > req.MaxBytes && (!first || req.Strict) {
