@@ -43,7 +43,7 @@ func (s *scanner) afterDeclaredLength() (*run, error) {
 	start, last := s.position+header.Size(), header.LastOffset()
 	lastIfContiguous := s.next + last - header.BaseOffset()
 	b, _, err := s.intactAt(start)
-	if b == nil || !s.mayResumeAt(b) || b.BaseOffset() != last+1 && b.BaseOffset() != lastIfContiguous+1 {
+	if b == nil || start == s.doubted || !s.mayResumeAt(b) || b.BaseOffset() != last+1 && b.BaseOffset() != lastIfContiguous+1 {
 		return nil, err
 	}
 	return &run{start: start, firstOffset: b.BaseOffset()}, nil
@@ -98,7 +98,8 @@ func (s *scanner) searchRuns() error {
 	following := run{start: s.size, firstOffset: math.MaxInt64}
 	for _, r := range slices.Backward(found) {
 		// A record's last byte follows its value, and is usually zero.
-		if r.endOffset > following.firstOffset || r.end+1 == declaredEnd {
+		inside := r.end+1 == declaredEnd || r.end < declaredEnd && declaredEnd == following.start
+		if inside || r.endOffset > following.firstOffset {
 			continue
 		}
 		chains, err := s.leadsTo(r, following)
@@ -116,8 +117,14 @@ func (s *scanner) searchRuns() error {
 // leadsTo reports whether what follows r is a damaged batch of the same log,
 // rather than the rest of a record that holds r.
 func (s *scanner) leadsTo(r, following run) (bool, error) {
-	if s.size-r.end < record.PrefixSize {
+	if between := following.start - r.end; between > 0 && between < record.PrefixSize {
+		// No batch fits there, but the file may have been cut inside one.
+		return r.batches > 1 && between > 1 && following.batches == 0, nil
+	} else if s.size == r.end {
 		return r.batches > 1, nil
+	}
+	if b, _, err := s.intactAt(r.end); err != nil || b != nil && b.BaseOffset() == r.endOffset && b.LastOffset() >= s.rules.Next {
+		return false, err // the run goes on beyond the segment, so it is another log's
 	}
 	prefix, err := s.at(r.end, record.PrefixSize)
 	if err != nil {
@@ -129,7 +136,7 @@ func (s *scanner) leadsTo(r, following run) (bool, error) {
 
 func (s *scanner) runAt(start int64) (run, error) {
 	r := run{start: start, end: start}
-	for s.size-r.end >= record.PrefixSize {
+	for start != s.doubted && s.size-r.end >= record.PrefixSize {
 		// Nearly every byte fails here, so this test comes first and is cheap.
 		prefix, err := s.at(r.end, record.PrefixSize)
 		if err != nil {

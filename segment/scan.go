@@ -80,6 +80,7 @@ type scanner struct {
 	reason   string // why no intact batch is at position
 	runs     []run  // where to go on after damage, once searched for
 	searched bool
+	doubted  int64 // the position of a batch at which not to go on, or 0
 }
 
 func newScanner(ctx context.Context, path string, source io.ReaderAt, size, base int64, rules Rules) *scanner {
@@ -152,13 +153,24 @@ func (s *scanner) examine() (b record.Batch, reason string, err error) {
 		return nil, "", err
 	}
 	if following != nil && following.BaseOffset() <= last && following.BaseOffset() > s.next+last-base {
-		return nil, fmt.Sprintf("the batch claims offset %d, beyond the next batch", base), nil
+		return nil, fmt.Sprintf("the batch claims offset %d, beyond the next batch", base), s.doubt(s.position+size, following)
 	}
 	data, err := s.at(s.position, size)
 	if err != nil {
 		return nil, "", err
 	}
 	return data[:size:size], "", nil
+}
+
+// doubt notes the second of two batches that are out of order, since it may be
+// the one whose offset has changed. It is not if its successor follows on.
+func (s *scanner) doubt(position int64, header record.Batch) error {
+	end := header.LastOffset() + 1
+	successor, _, err := s.headerAt(position + header.Size())
+	if successor == nil && end != s.rules.Next || successor != nil && successor.BaseOffset() != end {
+		s.doubted = position
+	}
+	return err
 }
 
 // headerAt returns bytes that start with the header of a batch which fits the
