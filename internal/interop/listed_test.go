@@ -134,6 +134,16 @@ func (r *run) windowSurvived(retry record.Batch, kafka, strake outcome[appended]
 	return written && later < window && r.listed("the duplicate window survives a reload")
 }
 
+// expiredBatchForgotten accepts a new batch that Kafka, after a reload, takes for
+// a retry of one that its producer wrote before it expired and started over.
+func (r *run) expiredBatchForgotten(kafka appended, strake outcome[appended]) bool {
+	idleSince := r.now - number(r.settings.config, "producer.id.expiration.ms")
+	return strake.Refusal == "" && strake.Result.FirstOffset == r.state.Offsets.LogEnd && kafka.FirstOffset < r.reloadedAt &&
+		slices.ContainsFunc(r.written, func(b record.Batch) bool {
+			return b.BaseOffset() == kafka.FirstOffset && b.MaxTimestamp() <= idleSince
+		}) && r.listed("a batch from before an expiry has no duplicates")
+}
+
 // appendTimeSurvived accepts the original's time for a duplicate, where Kafka
 // after a reload gives that of the producer's last marker.
 func (r *run) appendTimeSurvived(kafka, strake outcome[appended]) bool {
