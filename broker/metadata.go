@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/strake/strake/log"
 )
@@ -104,13 +105,12 @@ func (c *Catalog) describe(ctx context.Context, e *entry, live roster, req Metad
 		p.ID = int32(i)
 		leader, inSync := c.opts.Cluster.Leadership(e.Name, p.ID, ids)
 		p.Replicas, p.InSync = live.nodes(ids), live.nodes(inSync)
-		if errors.Is(local.err, ErrOffline) {
-			if p.Err = local.err; leader == c.opts.Self.ID {
-				leader = NoLeader
-			}
-		}
 		if node, alive := live[leader]; alive {
-			p.Leader = &node
+			p.Leader = new(node)
+		}
+		if errors.Is(local.err, ErrOffline) {
+			p.Err = local.err
+			p.withdraw(c.opts.Self.ID)
 		}
 		if req.Detailed && local.log != nil {
 			if described, err := local.log.Metadata(ctx, req.Segments); err != nil {
@@ -121,4 +121,12 @@ func (c *Catalog) describe(ctx context.Context, e *entry, live roster, req Metad
 		}
 	}
 	return t
+}
+
+// withdraw makes a broker neither the leader nor in sync.
+func (p *PartitionMetadata) withdraw(id int32) {
+	if p.Leader != nil && p.Leader.ID == id {
+		p.Leader = nil
+	}
+	p.InSync = slices.DeleteFunc(p.InSync, func(n Node) bool { return n.ID == id })
 }

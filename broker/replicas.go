@@ -123,14 +123,18 @@ func (c *Catalog) sweep(topic string) error {
 	if err := c.journal.Stats().Err; err != nil {
 		return fmt.Errorf("write the catalog: %w", err)
 	}
+	var failures []error
 	for _, p := range partitions {
 		opts, err := c.logOptions(Topic{Name: topic}, p)
 		if err == nil {
 			err = log.Remove(context.Background(), c.partitionDir(topic, p), opts)
 		}
 		if err != nil {
-			return fmt.Errorf("remove what is left of %s: %w", TopicPartition{topic, p}, err)
+			failures = append(failures, fmt.Errorf("remove what is left of %s: %w", TopicPartition{topic, p}, err))
 		}
+	}
+	if len(failures) > 0 {
+		return errors.Join(failures...)
 	}
 	// An earlier sweep may have died between a removal and its sync.
 	if err := vfs.At(c.dir).Sync(); err != nil {

@@ -1,0 +1,95 @@
+package broker_test
+
+import (
+	"math"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/strake/strake/broker"
+	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
+)
+
+func TestEachSettingReachesTheOpenLog(t *testing.T) {
+	c := fresh(t, broker.Options{Log: log.Options{Retention: log.Retention{Age: time.Hour}}})
+	create(t, c, broker.NewTopic{Name: "t"})
+	l := logOf(t, c, "t", 0)
+	// Functions are never equal.
+	current := func() log.Options {
+		o := l.Options()
+		o.Clock, o.Tier.Open = nil, nil
+		return o
+	}
+	base, most := current(), strconv.FormatInt(math.MaxInt64, 10)
+
+	for _, test := range []struct {
+		name, value string
+		want        func(*log.Options)
+	}{
+		{"retention.ms", "1500", func(o *log.Options) { o.Retention.Age = 1500 * time.Millisecond }},
+		{"retention.ms", "-1", func(o *log.Options) { o.Retention.Age = 0 }},
+		{"retention.ms", "0", func(o *log.Options) { o.Retention.Age = log.KeepNone }},
+		{"retention.ms", most, func(o *log.Options) { o.Retention.Age = time.Duration(math.MaxInt64).Truncate(time.Millisecond) }},
+		{"retention.bytes", "100", func(o *log.Options) { o.Retention.Bytes = 100 }},
+		{"retention.bytes", "0", func(o *log.Options) { o.Retention.Bytes = log.KeepNone }},
+		{"cleanup.policy", "compact", func(o *log.Options) { o.Compaction.Enabled, o.Retention.Age = true, 0 }},
+		{"cleanup.policy", "delete, compact", func(o *log.Options) { o.Compaction.Enabled = true }},
+		{"cleanup.policy", "", func(o *log.Options) { o.Retention.Age = 0 }},
+		{"segment.bytes", "1000", func(o *log.Options) { o.SegmentBytes = 1000 }},
+		{"segment.ms", "1", func(o *log.Options) { o.SegmentAge = time.Millisecond }},
+		{"segment.index.bytes", "240", func(o *log.Options) { o.IndexBytes = 240 }},
+		{"max.message.bytes", "500", func(o *log.Options) { o.MaxBatchBytes = 500 }},
+		{"max.message.bytes", "0", func(o *log.Options) { o.MaxBatchBytes = 1 }},
+		{"compression.type", "zstd", func(o *log.Options) { o.Recompress, o.Compression = true, record.Zstd }},
+		{"compression.type", "uncompressed", func(o *log.Options) { o.Recompress = true }},
+		{"compression.type", "producer", func(*log.Options) {}},
+		{"message.timestamp.type", "LogAppendTime", func(o *log.Options) { o.LogAppendTime = true }},
+		{"message.timestamp.before.max.ms", "0", func(o *log.Options) { o.MaxTimestampAge = time.Nanosecond }},
+		{"message.timestamp.after.max.ms", "1000", func(o *log.Options) { o.MaxTimestampLead = time.Second }},
+		{"delete.retention.ms", "0", func(o *log.Options) { o.Compaction.TombstoneAge = log.KeepNone }},
+		{"min.compaction.lag.ms", "1000", func(o *log.Options) { o.Compaction.MinLag = time.Second }},
+		{"max.compaction.lag.ms", "1000", func(o *log.Options) { o.Compaction.MaxLag = time.Second }},
+		{"min.cleanable.dirty.ratio", "0.25", func(o *log.Options) { o.Compaction.MinDirtyRatio = 0.25 }},
+	} {
+		require.NoError(t, c.Reconfigure(broker.Reconfiguration{Topic: "t", ResetAll: true, Set: map[string]string{test.name: test.value}}))
+		want := base
+		test.want(&want)
+		require.Equal(t, want, current(), "%s=%s", test.name, test.value)
+	}
+
+	defaults := make(map[string]string)
+	for _, s := range c.Settings(nil) {
+		defaults[s.Name] = s.Value
+	}
+	require.Subset(t, defaults, map[string]string{
+		"retention.ms": "3600000", "retention.bytes": "-1", "cleanup.policy": "delete",
+		"max.message.bytes": "1048588", "max.compaction.lag.ms": most, "segment.bytes": "1073741824",
+	})
+	require.NoError(t, c.Reconfigure(broker.Reconfiguration{Topic: "t", Set: defaults}))
+	require.Equal(t, base, current(), "setting each to its default changes nothing")
+}
+
+func TestSettingsChangeTogetherOrNotAtAll(t *testing.T) {
+	c := fresh(t, broker.Options{Tune: func(_ string, partition int32, o *log.Options) { o.ProducerExpiry = time.Duration(partition) }})
+	create(t, c, broker.NewTopic{Name: "t", Partitions: 2, Settings: map[string]string{"max.compaction.lag.ms": "10", "segment.ms": "5"}})
+	for _, bad := range [][2]string{
+		{"retention.ms", "-2"}, {"retention.ms", "1h"}, {"segment.bytes", "60"}, {"segment.bytes", "2147483648"},
+		{"segment.ms", "0"}, {"cleanup.policy", "shred"}, {"compression.type", "brotli"}, {"message.timestamp.type", "Now"},
+		{"min.cleanable.dirty.ratio", "NaN"}, {"min.compaction.lag.ms", "11"}, {"colour", "red"},
+	} {
+		err := c.Reconfigure(broker.Reconfiguration{Topic: "t", Set: map[string]string{"retention.bytes": "1", bad[0]: bad[1]}})
+		require.ErrorIs(t, err, broker.ErrInvalidSetting, bad)
+	}
+	require.ErrorIs(t, c.Reconfigure(broker.Reconfiguration{Topic: "t", Reset: []string{"colour"}}), broker.ErrInvalidSetting)
+	require.NoError(t, c.Reconfigure(broker.Reconfiguration{Topic: "t", ResetAll: true, ValidateOnly: true}))
+	require.NoError(t, c.Reconfigure(broker.Reconfiguration{Topic: "t", Reset: []string{"max.compaction.lag.ms"}}))
+	require.EqualValues(t, 1, logOf(t, c, "t", 1).Options().ProducerExpiry)
+
+	c = reopen(t, c)
+	settings := c.Topics()[0].Settings
+	require.Equal(t, map[string]string{"segment.ms": "5"}, settings)
+	require.Contains(t, c.Settings(settings), broker.Setting{Name: "segment.ms", Value: "5", Default: "604800000", Overridden: true})
+}
