@@ -1,0 +1,93 @@
+package main
+
+import (
+	"errors"
+	"log/slog"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/server"
+	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
+	"github.com/strake/strake/segment"
+)
+
+type serveCommand struct {
+	options    server.Options
+	autoCreate bool
+}
+
+func newServeCommand() *cobra.Command {
+	var s serveCommand
+	cmd := oneDir(&cobra.Command{
+		Use:   "serve DIR",
+		Short: "Run a Kafka broker of one node on a data directory",
+		Long: `Run a Kafka broker of one node on a data directory, which is created if need be,
+until SIGTERM or Ctrl-C. Topics, transactions and consumer groups work with any
+Kafka client. Over HTTP it answers /topics, /metrics and /healthz.
+
+There is no authentication and no encryption: whoever reaches its ports can read,
+write and delete everything.`,
+		Example: `  strake serve data
+  strake serve data --sync 100ms --num-partitions 3 --retention 7d
+  strake serve data --listen 0.0.0.0:9092 --advertise kafka.example.com:9092`,
+		RunE: func(cmd *cobra.Command, args []string) error { return s.run(cmd, args[0]) },
+	})
+	o, flags := &s.options, cmd.Flags()
+	flags.StringVar(&o.Listen, "listen", "127.0.0.1:9092", "serve Kafka's protocol on `HOST:PORT`")
+	flags.StringVar(&o.Advertise, "advertise", "", "tell clients to connect to `HOST:PORT` (default: the one listened on)")
+	flags.StringVar(&o.HTTP, "http", "127.0.0.1:8080", "serve HTTP on `HOST:PORT`, or not at all if empty")
+	addFlag(cmd, &o.Catalog.Log.Sync, parseSync, "sync", "always", "`WHEN` to sync: always, never, or within a duration such as 100ms", "always", "never")
+	s.addCatalogFlags(cmd)
+	return cmd
+}
+
+func (s *serveCommand) addCatalogFlags(cmd *cobra.Command) {
+	c := &s.options.Catalog
+	cmd.Flags().BoolVar(&s.autoCreate, "auto-create-topics", true, "create a topic when a client asks for it")
+	addFlag(cmd, &c.Partitions, parseCount, "num-partitions", "1", "give a topic `N` partitions by default")
+	addFlag(cmd, &c.ReplicationFactor, parseCount, "default-replication-factor", "1", "give a partition `N` replicas; one node can have only 1")
+	addFlag(cmd, &c.MaxPartitions, parseCount, "max-partitions", strconv.Itoa(broker.DefaultMaxPartitions), "refuse more than `N` partitions in all")
+	addFlag(cmd, &c.Log.SegmentBytes, sizeBetween(record.HeaderSize, segment.MaxSize), "segment-bytes", "1GiB", "by default, start a new segment at this `SIZE`")
+	addFlag(cmd, &c.Log.Retention.Age, zeroKeepsNone(parseDuration), "retention", "", "by default, drop segments older than this `DURATION`, such as 7d")
+	addFlag(cmd, &c.Log.Retention.Bytes, zeroKeepsNone(parseSize), "retention-bytes", "", "by default, drop a partition's segments while at least this `SIZE` is left")
+	addFlag(cmd, &s.options.CleanInterval, parseInterval, "clean-interval", "30s", "apply retention and compaction once in this `DURATION`")
+}
+
+func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
+	s.options.Catalog.NoAutoCreate = !s.autoCreate
+	s.options.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+	running, err := server.Start(dir, s.options)
+	if errors.Is(err, server.ErrInvalidOptions) || errors.Is(err, log.ErrInvalidOptions) {
+		return usageError{err}
+	} else if err != nil {
+		return err
+	}
+	s.options.Logger.Info("serving, with no authentication", "kafka", running.Addr(), "http", running.HTTPAddr(), "dir", dir)
+	<-cmd.Context().Done()
+	if err := running.Close(); err != nil {
+		return err
+	}
+	s.options.Logger.Info("stopped")
+	return nil
+}
+
+func parseCount(text string) (int, error) {
+	n, err := parseNumber(text)
+	if err != nil || n < 1 || n > math.MaxInt32 {
+		return 0, errors.New("want a whole number, 1 or more")
+	}
+	return int(n), nil
+}
+
+func parseInterval(text string) (time.Duration, error) {
+	d, err := parseDuration(text)
+	if err == nil && d == 0 {
+		err = errors.New("want more than zero")
+	}
+	return d, err
+}

@@ -1,0 +1,169 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/strake/strake/log"
+)
+
+// A served is a running "strake serve".
+type served struct {
+	*exec.Cmd
+	t          *testing.T
+	ctx        context.Context
+	addr, http string
+	stderr     *bufio.Scanner
+}
+
+func startServe(t *testing.T, dir string, flags ...string) *served {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	args := append([]string{"serve", dir, "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"}, flags...)
+	s := &served{Cmd: exec.CommandContext(ctx, "strake", args...), t: t, ctx: ctx}
+	stderr, err := s.StderrPipe()
+	require.NoError(t, err)
+	require.NoError(t, s.Start())
+	t.Cleanup(func() {
+		cancel()
+		_ = s.Wait()
+	})
+	ready := regexp.MustCompile(`serving, with no authentication" kafka=(\S+) http=(\S+)`)
+	var said []string
+	for s.stderr = bufio.NewScanner(stderr); s.stderr.Scan(); said = append(said, s.stderr.Text()) {
+		if found := ready.FindStringSubmatch(s.stderr.Text()); found != nil {
+			s.addr, s.http = found[1], found[2]
+			return s
+		}
+	}
+	require.FailNow(t, "the server did not start", said)
+	return nil
+}
+
+func (s *served) client(opts ...kgo.Opt) *kgo.Client {
+	c, err := kgo.NewClient(append(opts, kgo.SeedBrokers(s.addr), kgo.AllowAutoTopicCreation(), kgo.RecordPartitioner(kgo.ManualPartitioner()))...)
+	require.NoError(s.t, err)
+	s.t.Cleanup(c.Close)
+	return c
+}
+
+// begin opens a transaction with one record in each partition of topic t.
+func (s *served) begin(c *kgo.Client, partitions int32, value string) {
+	require.NoError(s.t, c.BeginTransaction())
+	var records []*kgo.Record
+	for p := range partitions {
+		records = append(records, &kgo.Record{Topic: "t", Partition: p, Value: []byte(value)})
+	}
+	require.NoError(s.t, c.ProduceSync(s.ctx, records...).FirstErr())
+}
+
+func TestServeAndOffsetsAgreeOnTheLastStableOffset(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	s := startServe(t, dir)
+	producer := s.client(kgo.TransactionalID("x"))
+	s.begin(producer, 1, "committed")
+	require.NoError(t, producer.EndTransaction(s.ctx, kgo.TryCommit))
+	s.begin(producer, 1, "open")
+
+	fetched := s.client(kgo.ConsumeTopics("t"), kgo.FetchIsolationLevel(kgo.ReadCommitted())).PollFetches(s.ctx)
+	require.NoError(t, fetched.Err())
+	seen := fetched[0].Topics[0].Partitions[0]
+	require.Len(t, seen.Records, 1)
+	require.Equal(t, [2]int64{2, 3}, [2]int64{seen.LastStableOffset, seen.HighWatermark})
+	listed, err := kadm.NewClient(producer).ListCommittedOffsets(s.ctx, "t")
+	require.NoError(t, err)
+	require.EqualValues(t, 2, listed["t"][0].Offset)
+	require.Equal(t, "t:0:2\n", strakeOutput(t, "", "offsets", dir, "--isolation", "committed"))
+	require.Equal(t, "t:0:3\n", strakeOutput(t, "", "offsets", dir))
+
+	require.NoError(t, s.Process.Signal(syscall.SIGTERM))
+	require.True(t, s.stderr.Scan())
+	require.Contains(t, s.stderr.Text(), "msg=stopped")
+	require.NoError(t, s.Wait())
+	require.Equal(t, "t:0:2\n", strakeOutput(t, "", "offsets", dir, "--isolation", "committed"))
+	strakeOutput(t, "", "verify", dir)
+}
+
+// killWhileCommitting kills the server as soon as the commit's decision is
+// stored, and reports whether that left some of the markers unwritten.
+func (s *served) killWhileCommitting(dir string, partitions int32, value string) (partly bool) {
+	producer := s.client(kgo.TransactionalID("x"))
+	defer producer.Close()
+	s.begin(producer, partitions, value)
+	decisions, err := log.Open(filepath.Join(dir, "strake-internal", "transactions"), log.Options{ReadOnly: true})
+	require.NoError(s.t, err)
+	defer decisions.Close()
+	before := decisions.Offsets().LogEnd
+	go func() { _ = producer.EndTransaction(s.ctx, kgo.TryCommit) }()
+	for decisions.Offsets().LogEnd == before {
+		require.NoError(s.t, s.ctx.Err())
+	}
+	require.NoError(s.t, s.Process.Kill())
+	_ = s.Wait()
+	return strakeOutput(s.t, "", "offsets", dir) != strakeOutput(s.t, "", "offsets", dir, "--isolation", "committed")
+}
+
+func TestAKillInTheMiddleOfACommitLeavesAllOfATransactionOrNone(t *testing.T) {
+	t.Parallel()
+	const partitions = 8
+	dir := t.TempDir()
+	restart := func() *served { return startServe(t, dir, "--num-partitions", strconv.Itoa(partitions)) }
+
+	s := restart()
+	s.begin(s.client(kgo.TransactionalID("x")), partitions, "undecided")
+	var position kadm.Offsets
+	position.AddOffset("t", 0, 1, -1)
+	require.NoError(t, kadm.NewClient(s.client()).CommitAllOffsets(s.ctx, "g", position))
+	require.NoError(t, s.Process.Kill())
+	_ = s.Wait()
+
+	want, deadline := "", time.Now().Add(patience)
+	for round, caught := 0, false; !caught; round++ {
+		require.True(t, time.Now().Before(deadline), "no kill came between a decision and its markers")
+		caught = restart().killWhileCommitting(dir, partitions, strconv.Itoa(round))
+		want += fmt.Sprintln(round)
+	}
+	s = restart()
+	for p := range partitions {
+		require.Equal(t, want, strakeOutput(t, "", "consume", filepath.Join(dir, fmt.Sprint("t-", p)), "--isolation", "committed"))
+	}
+	committed, err := kadm.NewClient(s.client()).FetchOffsets(s.ctx, "g")
+	require.NoError(t, err)
+	require.EqualValues(t, 1, committed["t"][0].At, "a group's offset survives too")
+}
+
+func TestServeRefusesWhatItCannotDo(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ flag, value, reason string }{
+		{"--default-replication-factor", "3", "needs as many brokers, and this server is a single node"},
+		{"--advertise", "0.0.0.0:9092", "not a HOST:PORT that clients can connect to"},
+		{"--num-partitions", "0", "1 or more"},
+		{"--num-partitions", "5000", "MaxPartitions"},
+		{"--listen", "9092", "missing port"},
+	} {
+		dir := filepath.Join(t.TempDir(), "data")
+		p := startStrake(t, "serve", dir, "--listen", "127.0.0.1:0", "--http", "", c.flag, c.value)
+		require.Equal(t, exitUsage, p.exitStatus())
+		require.Contains(t, p.stderr.String(), c.reason)
+		require.NoDirExists(t, dir)
+	}
+
+	dir := t.TempDir()
+	startServe(t, dir)
+	second := startStrake(t, "serve", dir, "--listen", "127.0.0.1:0", "--http", "")
+	require.Equal(t, exitFailure, second.exitStatus())
+	require.Contains(t, second.stderr.String(), "Stop that writer or broker first")
+}
