@@ -1,0 +1,100 @@
+// Package pairs is a mirror's record of where it has put a topic's records, and
+// the mapping of a consumer's position through that record.
+package pairs
+
+// maxLooseRecords bounds what a consumer reads again, as MirrorMaker's
+// offset.lag.max does.
+const maxLooseRecords = 100
+
+// A Pair is the offset of one record at the source, and of its copy.
+type Pair struct {
+	Source      int64 `json:"source"`
+	Destination int64 `json:"destination"`
+}
+
+// A Span says that the source's committed records from Since to Last.Source have
+// been copied in order, and that First and Last are the outermost of them.
+type Span struct {
+	Since   int64 `json:"since"`
+	First   Pair  `json:"first"`
+	Last    Pair  `json:"last"`
+	Records int64 `json:"records"`
+}
+
+// dense reports whether neither side has a gap, so that every pair is known.
+func (s Span) dense() bool {
+	return s.Last.Source-s.First.Source == s.Records-1 && s.Last.Destination-s.First.Destination == s.Records-1
+}
+
+// locate maps a position that is not past the span's last record.
+func (s Span) locate(position int64) int64 {
+	switch {
+	case position <= s.First.Source:
+		return s.First.Destination
+	case position == s.Last.Source:
+		return s.Last.Destination
+	case s.dense():
+		return s.First.Destination + position - s.First.Source
+	}
+	// The distance from First says nothing, since the gaps may lie anywhere.
+	return s.First.Destination + 1
+}
+
+// Spans are those of one partition.
+type Spans []Span
+
+// Add notes the copy of the first record at or after the source offset since.
+func (spans Spans) Add(since int64, p Pair) Spans {
+	if n := len(spans); n > 0 {
+		longer := spans[n-1]
+		longer.Last, longer.Records = p, longer.Records+1
+		if longer.dense() || longer.Records <= maxLooseRecords {
+			spans[n-1] = longer
+			return spans
+		}
+	}
+	return append(spans, Span{Since: since, First: p, Last: p, Records: 1})
+}
+
+// join appends a span, or merges it where that loses nothing.
+func (spans Spans) join(s Span) Spans {
+	if n := len(spans); n > 0 && s.dense() && spans[n-1].dense() {
+		if last := &spans[n-1]; s.First == (Pair{last.Last.Source + 1, last.Last.Destination + 1}) {
+			last.Last, last.Records = s.Last, last.Records+s.Records
+			return spans
+		}
+	}
+	return append(spans, s)
+}
+
+// Resume returns the source offset from which records are yet to be copied.
+func (spans Spans) Resume() (offset int64) {
+	for _, s := range spans {
+		offset = max(offset, s.Last.Source+1)
+	}
+	return offset
+}
+
+// Map returns a position at the destination from which a consumer gets every
+// record that it would get from a position at the source, those that are yet to
+// be copied included. It fails if the spans do not reach back that far.
+//
+// Spans may overlap, when a mirror's last words arrive after its successor has
+// started, so each one has a say.
+func (spans Spans) Map(position int64) (mapped int64, ok bool) {
+	var end int64
+	ahead := false
+	for _, s := range spans {
+		ok = ok || s.Since <= position
+		end = max(end, s.Last.Destination+1)
+		if position <= s.Last.Source {
+			if at := s.locate(position); !ahead || at < mapped {
+				mapped, ahead = at, true
+			}
+		}
+	}
+	if !ahead {
+		mapped = end
+	}
+	return mapped, ok
+}

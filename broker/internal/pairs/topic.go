@@ -1,0 +1,107 @@
+package pairs
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/strake/strake/broker/internal/peer"
+	"github.com/strake/strake/log"
+)
+
+// Topic holds the spans, in partition 0, at the destination.
+const Topic = "strake-offset-syncs"
+
+// A Route is a topic at its source and at its destination.
+type Route struct {
+	From, To peer.Topic
+}
+
+// ends has the topics' ids, so that no span outlives a topic that is deleted
+// and created again.
+type ends struct {
+	SourceCluster      string `json:"source_cluster_id"`
+	Topic              string `json:"topic"`
+	SourceTopicID      string `json:"source_topic_id"`
+	DestinationTopicID string `json:"destination_topic_id"`
+}
+
+type entry struct {
+	ends
+	Partition int32 `json:"partition"`
+	Span
+}
+
+func (r Route) ends() ends {
+	id := base64.RawURLEncoding.EncodeToString
+	return ends{r.From.ClusterID, r.From.Name, id(r.From.ID[:]), id(r.To.ID[:])}
+}
+
+func (r Route) keyPrefix() string { return r.From.ClusterID + "/" + r.From.Name + "/" }
+
+// Record returns what to produce to the destination to store a span.
+func (r Route) Record(partition int32, s Span) *kgo.Record {
+	value, _ := json.Marshal(entry{r.ends(), partition, s}) // strings and numbers cannot fail
+	return &kgo.Record{Topic: Topic, Key: fmt.Append(nil, r.keyPrefix(), partition), Value: value}
+}
+
+// Load returns the stored spans, by the source's partition. The limit is on
+// each step, and ends the client as [peer.Within] does.
+func (r Route) Load(ctx context.Context, destination *kgo.Client, limit time.Duration) ([]Spans, error) {
+	spans := make([]Spans, len(r.From.Leaders))
+	var reader *peer.Reader
+	err := peer.Within(ctx, destination, limit, func(ctx context.Context) (err error) {
+		reader, err = newReader(ctx, destination)
+		return err
+	})
+	if errors.Is(err, peer.ErrUnknownTopic) {
+		return spans, nil
+	}
+	for err == nil && !reader.Done() {
+		err = peer.Within(ctx, destination, limit, func(ctx context.Context) error {
+			records, err := reader.Poll(ctx)
+			if err != nil {
+				return err
+			}
+			return r.collect(spans, records)
+		})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", Topic, err)
+	}
+	return spans, nil
+}
+
+func newReader(ctx context.Context, client *kgo.Client) (*peer.Reader, error) {
+	t, err := peer.Describe(ctx, client, Topic)
+	if err != nil {
+		return nil, err
+	}
+	t.Leaders = t.Leaders[:min(len(t.Leaders), 1)]
+	low, high, err := peer.Bounds(ctx, client, t, log.ReadCommitted)
+	return peer.NewReader(client, t, low, high), err
+}
+
+func (r Route) collect(spans []Spans, records []*kgo.Record) error {
+	prefix, wanted := r.keyPrefix(), r.ends()
+	for _, record := range records {
+		if !strings.HasPrefix(string(record.Key), prefix) {
+			continue
+		}
+		// To pass over a span would be to map a position to the next one, too far on.
+		var e entry
+		if err := json.Unmarshal(record.Value, &e); err != nil || e.Records < 1 || e.Partition < 0 {
+			return fmt.Errorf("the record at offset %d holds no pairs: %.100q", record.Offset, record.Value)
+		}
+		if e.ends == wanted && int(e.Partition) < len(spans) {
+			spans[e.Partition] = spans[e.Partition].join(e.Span)
+		}
+	}
+	return nil
+}

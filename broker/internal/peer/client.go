@@ -1,0 +1,84 @@
+// Package peer reaches a cluster over Kafka's protocol, for the mirror and the
+// offset service. The cluster may be Strake or Apache Kafka.
+package peer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+const backoff = 100 * time.Millisecond
+
+// Dial returns a client that connects on first use.
+func Dial(cluster []kgo.Opt, extra ...kgo.Opt) (*kgo.Client, error) {
+	if len(cluster) == 0 { // franz-go would fall back on an address of its own
+		return nil, errors.New("a cluster needs kgo.SeedBrokers")
+	}
+	defaults := []kgo.Opt{kgo.ClientID("strake"), kgo.DisableClientMetrics(), kgo.MetadataMinAge(backoff)}
+	return kgo.NewClient(slices.Concat(defaults, cluster, extra)...)
+}
+
+// Within runs work with a time limit, at which it closes the client. Nothing
+// less stops a handshake, or an idempotent produce, that gets no answer.
+func Within(ctx context.Context, client *kgo.Client, limit time.Duration, work func(context.Context) error) error {
+	limited, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	closed := make(chan struct{})
+	spare := context.AfterFunc(limited, func() {
+		client.Close()
+		close(closed)
+	})
+	err := work(limited)
+	if spare() {
+		return err
+	}
+	if <-closed; ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return &TimeoutError{limit, err}
+}
+
+// A TimeoutError means that a cluster did not do as asked within a time limit.
+type TimeoutError struct {
+	Limit time.Duration
+	last  error
+}
+
+func (e *TimeoutError) Error() string {
+	if e.last == nil || errors.Is(e.last, context.DeadlineExceeded) || errors.Is(e.last, kgo.ErrClientClosed) {
+		return fmt.Sprintf("no answer within %v", e.Limit)
+	}
+	return fmt.Sprintf("no answer within %v: %v", e.Limit, e.last)
+}
+
+func (e *TimeoutError) Unwrap() error { return context.DeadlineExceeded }
+
+// Transient reports whether an error may pass by itself, as when a broker
+// restarts or a leader moves.
+func Transient(err error) bool {
+	_, network := errors.AsType[net.Error](err) // which a deadline is too
+	return network || errors.Is(err, io.EOF) || kerr.IsRetriable(err) || kgo.IsRetryableBrokerErr(err)
+}
+
+// Retry repeats attempt while it fails in a transient way and ctx lasts.
+func Retry(ctx context.Context, attempt func() error) error {
+	for {
+		err := attempt()
+		if err == nil || !Transient(err) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(backoff):
+		}
+	}
+}

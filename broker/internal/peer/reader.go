@@ -1,0 +1,178 @@
+package peer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/strake/strake/log"
+)
+
+const (
+	partitionFetchBytes = 1 << 20
+	fetchBytes          = 16 << 20
+	fetchWaitMillis     = 500
+)
+
+// NoEnd is the end of a partition that is to be followed.
+const NoEnd = math.MaxInt64
+
+// A Reader reads a range of committed records from each partition of a topic.
+//
+// It fetches for itself because franz-go's consumer does not tell how far it has
+// read, and a range may end in aborted records or a gap, which yield nothing.
+type Reader struct {
+	client       *kgo.Client
+	topic        Topic
+	next, end    []int64
+	idle         bool
+	decompressor kgo.Decompressor
+}
+
+// NewReader reads each partition from one offset up to another. It keeps both slices.
+func NewReader(client *kgo.Client, t Topic, from, to []int64) *Reader {
+	return &Reader{client: client, topic: t, next: from, end: to, decompressor: kgo.DefaultDecompressor()}
+}
+
+// Done reports whether every partition has been read to its end.
+func (r *Reader) Done() bool {
+	for p, next := range r.next {
+		if next < r.end[p] {
+			return false
+		}
+	}
+	return true
+}
+
+// Poll returns the next records, in order within each partition, and the last
+// of them may lie past its end. It returns none if it has only passed a gap, or
+// if it follows a partition and has waited a short while.
+func (r *Reader) Poll(ctx context.Context) (records []*kgo.Record, err error) {
+	following := slices.Contains(r.end, NoEnd)
+	for {
+		records, err = r.poll(ctx)
+		if err != nil || following || !r.idle || r.Done() {
+			return records, err
+		}
+	}
+}
+
+func (r *Reader) poll(ctx context.Context) (records []*kgo.Record, err error) {
+	stale := false
+	err = Retry(ctx, func() error {
+		if stale {
+			if err := r.findLeaders(ctx); err != nil {
+				return err
+			}
+		}
+		stale = true
+		responses, err := r.fetch(ctx)
+		if err == nil {
+			records, err = r.decode(responses)
+		}
+		return err
+	})
+	return records, err
+}
+
+func (r *Reader) findLeaders(ctx context.Context) error {
+	now, err := Describe(ctx, r.client, r.topic.Name)
+	if err != nil {
+		return err
+	}
+	if now.ClusterID != r.topic.ClusterID || now.ID != r.topic.ID {
+		return fmt.Errorf("topic %q was replaced while it was being read", now.Name)
+	}
+	copy(r.topic.Leaders, now.Leaders)
+	return nil
+}
+
+func (r *Reader) fetch(ctx context.Context) ([]*kmsg.FetchResponse, error) {
+	byLeader := make(map[int32][]kmsg.FetchRequestTopicPartition)
+	// In random order, since those that come last may find the response full.
+	for _, partition := range rand.Perm(len(r.next)) {
+		if r.next[partition] >= r.end[partition] {
+			continue
+		}
+		leader := r.topic.Leaders[partition]
+		if leader < 0 {
+			return nil, r.topic.checkPartition(int32(partition), kerr.LeaderNotAvailable.Code)
+		}
+		p := kmsg.NewFetchRequestTopicPartition()
+		p.Partition, p.FetchOffset, p.PartitionMaxBytes = int32(partition), r.next[partition], partitionFetchBytes
+		byLeader[leader] = append(byLeader[leader], p)
+	}
+	responses, failures := make([]*kmsg.FetchResponse, len(byLeader)), make([]error, len(byLeader))
+	var fetches sync.WaitGroup
+	started := 0
+	for leader, partitions := range byLeader {
+		i := started
+		started++
+		fetches.Go(func() {
+			responses[i], failures[i] = r.request(partitions).RequestWith(ctx, r.client.Broker(int(leader)))
+		})
+	}
+	fetches.Wait()
+	return responses, cmp.Or(failures...)
+}
+
+func (r *Reader) request(partitions []kmsg.FetchRequestTopicPartition) *kmsg.FetchRequest {
+	req := kmsg.NewPtrFetchRequest()
+	req.MinBytes, req.MaxBytes, req.IsolationLevel = 1, fetchBytes, int8(log.ReadCommitted)
+	if r.idle { // otherwise a leader with nothing new would hold up the others
+		req.MaxWaitMillis = fetchWaitMillis
+	}
+	req.Topics = []kmsg.FetchRequestTopic{{Topic: r.topic.Name, TopicID: r.topic.ID, Partitions: partitions}}
+	return req
+}
+
+// decode moves the reader on only if every partition has been read.
+func (r *Reader) decode(responses []*kmsg.FetchResponse) ([]*kgo.Record, error) {
+	var records []*kgo.Record
+	moved := make(map[int32]int64)
+	for _, resp := range responses {
+		if err := kerr.ErrorForCode(resp.ErrorCode); err != nil {
+			return nil, err
+		}
+		for _, t := range resp.Topics {
+			for _, p := range t.Partitions {
+				fetched, next, err := r.decodePartition(&p)
+				if err != nil {
+					return nil, err
+				}
+				if records = append(records, fetched...); next > r.next[p.Partition] {
+					moved[p.Partition] = next
+				}
+			}
+		}
+	}
+	for partition, next := range moved {
+		r.next[partition] = next
+	}
+	r.idle = len(moved) == 0
+	return records, nil
+}
+
+func (r *Reader) decodePartition(p *kmsg.FetchResponseTopicPartition) (_ []*kgo.Record, next int64, _ error) {
+	if err := r.topic.checkPartition(p.Partition, p.ErrorCode); errors.Is(err, kerr.OffsetOutOfRange) {
+		return nil, 0, fmt.Errorf("read from offset %d of %w", r.next[p.Partition], err)
+	} else if err != nil {
+		return nil, 0, err
+	}
+	fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{
+		Topic: r.topic.Name, Partition: p.Partition, Offset: r.next[p.Partition], IsolationLevel: kgo.ReadCommitted(),
+	}, p, r.decompressor, nil)
+	if fetched.Err != nil {
+		return nil, 0, fmt.Errorf("%s-%d, from offset %d: %w", r.topic.Name, p.Partition, r.next[p.Partition], fetched.Err)
+	}
+	return fetched.Records, next, nil
+}

@@ -1,0 +1,71 @@
+// Package mirror copies a topic from one cluster to another, and records there
+// where each record went, so that package offsets can move a consumer group
+// across. Either cluster may be Strake or Apache Kafka.
+package mirror
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/strake/strake/broker/internal/pairs"
+	"github.com/strake/strake/broker/internal/peer"
+)
+
+// SyncTopic is where, at the destination, a mirror records pairs of offsets.
+const SyncTopic = pairs.Topic
+
+const restartDelay = time.Second
+
+// Config says what to mirror.
+type Config struct {
+	// From and To say how to reach the clusters: [kgo.SeedBrokers], and TLS or
+	// SASL if need be.
+	From, To []kgo.Opt
+	Topic    string
+	// Follow goes on until the context ends, through outages and added partitions.
+	// Without it the mirror stops at what was committed when it began.
+	Follow bool
+	// Timeout bounds each exchange with a cluster: 30 seconds by default.
+	Timeout time.Duration
+	// Logger, unless nil, is warned of outages and of records lost at the source.
+	Logger *slog.Logger
+}
+
+// Run copies a topic's committed records, partition for partition, and returns
+// how many. It creates the topic at the destination if need be.
+//
+// It resumes after the last pair of offsets that an earlier Run recorded, so a
+// crash may copy records twice, but skips none. When ctx ends it records what it
+// has copied and returns the error of ctx. Only one Run at a time may copy a
+// topic between the same two clusters.
+func Run(ctx context.Context, cfg Config) (copied int64, err error) {
+	if cfg.Topic == SyncTopic {
+		return 0, errors.New(SyncTopic + " describes the cluster that it is in, and cannot be mirrored")
+	}
+	cfg.Timeout = cmp.Or(cfg.Timeout, 30*time.Second)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
+	for started := false; ; {
+		s := session{Config: cfg}
+		err := s.run(ctx)
+		copied += s.copied
+		// A cluster that has never answered is more likely misspelt than down.
+		started = started || s.started
+		switch {
+		case errors.Is(err, errTopicChanged):
+			continue
+		case !cfg.Follow || !started || !peer.Transient(err) || ctx.Err() != nil:
+			return copied, err
+		}
+		cfg.Logger.Warn("the mirror will try again", "error", err)
+		select {
+		case <-ctx.Done():
+			return copied, ctx.Err()
+		case <-time.After(restartDelay):
+		}
+	}
+}
