@@ -2,7 +2,9 @@ package crashtest
 
 import (
 	"fmt"
+	"math"
 	"runtime/debug"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -49,4 +51,43 @@ func TestACrashAtAnyStepLosesNothingThatWasPromised(t *testing.T) {
 		return e.states
 	})
 	t.Logf("%d crash states", states)
+}
+
+// script returns work that opens a log and takes actions in order.
+func script(actions ...action) func(*process) error {
+	return func(p *process) error {
+		err := p.open()
+		for _, act := range actions {
+			if err == nil {
+				err = act(p)
+			}
+		}
+		return err
+	}
+}
+
+// crashDuring crashes a process at every step of its last action.
+func crashDuring(t *testing.T, actions ...action) {
+	e, last := newExplorer(&profile{}, 0), len(actions)-1
+	e.followEvery, e.stepsPerCrash = 0, math.MaxInt
+	everyStep := func(*process) error {
+		e.stepsPerCrash = 1
+		return nil
+	}
+	require.NoError(t, e.explore(simfs.New(0), newLegacy(), 0, script(slices.Insert(actions, last, everyStep)...)))
+}
+
+func TestAnUnsyncedBatchOfANewEpochIsNoDamage(t *testing.T) {
+	for _, last := range []action{appendPlain, appendTogether} {
+		crashDuring(t, appendIdempotent, reopen, becomeLeader, last)
+	}
+}
+
+func TestRetriesAreRecognisedAfterACrashWhileSealing(t *testing.T) {
+	crashDuring(t, appendIdempotent, appendIdempotent, roll, sealInBackground)
+}
+
+func TestRetriesAreRecognisedAfterACrashWhileTruncating(t *testing.T) {
+	cutFirstSegment := func(p *process) error { return p.truncateTo(p.now().written[2].first) }
+	crashDuring(t, appendIdempotent, appendIdempotent, appendPlain, roll, appendPlain, roll, reopen, cutFirstSegment)
 }

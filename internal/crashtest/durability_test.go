@@ -196,3 +196,25 @@ func TestATornTailDoesNotKeepALogOnAFullDiskFromOpening(t *testing.T) {
 	assert.Empty(t, l.Recovery().Torn[0].SavedTo)
 	assert.Len(t, offsetsIn(t, l), 3)
 }
+
+func TestALogOpensOnAFullDiskAfterAPowerLoss(t *testing.T) {
+	disk := mounted(t, simfs.New(0))
+	appendUpTo(t, mustOpen(t, disk, log.Options{}), 3)
+	disk = afterPowerLoss(t, disk)
+	disk.SetCapacity(0)
+	assert.Len(t, offsetsIn(t, mustOpen(t, disk, log.Options{})), 3)
+}
+
+func TestProducersOutliveATrimOnAFullDisk(t *testing.T) {
+	p := newProcess(&profile{}, mounted(t, simfs.New(0)), newLegacy(), 0)
+	defer p.stop()
+	require.NoError(t, script(appendIdempotent, appendTogether, appendTogether, reopen, appendIdempotent)(p))
+	p.disk.SetCapacity(0)
+	p.disk.BeforeStep(func(step simfs.Step) {
+		if step.Op == simfs.Remove && isSegment(step.Path) {
+			p.disk.SetCapacity(simfs.Unlimited)
+		}
+	})
+	require.NoError(t, p.deleteBefore(p.now().end))
+	require.NoError(t, inspect(p.profile, p.disk.Clone(), p.legacy))
+}

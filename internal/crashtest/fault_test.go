@@ -208,3 +208,28 @@ func inOrder(steps ...func() error) error {
 	}
 	return nil
 }
+
+func TestAFailedReadDuringRecoveryDiscardsNothing(t *testing.T) {
+	eachRun(t, share(1, 3), func(t *testing.T, profile *profile, seed uint64) int {
+		first := newProcess(profile, mounted(t, simfs.New(seed)), newLegacy(), seed)
+		defer first.stop()
+		require.NoError(t, first.live(trialActions))
+		for at := 1 + int(seed)%share(4, 1); ; at += share(4, 1) {
+			disk := mounted(t, first.disk.Clone())
+			disk.InjectRead(simfs.Fault{At: at})
+			if l, err := open(disk, profile.options); err == nil {
+				_ = l.Close() // the fault may strike here
+			} else {
+				require.ErrorContains(t, err, syscall.EIO.Error())
+				require.NotErrorIs(t, err, log.ErrCorrupt)
+			}
+			require.Empty(t, disk.Leaks())
+			if disk.Reads() < at {
+				return 0
+			}
+			disk.Heal()
+			next := newProcess(profile, disk, first.legacy, seed)
+			require.NoError(t, next.explain(inOrder(next.open, next.close)), "read %d", at)
+		}
+	})
+}

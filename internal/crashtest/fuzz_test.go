@@ -17,40 +17,36 @@ func FuzzOperations(f *testing.F) {
 	for i := range profiles {
 		f.Add(uint8(i), uint64(i), []byte{0, 2, 4, 10, 6, 14, 11, 17, 21, 13})
 	}
-	f.Fuzz(func(t *testing.T, which uint8, seed uint64, script []byte) {
+	f.Fuzz(func(t *testing.T, which uint8, seed uint64, choices []byte) {
 		const maxActions = 48
 		profile := &profiles[int(which)%len(profiles)]
 		e := newExplorer(profile, seed)
 		e.stepsPerCrash, e.followEvery = 50, 0
-		require.NoError(t, e.explore(simfs.New(seed), newLegacy(), 0, func(p *process) error {
-			err := p.open()
-			for _, choice := range script[:min(len(script), maxActions)] {
-				if err == nil {
-					err = profile.actions[int(choice)%len(profile.actions)](p)
-				}
-			}
-			return err
-		}))
+		var actions []action
+		for _, choice := range choices[:min(len(choices), maxActions)] {
+			actions = append(actions, profile.actions[int(choice)%len(profile.actions)])
+		}
+		require.NoError(t, e.explore(simfs.New(seed), newLegacy(), 0, script(actions...)))
 	})
 }
 
 // A mangling is six bytes: what to do, to which file, where (two), and with what (two).
 const manglingSize = 6
 
-func (s *specimen) mangle(script []byte) (blemishes []blemish) {
+func (s *specimen) mangle(edits []byte) (blemishes []blemish) {
 	names, files := s.names(), map[string][]byte{}
 	for _, name := range names {
 		files[name] = slices.Clone(s.files[name])
 	}
-	for ; len(script) >= manglingSize; script = script[manglingSize:] {
-		name := names[int(script[1])%len(names)]
-		data, other := files[name], files[names[int(script[4])%len(names)]]
-		at := (int(script[2])<<8 | int(script[3])) % (len(data) + 1)
-		switch script[0] % 7 {
+	for ; len(edits) >= manglingSize; edits = edits[manglingSize:] {
+		name := names[int(edits[1])%len(names)]
+		data, other := files[name], files[names[int(edits[4])%len(names)]]
+		at := (int(edits[2])<<8 | int(edits[3])) % (len(data) + 1)
+		switch edits[0] % 7 {
 		case 0:
-			copy(data[at:], script[4:5])
+			copy(data[at:], edits[4:5])
 		case 1:
-			clear(data[at:min(at+4*int(script[5]), len(data))])
+			clear(data[at:min(at+4*int(edits[5]), len(data))])
 		case 2:
 			data = data[:at]
 		case 3:
@@ -58,9 +54,9 @@ func (s *specimen) mangle(script []byte) (blemishes []blemish) {
 		case 4:
 			data = slices.Clone(other)
 		case 5:
-			data = slices.Concat(data[:at], other[:min(4*int(script[5]), len(other))], data[at:])
+			data = slices.Concat(data[:at], other[:min(4*int(edits[5]), len(other))], data[at:])
 		case 6:
-			name = name[:len(name)-len(".log")] + [...]string{".log", ".log.swap", ".log.cleaned", "0.log", ".snapshot"}[script[5]%5]
+			name = name[:len(name)-len(".log")] + [...]string{".log", ".log.swap", ".log.cleaned", "0.log", ".snapshot"}[edits[5]%5]
 			data = slices.Clone(other)
 		}
 		files[name] = data
@@ -79,10 +75,10 @@ func FuzzMangledDirectory(f *testing.F) {
 			f.Add(uint8(i), []byte{action, 1, 0, 70, 4, 9})
 		}
 	}
-	f.Fuzz(func(t *testing.T, which uint8, script []byte) {
+	f.Fuzz(func(t *testing.T, which uint8, edits []byte) {
 		const maxManglings = 8
 		s := specimens[int(which)%len(specimens)]
-		disk := s.blemished(t, s.mangle(script[:min(len(script), maxManglings*manglingSize)])...)
+		disk := s.blemished(t, s.mangle(edits[:min(len(edits), maxManglings*manglingSize)])...)
 		for _, options := range []log.Options{{ReadOnly: true}, {Compaction: compaction}} {
 			s.useIfItOpens(t, mounted(t, disk.Clone()), options)
 		}

@@ -66,7 +66,7 @@ func TestRotNeverGivesAWrongAnswerAndRepairKeepsTheRest(t *testing.T) {
 			})
 			others = slices.DeleteFunc(others, func(b blemish) bool { return b.contents != nil && random.IntN(share(10, 1)) != 0 })
 			for _, b := range slices.Concat(flips, others) {
-				assert.NoError(t, s.checkRot(t, b), b.what)
+				assert.NoError(t, s.checkRot(t, b))
 			}
 			t.Logf("%d flips, and %d cuts and removals", len(flips), len(others))
 		})
@@ -219,4 +219,17 @@ func (s *specimen) checkNothingIsAdopted(l *log.Log) error {
 		}
 	}
 	return nil
+}
+
+func TestNoOffsetInAHeaderIsTakenOnTrust(t *testing.T) {
+	const lowByteOfBase, lowByteOfCount = 7, 26
+	s := newSpecimen(t, &recipes[slices.IndexFunc(recipes, func(p profile) bool { return p.name == "compacted" })])
+	for _, name := range s.names() {
+		for position := range storedBatches(name, s.files[name]) {
+			for bit := range 3 {
+				assert.NoError(t, s.checkRot(t, s.flip(name, position+lowByteOfBase, bit)))
+			}
+			assert.NoError(t, s.checkRot(t, s.flip(name, position+lowByteOfCount, 6)))
+		}
+	}
 }

@@ -68,10 +68,7 @@ func newSpecimen(tb testing.TB, recipe *profile) *specimen {
 	disk := simfs.New(1)
 	defer disk.Mount()()
 	p := newProcess(recipe, disk, newLegacy(), 1)
-	require.NoError(tb, p.open())
-	for _, act := range recipe.actions {
-		require.NoError(tb, p.explain(act(p)))
-	}
+	require.NoError(tb, p.explain(script(recipe.actions...)(p)))
 	require.NoError(tb, reopen(p))
 	s := &specimen{promise: p.now()}
 	s.answers = s.ask(p.log)

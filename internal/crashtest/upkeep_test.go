@@ -104,10 +104,12 @@ func truncate(p *process) error {
 	if err != nil || lowest >= before.end {
 		return err
 	}
-	offset := p.between(lowest, before.end-1)
-	p.tell("truncate to %d", offset)
+	return p.truncateTo(p.between(lowest, before.end-1))
+}
 
-	after := before
+func (p *process) truncateTo(offset int64) error {
+	p.tell("truncate to %d", offset)
+	before, after := p.now(), p.now()
 	after.written, after.end, after.acked, after.durable = before.written.below(offset), offset, offset, offset
 	after.highWatermark = before.highWatermark.within(0, offset)
 	// Until it returns, any prefix will do that has all the batches which stay.
@@ -121,7 +123,7 @@ func truncate(p *process) error {
 	cut := after
 	cut.acked, cut.durable = shrinking.acked, shrinking.durable
 
-	err = p.attempt(promises{shrinking, cut}, func() error { return p.log.TruncateTo(offset) }, after)
+	err := p.attempt(promises{shrinking, cut}, func() error { return p.log.TruncateTo(offset) }, after)
 	if err != nil {
 		return err
 	}
