@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 }
 
 // patience bounds a wait that only a fault can make long.
-const patience = time.Minute
+const patience = 20 * time.Second
 
 // newDisk returns a file system in memory, and a path for a log in it. The test
 // fails if it leaves a file open or mapped.

@@ -356,6 +356,7 @@ func (m *machine) truncateTo(t *rapid.T) {
 		}
 		m.abortOrphans()
 	}
+	m.excuseEmptyLog()
 }
 
 func (m *machine) wasReset(offset int64) {
@@ -444,7 +445,13 @@ func (m *machine) reopen(t *rapid.T) {
 	m.writer = must(log.Open(m.dir, m.opts))
 	require.Zero(t, m.writer.Recovery())
 	m.dropEpochs(m.end)
-	if m.start == m.end && m.writer.LatestEpoch() < 0 { // as in Kafka, an empty log may forget its epoch
+	m.excuseEmptyLog()
+}
+
+// excuseEmptyLog lets it forget its epoch, which in Kafka's checkpoint begins at
+// the log start and so has no batch.
+func (m *machine) excuseEmptyLog() {
+	if m.start == m.end && m.writer.LatestEpoch() < 0 {
 		m.epochs = nil
 	}
 }
