@@ -170,20 +170,21 @@ func (r *run) oldProducersSurvived(before, kafka, strake state) bool {
 		unchanged := r.settings.compact && before.Offsets.LogEnd == kafka.Offsets.LogEnd && slices.Contains(before.Producers, s)
 		// With no producer before a truncation, Kafka does not replay at all.
 		old = old || len(before.Producers) == 0
-		if k != s && !unchanged && !r.onlyTimeCompacted(k, s) && (!old || !knownToStrake || knownToKafka && !knowsMore(s, k)) {
+		cutIntoCompacted := kafka.Offsets.LogEnd < before.Offsets.LogEnd && r.compacted(id)
+		if k != s && !unchanged && !cutIntoCompacted && (!old || !knownToStrake || knownToKafka && !knowsMore(s, k)) {
 			return false
 		}
 	}
 	return !slices.Equal(kafka.Producers, strake.Producers) && r.listed("old producers survive a reload")
 }
 
-// onlyTimeCompacted accepts a producer whose last timestamp one side has from a
-// snapshot, and the other from a batch that has lost records since.
-func (r *run) onlyTimeCompacted(kafka, strake producerState) bool {
-	kafka.LastTimestamp = strake.LastTimestamp
-	return kafka == strake && slices.ContainsFunc(r.stored, func(b record.Batch) bool {
-		return b.ProducerID() == strake.ID && b.MaxTimestamp() == strake.LastTimestamp &&
-			int64(b.Count()) <= b.LastOffset()-b.BaseOffset()
+// compacted reports whether a producer's batches have lost records. What a
+// truncation leaves of its state then depends on which snapshots each side took.
+func (r *run) compacted(id int64) bool {
+	return r.settings.compact && slices.ContainsFunc(r.written, func(was record.Batch) bool {
+		return was.ProducerID() == id && !slices.ContainsFunc(r.stored, func(b record.Batch) bool {
+			return b.BaseOffset() == was.BaseOffset() && b.Count() == was.Count()
+		})
 	})
 }
 
