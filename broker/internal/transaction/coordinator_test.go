@@ -1,0 +1,174 @@
+package transaction
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
+)
+
+var (
+	both       = []Partition{{"t", 0}, {"t", 1}}
+	errOffline = errors.New("offline")
+)
+
+// A cluster is a coordinator with two partitions, which do not sync by themselves.
+type cluster struct {
+	*Coordinator
+	t    *testing.T
+	dir  string
+	logs [2]*log.Log
+	// failFrom, unless zero, is the use of partition 1 from which on it fails.
+	failFrom, uses int
+}
+
+type clusterParticipants struct{ *cluster }
+
+func (c clusterParticipants) Log(p Partition) (*log.Log, error) {
+	if p.Index == 1 {
+		if c.uses++; c.failFrom > 0 && c.uses >= c.failFrom {
+			return nil, errOffline
+		}
+	}
+	return c.logs[p.Index], nil
+}
+
+func (clusterParticipants) EndOffsets(string, string, bool) error { return nil }
+
+func newCluster(t *testing.T) *cluster {
+	t.Parallel()
+	c := &cluster{t: t, dir: t.TempDir()}
+	for i, p := range both {
+		l, err := log.Open(t.TempDir(), log.Options{Sync: log.SyncNever, VerifyTransaction: func(id int64, epoch int16) error {
+			return c.Verify(p, Producer{id, epoch})
+		}})
+		require.NoError(t, err)
+		t.Cleanup(func() { require.NoError(t, l.Close()) })
+		c.logs[i] = l
+	}
+	c.reopen()
+	t.Cleanup(func() { require.NoError(t, c.Close()) })
+	return c
+}
+
+func (c *cluster) reopen() {
+	if c.Coordinator != nil {
+		require.NoError(c.t, c.Close())
+	}
+	var err error
+	c.Coordinator, err = Open(c.dir, log.Options{}, clusterParticipants{c})
+	require.NoError(c.t, err)
+}
+
+func (c *cluster) init(was *Producer) Producer {
+	p, err := c.Init("x", time.Minute, was)
+	require.NoError(c.t, err)
+	return p
+}
+
+func (c *cluster) write(partition int, p Producer, sequence int32) error {
+	enc := record.Encoding{Producer: &record.Producer{ID: p.ID, Epoch: p.Epoch, Sequence: sequence}, Transactional: true}
+	b, err := record.AppendBatch(nil, enc, record.Record{})
+	require.NoError(c.t, err)
+	_, err = c.logs[partition].AppendBatch(b)
+	return err
+}
+
+func (c *cluster) begin(p Producer) {
+	require.NoError(c.t, errors.Join(c.Add("x", p, both, nil), c.write(0, p, 0), c.write(1, p, 0)))
+}
+
+// visible counts each partition's committed records, or is -1 while a transaction is open.
+func (c *cluster) visible() (counts [2]int) {
+	for i, l := range c.logs {
+		for _, err := range l.Records(log.Earliest, log.ReadCommitted) {
+			require.NoError(c.t, err)
+			counts[i]++
+		}
+		if o := l.Offsets(); o.LastStable < o.LogEnd {
+			counts[i] = -1
+		}
+	}
+	return counts
+}
+
+func TestACommitThatReachedOnePartitionIsFinishedAfterARestart(t *testing.T) {
+	c := newCluster(t)
+	p := c.init(nil)
+	c.begin(p)
+	c.failFrom = 2 // after the sync that precedes the decision
+	require.ErrorIs(t, c.End("x", p, true), errOffline)
+	require.Equal(t, [2]int{1, -1}, c.visible())
+	require.Equal(t, c.logs[1].Offsets().LogEnd, c.logs[1].Offsets().Durable, "the decision came after the records' sync")
+
+	c.reopen()
+	require.ErrorIs(t, c.Expire(time.Now().Add(time.Hour)), errOffline, "a timeout does not undo a decision")
+	c.failFrom = 0
+	require.NoError(t, c.Expire(time.Now()))
+	require.Equal(t, [2]int{1, 1}, c.visible())
+	require.Equal(t, c.logs[1].Offsets().LogEnd, c.logs[1].Offsets().Durable)
+	require.NoError(t, c.End("x", p, true))
+	require.ErrorIs(t, c.End("x", p, false), kerr.InvalidTxnState)
+}
+
+func TestOnlyAnAddedPartitionTakesABatchAndOnlyUntilTheEnd(t *testing.T) {
+	c := newCluster(t)
+	p := c.init(nil)
+	require.ErrorIs(t, c.write(0, p, 0), kerr.InvalidTxnState)
+	require.NoError(t, c.Add("x", p, both[:1], nil))
+	require.NoError(t, c.write(0, p, 0))
+	require.ErrorIs(t, c.write(1, p, 0), kerr.InvalidTxnState)
+	require.NoError(t, c.End("x", p, false))
+	require.ErrorIs(t, c.write(0, p, 1), kerr.InvalidTxnState)
+	require.Equal(t, [2]int{0, 0}, c.visible())
+}
+
+func TestAProducerRecoversFromATimeoutButNotFromARival(t *testing.T) {
+	c := newCluster(t)
+	first := c.init(nil)
+	c.begin(first)
+	c.reopen()
+	require.NoError(t, c.Expire(time.Now()))
+	require.Equal(t, [2]int{-1, -1}, c.visible())
+	require.NoError(t, c.Expire(time.Now().Add(2*time.Minute)))
+	require.Equal(t, [2]int{0, 0}, c.visible())
+	require.ErrorIs(t, c.End("x", first, true), kerr.InvalidProducerEpoch)
+
+	c.init(&first) // whose answer is lost
+	recovered := c.init(&first)
+	c.begin(recovered)
+	rival := c.init(nil)
+	require.Equal(t, [2]int{0, 0}, c.visible())
+	require.Greater(t, rival.Epoch, recovered.Epoch)
+	_, err := c.Init("x", time.Minute, &recovered)
+	require.ErrorIs(t, err, kerr.ProducerFenced)
+}
+
+func TestTheLastEpochIsFollowedByANewID(t *testing.T) {
+	c := newCluster(t)
+	old := Producer{c.init(nil).ID, lastEpoch}
+	require.NoError(t, c.save(c.find("x"), status{Producer: old, Phase: idle, Timeout: time.Minute}))
+	c.begin(old)
+	require.Equal(t, Producer{ID: old.ID + 1}, c.init(nil))
+	require.Equal(t, [2]int{0, 0}, c.visible())
+}
+
+func TestAnIdleIDIsForgottenAndBadOnesAreNeverKept(t *testing.T) {
+	c := newCluster(t)
+	p := c.init(nil)
+	require.NoError(t, c.Expire(time.Now().Add(idleExpiry+time.Hour)))
+	c.reopen()
+	require.ErrorIs(t, c.Add("x", p, both, nil), kerr.InvalidProducerIDMapping)
+	for _, id := range []string{"", "\xff"} {
+		_, err := c.Init(id, time.Minute, nil)
+		require.ErrorIs(t, err, kerr.InvalidRequest)
+	}
+	_, err := c.Init("x", time.Hour, nil)
+	require.ErrorIs(t, err, kerr.InvalidTransactionTimeout)
+	require.Empty(t, c.sessions)
+}

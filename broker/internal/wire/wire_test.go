@@ -1,0 +1,107 @@
+package wire_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/strake/strake/broker/internal/wire"
+)
+
+func encode(req kmsg.Request) []byte {
+	return kmsg.NewRequestFormatter(kmsg.FormatterClientID("me")).AppendRequest(nil, req, 7)
+}
+
+func sized(rest string) []byte {
+	return append(binary.BigEndian.AppendUint32(nil, uint32(len(rest))), rest...)
+}
+
+// readWithinBudget fails the test if reading allocates out of proportion to the input.
+func readWithinBudget(t *testing.T, input []byte) (wire.Request, error) {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	req, err := wire.ReadRequest(bytes.NewReader(input))
+	runtime.ReadMemStats(&after)
+	require.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(1<<20+200*len(input)))
+	return req, err
+}
+
+func TestALargeRequestIsReadWhole(t *testing.T) {
+	sent := &kmsg.ProduceRequest{Version: 8, Topics: []kmsg.ProduceRequestTopic{{
+		Topic: "t", Partitions: []kmsg.ProduceRequestTopicPartition{{Records: bytes.Repeat([]byte("abc"), 1<<20)}},
+	}}}
+	stream := bytes.NewReader(encode(sent))
+	req, err := wire.ReadRequest(stream)
+	require.NoError(t, err)
+	require.Equal(t, wire.Request{CorrelationID: 7, ClientID: "me", Body: sent}, req)
+	_, err = wire.ReadRequest(stream)
+	require.Equal(t, io.EOF, err)
+}
+
+func TestDeclaredSizesAndCountsAreNotBelieved(t *testing.T) {
+	const metadataV1, metadataV9, noClient, hugeVarint = "\x00\x03\x00\x01\x00\x00\x00\x07", "\x00\x03\x00\x09\x00\x00\x00\x07", "\xff\xff", "\xff\xff\xff\xff\x0f"
+	for name, c := range map[string]struct {
+		input []byte
+		want  error
+	}{
+		"100 MiB that never come": {[]byte("\x06\x40\x00\x00\x00\x00\x00\x08\x00\x00\x00\x07"), io.ErrUnexpectedEOF},
+		"array":                   {sized(metadataV1 + noClient + "\x7f\xff\xff\xff"), wire.ErrMalformed},
+		"header tags":             {sized(metadataV9 + noClient + hugeVarint), wire.ErrMalformed},
+		"body tags":               {sized(metadataV9 + noClient + "\x00" + "\x01\x00\x00\x00" + hugeVarint), wire.ErrMalformed},
+		"produce topics":          {encode(&kmsg.ProduceRequest{Version: 8, Topics: make([]kmsg.ProduceRequestTopic, wire.MaxProduceEntries+1)}), wire.ErrTooLarge},
+		"produce partitions": {encode(&kmsg.ProduceRequest{Version: 2, Topics: []kmsg.ProduceRequestTopic{
+			{Partitions: make([]kmsg.ProduceRequestTopicPartition, 2)}, {Partitions: make([]kmsg.ProduceRequestTopicPartition, wire.MaxProduceEntries-3)},
+		}}), wire.ErrTooLarge},
+	} {
+		_, err := readWithinBudget(t, c.input)
+		require.ErrorIs(t, err, c.want, name)
+	}
+}
+
+func TestASplicedFetchResponseEqualsTheLibrarysEncoding(t *testing.T) {
+	for version := int16(4); wire.Supports(kmsg.Fetch, version); version++ {
+		whole := &kmsg.FetchResponse{Version: version, ThrottleMillis: 1, ErrorCode: 2, SessionID: 3, Topics: []kmsg.FetchResponseTopic{
+			{Topic: "a", Partitions: []kmsg.FetchResponseTopicPartition{
+				{Partition: 4, ErrorCode: 5, HighWatermark: 6, LastStableOffset: 7, LogStartOffset: 8, PreferredReadReplica: 9, RecordBatches: []byte("first")},
+				{RecordBatches: []byte{}},
+			}},
+			{Topic: "b", Partitions: []kmsg.FetchResponseTopicPartition{
+				{AbortedTransactions: []kmsg.FetchResponseTopicPartitionAbortedTransaction{{ProducerID: 10, FirstOffset: 11}}, RecordBatches: []byte("last")},
+			}},
+		}}
+		spliced := &wire.FetchResponse{FetchResponse: whole, Batches: []wire.Part{bytes.NewReader([]byte("first")), nil, bytes.NewReader([]byte("last"))}}
+		parts, err := wire.Frame(wire.Request{CorrelationID: 7, Body: &kmsg.FetchRequest{Version: version}}, spliced)
+		require.NoError(t, err)
+		var got bytes.Buffer
+		for _, part := range parts {
+			_, err := part.WriteTo(&got)
+			require.NoError(t, err)
+		}
+		require.Equal(t, sized("\x00\x00\x00\x07"+string(whole.AppendTo(nil))), got.Bytes(), "version %d", version)
+	}
+}
+
+func FuzzReadRequest(f *testing.F) {
+	for _, api := range wire.Versions() {
+		for _, version := range []int16{api.MinVersion, api.MaxVersion} {
+			req := kmsg.RequestForKey(api.ApiKey)
+			req.SetVersion(version)
+			f.Add(encode(req)[4:])
+		}
+	}
+	f.Fuzz(func(t *testing.T, input []byte) {
+		_, _ = readWithinBudget(t, input)
+		req, err := readWithinBudget(t, sized(string(input)))
+		if err != nil || !wire.Supports(kmsg.Key(req.Body.Key()), req.Body.GetVersion()) {
+			return
+		}
+		again, err := wire.ReadRequest(bytes.NewReader(encode(req.Body)))
+		require.NoError(t, err)
+		require.Equal(t, encode(req.Body), encode(again.Body))
+	})
+}
