@@ -101,6 +101,7 @@ func TestCustomRowRunsTheChosenPeers(t *testing.T) {
 func TestBadFlagsAreRefused(t *testing.T) {
 	for args, message := range map[string]string{
 		"-rows nothing":                  "no row matches",
+		"-rows get -skip g*":             "leaves no row",
 		"-peers redis":                   "not none or one of",
 		"-sync sometimes":                "want always, never",
 		"-record-size 1":                 "at least 8",

@@ -32,7 +32,7 @@ type config struct {
 	scale
 	quick, list, merge  bool
 	dir, cpuProfile     string
-	rows, peers         []string
+	rows, skip, peers   []string
 	custom              *load
 	json, from          string
 	markdown, svg, show string
@@ -54,6 +54,7 @@ func parseFlags(args []string, stderr io.Writer) (c config, err error) {
 	flags.BoolVar(&c.quick, "quick", false, "use tiny sizes and one round, to check the harness")
 	flags.BoolVar(&c.list, "list", false, "list the rows")
 	flags.Func("rows", "run only these `rows`, such as get,append-*", words(&c.rows))
+	flags.Func("skip", "leave out these `rows`", words(&c.skip))
 	flags.Func("peers", "run only Strake and these `peers`: none, or some of "+strings.Join(otherPeers, ","), words(&c.peers))
 	rounds := flags.Int("rounds", fullScale.rounds, "take the median of this many rounds")
 	limit := flags.Duration("limit", fullScale.limit, "end a synced trial, or a slow peer's, after this long")
@@ -128,8 +129,8 @@ func (c *config) validate() error {
 		return errors.New("-merge needs -json")
 	case c.merge && c.peers != nil:
 		return errors.New("-merge replaces whole rows, so with -peers it would lose the other peers' figures")
-	case c.from != "" && (c.json != "" || c.rows != nil || c.peers != nil || w != nil):
-		return errors.New("-from measures nothing, so it takes no -json, -rows, -peers or custom row")
+	case c.from != "" && (c.json != "" || c.rows != nil || c.skip != nil || c.peers != nil || w != nil):
+		return errors.New("-from measures nothing, so it takes no -json, filter or custom row")
 	case w == nil:
 		return nil
 	case w.valueBytes < stampBytes || w.perBatch < 1 || w.writers < 1:
@@ -146,15 +147,19 @@ func (c *config) choose(sections []section) ([]section, error) {
 		matched, _ := path.Match(pattern, id) // a bad pattern matches nothing
 		return matched
 	}
-	for _, pattern := range c.rows {
+	for _, pattern := range slices.Concat(c.rows, c.skip) {
 		if !slices.ContainsFunc(idsOf(sections), func(id string) bool { return matches(pattern, id) }) {
-			return nil, fmt.Errorf("-rows: no row matches %q; see -list", pattern)
+			return nil, fmt.Errorf("no row matches %q; see -list", pattern)
 		}
 	}
 	for i := range sections {
 		sections[i].rows = slices.DeleteFunc(sections[i].rows, func(r row) bool {
-			return c.rows != nil && !slices.ContainsFunc(c.rows, func(pattern string) bool { return matches(pattern, r.id) })
+			matchesRow := func(pattern string) bool { return matches(pattern, r.id) }
+			return c.rows != nil && !slices.ContainsFunc(c.rows, matchesRow) || slices.ContainsFunc(c.skip, matchesRow)
 		})
+	}
+	if len(idsOf(sections)) == 0 {
+		return nil, errors.New("-skip leaves no row")
 	}
 	return sections, nil
 }

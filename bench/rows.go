@@ -50,9 +50,10 @@ func (l *lab) sections() []section {
 		{"Synced appends", l.syncedRows()},
 		{"Reads", l.readRows()},
 		{"Recovery", l.recoveryRows()},
-		{"Size and growth", l.growthRows()},
 		{"Tails", l.tailRows()},
 		{"Raft store", l.raftRows()},
+		// Last, since a file system can be slow to create files after deleting so many.
+		{"Size and growth", l.growthRows()},
 	}
 }
 
@@ -167,12 +168,13 @@ func (l *lab) growthRows() []row {
 	}
 	segments := func(n int) string { return fmt.Sprint(n, " segments") }
 	few, most := l.segments/10, l.segments*5/2
-	rows := []row{{
+	rows := growing("bytes", size(l.large), size(10*l.large), l.ofBytes(l.large), l.ofBytes(10*l.large))
+	rows = append(rows, row{
 		id: "open", title: "Clean open of " + segments(l.segments),
 		subjects: []subject{l.opens(), l.kafkaOpens()}, targets: targets(faster(10, kafkaName)),
-	}}
+	})
 	rows = append(rows, growing("segments", segments(few), segments(l.segments), l.ofSegments(few), l.ofSegments(l.segments))...)
-	rows = append(rows, row{
+	return append(rows, row{
 		id: "readable", title: "Reading " + segments(most), once: true,
 		subjects: []subject{l.staysReadable(most)}, targets: targets(atLeast(most, segmentsRead)),
 	}, row{
@@ -181,7 +183,6 @@ func (l *lab) growthRows() []row {
 		targets: targets(atLeast(l.idleLogs, logsMeasure), atMost(64<<10, strake, heapMeasure), atMost(256<<10, strake, diskMeasure),
 			atMost(3, strake, descriptorsMeasure), atMost(4, strake, mappingsMeasure), atMost(0, strake, goroutinesMeasure)),
 	})
-	return append(rows, growing("bytes", size(l.large), size(10*l.large), l.ofBytes(l.large), l.ofBytes(10*l.large))...)
 }
 
 func (l *lab) tailRows() []row {

@@ -26,7 +26,7 @@ type scale struct {
 
 var (
 	fullScale = scale{
-		rounds: 5, limit: 400 * time.Millisecond, warmUp: 700 * time.Millisecond,
+		rounds: 5, limit: 300 * time.Millisecond, warmUp: 700 * time.Millisecond,
 		burst: 256 << 20, segment: 64 << 20, large: 1 << 30,
 		records: 1_000_000, segments: 10_000, idleLogs: 10_000,
 	}
