@@ -1,0 +1,39 @@
+# Plain `go test ./...` needs nothing but Go. These are the longer runs.
+
+FUZZTIME ?= 1m
+
+.PHONY: build test lint crash fuzz interop bench dist
+
+build:
+	go build -o strake ./cmd/strake
+
+test:
+	go test ./...
+
+lint:
+	golangci-lint run ./...
+	cd bench && golangci-lint run ./...
+
+# Every crash state and injected fault, where `go test` takes a seeded share.
+crash:
+	go test -count=1 -timeout 1h -v ./internal/crashtest -long
+
+# Each fuzz target in turn, for FUZZTIME.
+fuzz:
+	@set -e; git grep -o '^func Fuzz[A-Za-z0-9]*' -- '*_test.go' | while IFS=': ' read -r file _ target; do \
+		echo "== $$file $$target"; \
+		go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME); \
+	done
+
+# Against Apache Kafka and its clients. Needs JDK 17, Maven and kcat.
+interop:
+	go test -tags kafka -count=1 -p 1 -timeout 1h $$(git grep -l '^//go:build kafka' -- '*_test.go' | xargs -n 1 dirname | sort -u | sed 's|^|./|')
+
+bench:
+	cd bench && go run . $(BENCHFLAGS)
+
+dist:
+	@set -e; for os in linux darwin; do for arch in amd64 arm64; do \
+		echo dist/strake-$$os-$$arch; \
+		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath -o dist/strake-$$os-$$arch ./cmd/strake; \
+	done; done
