@@ -93,17 +93,17 @@ func TestJSONSpellings(t *testing.T) {
 	at := time.UnixMilli(1700000000000)
 	for line, want := range map[string]record.Record{
 		`{}`: {},
-		` { "value" : "" , "key" : null, "headers": null } `: {Value: []byte{}},
-		"\uFEFF" + `{"value":"\ud83d\ude00"}`:                {Value: []byte("😀")},
-		`{"key_base64":"","value_base64":"/w"}`:              {Key: []byte{}, Value: []byte{0xff}},
-		`{"value":null,"value_base64":"/w=="}`:               {Value: []byte{0xff}},
-		`{"offset":7,"timestamp":1700000000000}`:             {Timestamp: at},
-		`{"timestamp":"1700000000000"}`:                      {Timestamp: at},
-		`{"timestamp":"2023-11-14T23:13:20+01:00"}`:          {Timestamp: at},
-		`{"timestamp":-1}`:                                   {Timestamp: time.UnixMilli(-1)},
-		`{"headers":[{"key_base64":"aA=="}]}`:                {Headers: []record.Header{{Key: "h"}}},
+		`{ "value" : "" , "key" : null, "headers": null }`: {Value: []byte{}},
+		"\uFEFF" + `{"value":"\ud83d\ude00"}`:              {Value: []byte("😀")},
+		`{"key_base64":"","value_base64":"/w"}`:            {Key: []byte{}, Value: []byte{0xff}},
+		`{"value":null,"value_base64":"/w=="}`:             {Value: []byte{0xff}},
+		`{"offset":7,"timestamp":1700000000000}`:           {Timestamp: at},
+		`{"timestamp":"1700000000000"}`:                    {Timestamp: at},
+		`{"timestamp":"2023-11-14T23:13:20+01:00"}`:        {Timestamp: at},
+		`{"timestamp":-1}`:                                 {Timestamp: time.UnixMilli(-1)},
+		`{"headers":[{"key_base64":"aA=="}]}`:              {Headers: []record.Header{{Key: "h"}}},
 	} {
-		records, err := readAll(strings.NewReader(" \r\n"+line+"\r\n\n"), jsonFormat)
+		records, err := readAll(strings.NewReader(" \r\n"+line+" \r\n\n"), jsonFormat)
 		require.NoError(t, err, line)
 		assert.Equal(t, []record.Record{want}, records, line)
 	}
