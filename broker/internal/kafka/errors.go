@@ -68,9 +68,9 @@ func (n *Node) code(err error) int16 {
 	return code.Code
 }
 
-// explain is code with a message.
+// explain is code with a message, unless the code says it all.
 func (n *Node) explain(err error) (code int16, message *string) {
-	if err != nil {
+	if _, bare := err.(*kerr.Error); err != nil && !bare { //nolint:errorlint // a wrapped one says more
 		message = new(fmt.Sprintf("%.1000s", err))
 	}
 	return n.code(err), message

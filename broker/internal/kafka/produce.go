@@ -55,8 +55,8 @@ func (n *Node) submit(req *kmsg.ProduceRequest, topic string, p kmsg.ProduceRequ
 		return submission{err: kerr.InvalidRequiredAcks}
 	}
 	l, err := n.catalog.Log(topic, p.Partition)
-	if err != nil {
-		return submission{err: err}
+	if err != nil { // its message would repeat the topic's name for each partition
+		return submission{err: kerr.ErrorForCode(n.code(err))}
 	}
 	batch, rest, err := record.Split(p.Records)
 	if err == nil && len(rest) > 0 {

@@ -26,6 +26,8 @@ import (
 const (
 	maxIDBytes = 1024
 	maxTimeout = 15 * time.Minute
+	// maxGroups keeps a status small enough that its decision can always be stored.
+	maxGroups = 100
 	// idleExpiry is how long an unused transactional id is remembered.
 	idleExpiry = 7 * 24 * time.Hour
 )

@@ -2,6 +2,7 @@ package transaction
 
 import (
 	"errors"
+	"strconv"
 	"testing"
 	"time"
 
@@ -147,6 +148,17 @@ func TestAProducerRecoversFromATimeoutButNotFromARival(t *testing.T) {
 	require.Greater(t, rival.Epoch, recovered.Epoch)
 	_, err := c.Init("x", time.Minute, &recovered)
 	require.ErrorIs(t, err, kerr.ProducerFenced)
+}
+
+func TestTheGroupsOfATransactionAreLimited(t *testing.T) {
+	c := newCluster(t)
+	p, groups := c.init(nil), make([]string, maxGroups)
+	for i := range groups {
+		groups[i] = strconv.Itoa(i)
+	}
+	require.NoError(t, c.Add("x", p, nil, groups))
+	require.ErrorIs(t, c.Add("x", p, nil, []string{"one more"}), kerr.InvalidRequest)
+	require.NoError(t, c.End("x", p, true))
 }
 
 func TestTheLastEpochIsFollowedByANewID(t *testing.T) {

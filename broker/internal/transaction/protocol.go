@@ -63,6 +63,9 @@ func (c *Coordinator) Add(id string, p Producer, partitions []Partition, groups 
 		next.Phase, next.Previous = ongoing, nil
 		next.Partitions = union(s.Partitions, partitions, comparePartitions)
 		next.Groups = union(s.Groups, groups, cmp.Compare)
+		if len(next.Groups) > maxGroups {
+			return fmt.Errorf("a transaction has at most %d groups: %w", maxGroups, kerr.InvalidRequest)
+		}
 		return c.save(s, next)
 	})
 }

@@ -1,0 +1,115 @@
+package guide
+
+import (
+	"context"
+	"errors"
+	"os"
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/strake/strake/broker"
+	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
+)
+
+func TestTheGuideShowsThisCode(t *testing.T) {
+	guide, err := os.ReadFile("../../../docs/embedding.md")
+	require.NoError(t, err)
+	code, err := os.ReadFile("code_test.go")
+	require.NoError(t, err)
+	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(string(guide), -1)
+	require.NotEmpty(t, blocks)
+	for _, block := range blocks {
+		require.Contains(t, string(code), block[1])
+	}
+}
+
+func TestServeRunsUntilItsContextEnds(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	require.NoError(t, serve(ctx, t.TempDir(), func(addr string) {
+		require.Contains(t, addr, "127.0.0.1:")
+		cancel()
+	}))
+}
+
+var errNotAdded = errors.New("not added")
+
+// partition returns a log in which only producer 1 may open a transaction.
+func partition(t *testing.T, mode log.Mode) *log.Log {
+	catalog, err := open(t.TempDir(), mode, func(_ broker.TopicPartition, producerID int64, _ int16) error {
+		if producerID != 1 {
+			return errNotAdded
+		}
+		return nil
+	})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, catalog.Close()) })
+	_, err = catalog.Create(broker.NewTopic{Name: "t"})
+	require.NoError(t, err)
+	l, err := catalog.Log("t", 0)
+	require.NoError(t, err)
+	return l
+}
+
+func values(t *testing.T, l *log.Log) (all []string) {
+	for r, err := range l.Records(log.Earliest, log.ReadCommitted) {
+		require.NoError(t, err)
+		all = append(all, string(r.Value))
+	}
+	return all
+}
+
+func TestAMarkerEndsAReadCommittedLongPoll(t *testing.T) {
+	a, b := partition(t, log.Standalone), partition(t, log.Standalone)
+	from := func(producerID int64) record.Batch {
+		batch, err := record.AppendBatch(nil, record.Encoding{Producer: &record.Producer{ID: producerID}, Transactional: true}, record.Record{Value: []byte("v")})
+		require.NoError(t, err)
+		return batch
+	}
+	outcomes := produce(map[*log.Log]record.Batch{a: from(1), b: from(2)})
+	require.NoError(t, outcomes[a].err)
+	require.ErrorIs(t, outcomes[b].err, errNotAdded)
+
+	ended := make(chan error)
+	go func() { ended <- endTransaction([]*log.Log{a, b}, record.Marker{ProducerID: 1, Commit: true}) }()
+	fetched, err := fetch(t.Context(), a, log.FetchRequest{Isolation: log.ReadCommitted}, nil)
+	require.NoError(t, err)
+	defer fetched.Close()
+	require.NoError(t, <-ended)
+	require.EqualValues(t, 2, fetched.NextOffset)
+	require.Equal(t, []string{"v"}, values(t, a))
+}
+
+func TestReplicasConvergeAfterLeadersChange(t *testing.T) {
+	a, b := partition(t, log.Replicated), partition(t, log.Replicated)
+	lead := func(l *log.Log, epoch int32, value string) {
+		require.NoError(t, l.BecomeLeader(epoch))
+		_, err := l.Append(record.Record{Value: []byte(value)})
+		require.NoError(t, err)
+	}
+	catchUp := func(leader, follower *log.Log) {
+		require.NoError(t, reconcile(leader, follower))
+		for range 3 {
+			require.NoError(t, replicate(t.Context(), leader, follower))
+			require.NoError(t, commit(leader, follower.Offsets().LogEnd))
+		}
+	}
+	lead(a, 1, "shared")
+	require.Empty(t, values(t, a))
+	catchUp(a, b)
+	lead(a, 2, "lost")
+	lead(b, 3, "kept")
+	lead(a, 4, "lost too")
+	lead(b, 5, "last")
+	catchUp(b, a)
+	require.Equal(t, []string{"shared", "kept", "last"}, values(t, a))
+	require.Equal(t, values(t, a), values(t, b))
+
+	require.NoError(t, b.DeleteBefore(2))
+	newcomer := partition(t, log.Replicated)
+	catchUp(b, newcomer)
+	require.Equal(t, []string{"last"}, values(t, newcomer))
+}
