@@ -16,6 +16,7 @@ import (
 
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
 )
 
 type ailment int32
@@ -33,6 +34,7 @@ var ailments = map[string]ailment{"down": down, "hanging": hanging, "short": sho
 type moodyStore struct {
 	log.Store
 	ailment, requests atomic.Int32
+	ranged            atomic.Int64 // the bytes that were asked for by range
 }
 
 func (s *moodyStore) suffer(a ailment) { s.ailment.Store(int32(a)) }
@@ -62,6 +64,7 @@ func (s *moodyStore) Get(ctx context.Context, name string, position, length int6
 	if ailment(s.ailment.Load()) == short && strings.HasSuffix(name, layout.Log) {
 		length = 10
 	}
+	s.ranged.Add(max(length, 0))
 	return s.Store.Get(ctx, name, position, length)
 }
 
@@ -102,6 +105,23 @@ func TestTieredLogReadsAsBeforeWithoutBeingToldItsStore(t *testing.T) {
 			require.Equal(t, want, listOffset(t, l, spec, log.ReadCommitted), spec)
 		}
 	}
+}
+
+func TestRemoteReadFetchesOnlyTheBlockThatItNeeds(t *testing.T) {
+	l, store := newTieredLog(t, log.Options{Sync: log.SyncNever})
+	for epoch := range int32(2) {
+		check(l.BecomeLeader(epoch))
+		for range 20 {
+			must(l.Append(record.Record{Value: make([]byte, 100_000)}))
+		}
+	}
+	reconfigure(t, l, func(o *log.Options) { o.Tier.Local.Bytes = log.KeepNone })
+	must(l.Clean(t.Context()))
+
+	f := must(l.Fetch(t.Context(), log.FetchRequest{Offset: 60, MaxBytes: 1}))
+	defer f.Close()
+	require.EqualValues(t, 61, f.NextOffset)
+	require.InDelta(t, 1<<20, store.ranged.Load(), 4096)
 }
 
 func TestRetentionDeletesCopiesToo(t *testing.T) {

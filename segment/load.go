@@ -21,7 +21,9 @@ func (s *Segment) load(ctx context.Context) (err error) {
 	}
 	s.mu.Lock()
 	loaded, summary, indexed := s.handle != nil, s.state.Summary, s.indexed
-	unchecked := !s.scanned && (s.suspect || !summary.regular())
+	// A copy was checked on its way into the store, and is not downloaded whole
+	// just to place a change of epoch.
+	unchecked := !s.scanned && (s.suspect || summary.gaps || !summary.regular() && s.remote == nil)
 	s.mu.Unlock()
 	if loaded {
 		return nil
