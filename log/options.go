@@ -89,7 +89,8 @@ type Options struct {
 	ProducerExpiry time.Duration
 	// VerifyTransaction, unless nil, is asked before a batch opens a producer's
 	// transaction, and its error refuses the batch. No marker can come between
-	// the answer and the append, so it must be quick and must not write to the log.
+	// the answer and the append, so it must be quick, and must neither write to
+	// the log nor call [Log.Producers].
 	VerifyTransaction func(producerID int64, epoch int16) error
 
 	// Retention, Compaction and Tier say what [Log.Clean] does.
@@ -104,7 +105,8 @@ type Options struct {
 	// Logger, unless nil, gets each event, and warnings.
 	Logger *slog.Logger
 	// OnEvent, unless nil, gets each event. It may be called from any goroutine,
-	// with locks held, so it must be quick and must not write to the log.
+	// with locks held, so it must be quick, and must neither write to the log nor
+	// call [Log.Producers].
 	OnEvent func(Event)
 	// Progress, unless nil, is told how many bytes [Log.Clean], [Verify] or
 	// [Repair] has been through, of how many.
