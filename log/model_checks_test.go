@@ -55,7 +55,7 @@ func (m *machine) checkStep(t *rapid.T) {
 }
 
 func (m *machine) checkAll(t *rapid.T) {
-	from, maxBytes := between(t, "offset", m.start, m.end), pick[int64](t, "max bytes", 1, 250, 0)
+	from, maxBytes := drawOffset(t, m.start, m.end), pick[int64](t, "max bytes", 1, 250, 0)
 	at := m.clock.now().UnixMilli() + 60 - rapid.Int64Range(0, 300).Draw(t, "age")
 	for _, l := range []*log.Log{m.writer, m.observer} {
 		t.Logf("read-only: %t", l == m.observer)
@@ -226,7 +226,7 @@ type follower struct {
 
 func (m *machine) follow(t *rapid.T) {
 	if m.follower == nil {
-		f := &follower{isolation: pick(t, "isolation", isolations...), position: between(t, "offset", m.start, m.end), truncatedTo: math.MaxInt64}
+		f := &follower{isolation: pick(t, "isolation", isolations...), position: drawOffset(t, m.start, m.end), truncatedTo: math.MaxInt64}
 		if len(m.read(f.position, m.end, f.isolation)) == 0 {
 			return // it would block
 		}

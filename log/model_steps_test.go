@@ -55,15 +55,18 @@ type localTxn struct {
 	truncated bool
 }
 
-const modelTombstoneAge = 50 * time.Millisecond
+const (
+	modelProducers    = 3
+	modelTombstoneAge = 50 * time.Millisecond
+)
 
 func pick[T any](t *rapid.T, label string, choices ...T) T {
 	return rapid.SampledFrom(choices).Draw(t, label)
 }
 
-func between(t *rapid.T, label string, low, high int64) int64 {
+func drawOffset(t *rapid.T, low, high int64) int64 {
 	// Counting from either end, since rapid favours small numbers.
-	n := rapid.Int64Range(0, high-low).Draw(t, label)
+	n := rapid.Int64Range(0, high-low).Draw(t, "offset")
 	return pick(t, "from", high-n, low+n)
 }
 
@@ -185,7 +188,7 @@ func (m *machine) append(t *rapid.T) {
 }
 
 func (m *machine) drawProducer(t *rapid.T) (id int64, known *modelProducer) {
-	id = rapid.Int64Range(0, 2).Draw(t, "producer")
+	id = rapid.Int64Range(0, modelProducers-1).Draw(t, "producer")
 	return id, m.producers()[id]
 }
 
@@ -207,12 +210,15 @@ func (m *machine) produce(t *rapid.T) {
 	m.appended(t, &entry{written: b, records: records}, info, err)
 }
 
+// retry sends each producer's last five batches again.
 func (m *machine) retry(t *rapid.T) {
-	_, known := m.drawProducer(t)
-	if known == nil {
-		return
+	var recent []*entry
+	for id := range int64(modelProducers) {
+		if known := m.producers()[id]; known != nil {
+			recent = append(recent, known.recent...)
+		}
 	}
-	for _, e := range known.recent {
+	for _, e := range recent {
 		again := slices.Clone(e.written)
 		again.SetBaseOffset(0)
 		info, err := m.writer.AppendBatch(again)
@@ -321,7 +327,7 @@ func (m *machine) replicate(t *rapid.T) {
 }
 
 func (m *machine) acknowledge(t *rapid.T) {
-	offset := between(t, "offset", m.start, m.end+1)
+	offset := drawOffset(t, m.start, m.end+1)
 	require.NoError(t, m.writer.SetHighWatermark(offset))
 	m.highWatermark = max(m.highWatermark, min(offset, m.end))
 }
@@ -330,7 +336,7 @@ func (m *machine) truncateTo(t *rapid.T) {
 	offset := max(m.end-rapid.Int64Range(0, 20).Draw(t, "dropped"), m.settled, 0)
 	at := m.segmentAt(offset)
 	if rapid.IntRange(0, 9).Draw(t, "reset") == 5 {
-		offset = between(t, "offset", 0, m.end+5)
+		offset = drawOffset(t, 0, m.end+5)
 		require.NoError(t, m.writer.ResetAt(offset))
 		m.stopFollower()
 		m.wasReset(offset)
@@ -357,6 +363,7 @@ func (m *machine) truncateTo(t *rapid.T) {
 		m.abortOrphans()
 	}
 	m.excuseEmptyLog()
+	m.retry(t)
 }
 
 func (m *machine) wasReset(offset int64) {
@@ -446,6 +453,7 @@ func (m *machine) reopen(t *rapid.T) {
 	require.Zero(t, m.writer.Recovery())
 	m.dropEpochs(m.end)
 	m.excuseEmptyLog()
+	m.retry(t)
 }
 
 // excuseEmptyLog lets it forget its epoch, which in Kafka's checkpoint begins at
@@ -472,4 +480,5 @@ func (m *machine) restore(t *rapid.T) {
 	}
 	m.leaderEpoch = max(m.latestEpoch(), 0)
 	m.abortOrphans()
+	m.retry(t)
 }

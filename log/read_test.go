@@ -173,6 +173,22 @@ func TestRecordsStopsWhereTheBoundWasWhenItBegan(t *testing.T) {
 	require.EqualValues(t, 6, l.Offsets().LogEnd)
 }
 
+func TestReaderForgetsWhatItHadReadAheadOfATruncation(t *testing.T) {
+	for position := range int64(9) {
+		l := newLog(t, log.Options{Sync: log.SyncNever})
+		fill(l, 12)
+		var got []record.Record
+		for r, err := range l.Records(0, log.ReadUncommitted) {
+			require.NoError(t, err)
+			if got = append(got, r); r.Offset == position {
+				check(l.TruncateTo(position + 1))
+				must(l.Append(value("new"), value("new")))
+			}
+		}
+		require.Equal(t, must(readAll(l, 0, log.ReadUncommitted)), got)
+	}
+}
+
 // following returns what a loop over Follow yields on another goroutine.
 func following(ctx context.Context, l *log.Log, from int64, isolation log.Isolation) (offsets <-chan int64, failure <-chan error) {
 	seen, failed := make(chan int64, 100), make(chan error, 1)
