@@ -133,3 +133,49 @@ func TestFoundRecordHasItsBatchsEpoch(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, log.ListedOffset{Offset: 0, Timestamp: 20, LeaderEpoch: 0}, got)
 }
+
+// No batch tells where such an epoch began, so it must be in the checkpoint.
+func TestEpochThatBeganAtAGapSurvivesAKill(t *testing.T) {
+	l := openAsKafkaReplica(t, log.Options{SegmentBytes: 1 << 16})
+	require.NoError(t, l.BecomeLeader(1))
+	_, err := l.Append(record.Record{})
+	require.NoError(t, err)
+	require.NoError(t, l.BecomeLeader(2))
+	b, err := record.AppendBatch(nil, record.Encoding{}, record.Record{})
+	require.NoError(t, err)
+	record.Batch(b).SetBaseOffset(5)
+	record.Batch(b).SetLeaderEpoch(3)
+	_, err = l.AppendReplica(b)
+	require.NoError(t, err)
+
+	killed := t.TempDir()
+	require.NoError(t, os.CopyFS(killed, os.DirFS(l.Dir())))
+	reopened, err := log.Open(killed, log.Options{Mode: log.Replicated})
+	require.NoError(t, err)
+	defer reopened.Close()
+	for epoch, want := range map[int32]int64{1: 1, 2: 5, 3: 6} {
+		found, end := reopened.EndOffsetForEpoch(epoch)
+		require.Equal(t, epoch, found)
+		require.Equal(t, want, end, "the end of epoch %d", epoch)
+	}
+}
+
+func TestLogMovedIntoABrokersDirectoryTellsKafkaItsStart(t *testing.T) {
+	l := openAsKafkaReplica(t, log.Options{})
+	_, err := l.Append(record.Record{}, record.Record{}, record.Record{})
+	require.NoError(t, err)
+	require.NoError(t, l.SetHighWatermark(3))
+	require.NoError(t, l.DeleteBefore(2))
+	require.NoError(t, l.Close())
+
+	data := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(data, "meta.properties"), nil, 0o644))
+	require.NoError(t, os.CopyFS(filepath.Join(data, "orders-0"), os.DirFS(l.Dir())))
+	moved, err := log.Open(filepath.Join(data, "orders-0"), log.Options{})
+	require.NoError(t, err)
+	require.NoError(t, moved.Close())
+
+	starts, err := os.ReadFile(filepath.Join(data, "log-start-offset-checkpoint"))
+	require.NoError(t, err)
+	require.Equal(t, "0\n1\norders 0 2\n", string(starts))
+}

@@ -383,5 +383,6 @@ func (k *keeper) start(found *loader) error {
 			return err
 		}
 	}
+	k.remindKafka()
 	return k.sealIfRoomLocked()
 }

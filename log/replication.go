@@ -8,6 +8,7 @@ import (
 
 	"github.com/strake/strake/internal/epoch"
 	"github.com/strake/strake/internal/state"
+	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/record"
 )
 
@@ -143,6 +144,9 @@ func (w *writer) stageReplica(r *request) error {
 	if err != nil {
 		return err
 	}
+	if err := w.saveEpochBeforeGap(r.info.FirstOffset); err != nil {
+		return err
+	}
 	// As in Kafka, one roll serves all the batches, if one segment can hold them.
 	size, first, last := int64(len(r.batch)), r.info.FirstOffset, r.info.LastOffset
 	together := size <= r.options.SegmentBytes && last-first <= math.MaxInt32
@@ -162,6 +166,21 @@ func (w *writer) stageReplica(r *request) error {
 		}
 	}
 	return nil
+}
+
+// saveEpochBeforeGap stores an epoch that began at the log's end, if the next
+// batch starts later. Recovery could not tell its start from the batches.
+func (w *writer) saveEpochBeforeGap(next int64) error {
+	if next == w.end() || len(w.epochs.Below(w.end())) == len(w.epochs) {
+		return nil
+	}
+	w.keeper.mu.Lock()
+	defer w.keeper.mu.Unlock()
+	err := w.keeper.saveEpochs()
+	if vfs.IsFull(err) {
+		return err
+	}
+	return w.fail(err)
 }
 
 // checkReplica checks the batches against the log, and notes their offsets.

@@ -125,3 +125,18 @@ func (k *keeper) tellKafka(logStart int64) error {
 	}
 	return checkpoint.Set(k.files, layout.LogStartsFile, logStart)
 }
+
+// remindKafka supplies a log start that Kafka's checkpoint lacks, because the
+// directory was moved here or a crash cut a trim short.
+func (k *keeper) remindKafka() {
+	now := k.view.current()
+	if !k.lock.InKafkaDir() || now.LogStart <= now.localStart {
+		return
+	}
+	if told, _, err := checkpoint.Lookup(k.files, layout.LogStartsFile); err == nil && told == now.LogStart {
+		return
+	}
+	if err := k.tellKafka(now.LogStart); err != nil {
+		k.warn("cannot write the log start to Kafka's checkpoint", err)
+	}
+}
