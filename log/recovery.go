@@ -102,20 +102,36 @@ func recoverLog(ctx context.Context, c *core, lock *state.Lock) (w *writer, _ Re
 }
 
 // recover makes the directory what the loader took it for.
-func (l *loader) recover(lock *state.Lock) (*writer, error) {
+func (l *loader) recover(lock *state.Lock) (_ *writer, err error) {
 	if len(l.recovery.Damage) > 0 {
 		return nil, l.recovery.Damage[0]
+	}
+	var facts *state.Store
+	defer func() {
+		if err != nil && facts != nil {
+			err = errors.Join(err, facts.Close())
+		}
+	}()
+	// A killed writer may not have synced the facts by which files are about to go.
+	if l.owned {
+		if facts, err = state.Open(l.files, l.onDisk); err != nil {
+			return nil, err
+		}
 	}
 	if err := inOrder(l.saveTornWrites, l.removeLeftovers, l.secureScanned, l.saveTopicID, l.files.Sync); err != nil {
 		return nil, err
 	}
-	facts, err := l.openFacts()
-	if err != nil {
+	if l.updateFacts(); !l.owned {
+		if facts, err = l.createFacts(); err != nil {
+			return nil, err
+		}
+	}
+	if err := facts.Save(func(f *state.Facts) { *f = l.Facts }); err != nil {
 		return nil, err
 	}
 	active, err := l.openActive()
 	if err != nil {
-		return nil, errors.Join(err, facts.Close())
+		return nil, err
 	}
 	return l.newWriter(lock, facts, active), nil
 }
@@ -277,9 +293,9 @@ func (l *loader) saveTopicID() error {
 	return l.files.Replace(layout.TopicIDFile, checkpoint.FormatTopicID(wanted))
 }
 
-// openFacts records what recovery has established.
-func (l *loader) openFacts() (*state.Store, error) {
-	mode, stored, f := l.options.Load().Mode, l.onDisk, &l.Facts
+// updateFacts notes what recovery has established.
+func (l *loader) updateFacts() {
+	mode, f := l.options.Load().Mode, &l.Facts
 	f.HighWatermark = min(l.highWatermark(mode), max(l.end, f.LogStart))
 	switch {
 	case mode == Replicated:
@@ -294,19 +310,15 @@ func (l *loader) openFacts() (*state.Store, error) {
 		f.Epoch = max(f.Epoch, int64(l.maxEpoch))
 	} else {
 		f.ID, f.Epoch = rand.Int64(), int64(l.maxEpoch)
-		var err error
-		if stored, err = state.Create(l.files, *f); err != nil {
-			return nil, err
-		}
 	}
-	store, err := state.Open(l.files, stored)
+}
+
+func (l *loader) createFacts() (*state.Store, error) {
+	stored, err := state.Create(l.files, l.Facts)
 	if err != nil {
 		return nil, err
 	}
-	if err := store.Save(func(facts *state.Facts) { *facts = *f }); err != nil {
-		return nil, errors.Join(err, store.Close())
-	}
-	return store, nil
+	return state.Open(l.files, stored)
 }
 
 func (l *loader) openActive() (active *segment.Writer, err error) {
