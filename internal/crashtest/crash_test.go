@@ -55,15 +55,7 @@ func TestACrashAtAnyStepLosesNothingThatWasPromised(t *testing.T) {
 
 // script returns work that opens a log and takes actions in order.
 func script(actions ...action) func(*process) error {
-	return func(p *process) error {
-		err := p.open()
-		for _, act := range actions {
-			if err == nil {
-				err = act(p)
-			}
-		}
-		return err
-	}
+	return func(p *process) error { return p.take(slices.Concat([]action{(*process).open}, actions)...) }
 }
 
 // crashDuring crashes a process at every step of its last action.
@@ -90,4 +82,19 @@ func TestRetriesAreRecognisedAfterACrashWhileSealing(t *testing.T) {
 func TestRetriesAreRecognisedAfterACrashWhileTruncating(t *testing.T) {
 	cutFirstSegment := func(p *process) error { return p.truncateTo(p.now().written[2].first) }
 	crashDuring(t, appendIdempotent, appendIdempotent, appendPlain, roll, appendPlain, roll, reopen, cutFirstSegment)
+}
+
+func TestRecoverySyncsTheFactsBeforeItActsOnThem(t *testing.T) {
+	p := newProcess(&profile{}, mounted(t, simfs.New(0)), newLegacy(), 0)
+	defer p.stop()
+	require.NoError(t, script(appendPlain, roll, appendPlain, reopen)(p))
+	var killed *simfs.FS
+	var left legacy
+	p.beforeStep = func(step simfs.Step) {
+		if step.Op == simfs.Sync && step.Path == stateFile {
+			killed, left = p.disk.Clone(), p.legacy
+		}
+	}
+	require.NoError(t, p.deleteBefore(p.now().written[1].first))
+	require.NoError(t, newExplorer(p.profile, 0).explore(killed, left, maxCrashes, script()))
 }

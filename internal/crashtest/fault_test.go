@@ -1,8 +1,10 @@
 package crashtest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"syscall"
 	"testing"
@@ -39,39 +41,80 @@ type trial struct {
 
 const trialActions = 25
 
-func TestAFailureAtAnyStepLosesNothingThatWasPromised(t *testing.T) {
-	for _, m := range mishaps {
-		t.Run(m.name, func(t *testing.T) {
-			trials := eachRun(t, share(1, 3), func(t *testing.T, profile *profile, seed uint64) (trials int) {
-				stride := share(41, 1)
-				for _, step := range undisturbedSteps(t, profile, seed) {
-					if m.ops != 0 && step.Op&m.ops == 0 || (step.Number+int(seed))%stride != 0 {
-						continue
-					}
-					trials++
-					require.NoError(t, runTrial(profile, seed, m, step.Number), "%s at step %v", m.name, step)
-				}
-				return trials
-			})
-			t.Logf("%d failed steps", trials)
-		})
+// An outset is a disk as a process finds it, and how many actions that will take.
+type outset struct {
+	legacy
+	profile *profile
+	disk    *simfs.FS
+	seed    uint64
+	actions int
+}
+
+func freshOutset(profile *profile, seed uint64) outset {
+	return outset{newLegacy(), profile, simfs.New(seed), seed, trialActions}
+}
+
+// outsetAfterCrash has a process do no more than recover what another has left.
+func outsetAfterCrash(t *testing.T, profile *profile, seed uint64, powerLost bool) outset {
+	p := newProcess(profile, mounted(t, simfs.New(seed)), newLegacy(), seed)
+	defer p.stop()
+	require.NoError(t, p.explain(p.live(trialActions)))
+	require.NoError(t, p.explain(p.take(appendLocal, roll, appendIdempotent, appendPlain)))
+	o := outset{p.legacy, profile, p.disk.Clone(), seed, 0}
+	if powerLost {
+		o.disk, o.promises = p.disk.Crash(seed+2), o.promises.afterPowerLoss()
+	}
+	return o
+}
+
+// begin returns a process on a mounted copy of the disk.
+func (o outset) begin() (p *process, end func()) {
+	disk := o.disk.Clone()
+	unmount := disk.Mount()
+	p = newProcess(o.profile, disk, o.legacy, o.seed)
+	return p, func() {
+		p.stop()
+		unmount()
 	}
 }
 
-func undisturbedSteps(t *testing.T, profile *profile, seed uint64) simfs.Trace {
-	disk := simfs.New(seed)
-	defer disk.Mount()()
-	p := newProcess(profile, disk, newLegacy(), seed)
-	defer p.stop()
-	require.NoError(t, p.explain(p.live(trialActions)))
-	return disk.Trace()
+func (o outset) undisturbedSteps(t *testing.T) simfs.Trace {
+	p, end := o.begin()
+	defer end()
+	require.NoError(t, p.explain(p.live(o.actions)))
+	return p.disk.Trace()
 }
 
-func runTrial(profile *profile, seed uint64, m mishap, at int) error {
-	disk := simfs.New(seed)
-	defer disk.Mount()()
-	t := &trial{process: newProcess(profile, disk, newLegacy(), seed), explorer: newExplorer(profile, seed+uint64(at)), mishap: m}
-	defer t.stop()
+// failEachStep returns the number of trials.
+func (o outset) failEachStep(t *testing.T) (trials int) {
+	steps, random := o.undisturbedSteps(t), rand.New(rand.NewPCG(o.seed, 2))
+	for _, m := range mishaps {
+		for _, step := range steps {
+			if (m.ops == 0 || step.Op&m.ops != 0) && random.IntN(share(50, 1)) == 0 {
+				trials++
+				require.NoError(t, o.runTrial(m, step.Number), "%s at step %v", m.name, step)
+			}
+		}
+	}
+	return trials
+}
+
+func TestAFailureAtAnyStepLosesNothingThatWasPromised(t *testing.T) {
+	t.Logf("%d failed steps", eachRun(t, 1, func(t *testing.T, profile *profile, seed uint64) int {
+		return freshOutset(profile, seed).failEachStep(t)
+	}))
+}
+
+func TestAFailureAtAnyStepOfRecoveryLosesNothingThatWasPromised(t *testing.T) {
+	t.Logf("%d failed steps", eachRun(t, 1, func(t *testing.T, profile *profile, seed uint64) int {
+		return outsetAfterCrash(t, profile, seed, false).failEachStep(t) + outsetAfterCrash(t, profile, seed, true).failEachStep(t)
+	}))
+}
+
+func (o outset) runTrial(m mishap, at int) error {
+	p, end := o.begin()
+	defer end()
+	t := &trial{process: p, explorer: newExplorer(o.profile, o.seed+uint64(at)), mishap: m}
 	t.explorer.followEvery = 0
 	t.beforeStep = func(step simfs.Step) {
 		if step.Number == at {
@@ -121,10 +164,8 @@ func (t *trial) run() error {
 	if err := t.cope(err); err != nil {
 		return err
 	}
-	for _, act := range []action{appendPlain, (*process).act, (*process).act, syncLog, (*process).close} {
-		if err := act(t.process); err != nil {
-			return err
-		}
+	if err := t.take(appendPlain, (*process).act, (*process).act, syncLog, (*process).close); err != nil {
+		return err
 	}
 	return t.crash()
 }
@@ -133,7 +174,7 @@ func (t *trial) run() error {
 func (t *trial) cope(cause error) error {
 	if t.log == nil {
 		t.mendDisk()
-		return inOrder(func() error { return checkLeaks(t.disk) }, t.open)
+		return cmp.Or(checkLeaks(t.disk), t.open())
 	}
 	if t.log.Stats().Err != nil {
 		return t.copeWithFailedLog()
@@ -200,36 +241,31 @@ func failedSync(disk *simfs.FS) (simfs.Step, bool) {
 	return simfs.Step{}, false
 }
 
-func inOrder(steps ...func() error) error {
-	for _, step := range steps {
-		if err := step(); err != nil {
-			return err
+func TestAFailedReadDuringRecoveryDiscardsNothing(t *testing.T) {
+	eachRun(t, share(1, 3), func(t *testing.T, profile *profile, seed uint64) (trials int) {
+		o, stride := outsetAfterCrash(t, profile, seed, false), share(4, 1)
+		for at := 1 + int(seed)%stride; o.failRead(t, at); at += stride {
+			trials++
 		}
-	}
-	return nil
+		require.Positive(t, trials)
+		return trials
+	})
 }
 
-func TestAFailedReadDuringRecoveryDiscardsNothing(t *testing.T) {
-	eachRun(t, share(1, 3), func(t *testing.T, profile *profile, seed uint64) int {
-		first := newProcess(profile, mounted(t, simfs.New(seed)), newLegacy(), seed)
-		defer first.stop()
-		require.NoError(t, first.live(trialActions))
-		for at := 1 + int(seed)%share(4, 1); ; at += share(4, 1) {
-			disk := mounted(t, first.disk.Clone())
-			disk.InjectRead(simfs.Fault{At: at})
-			if l, err := open(disk, profile.options); err == nil {
-				_ = l.Close() // the fault may strike here
-			} else {
-				require.ErrorContains(t, err, syscall.EIO.Error())
-				require.NotErrorIs(t, err, log.ErrCorrupt)
-			}
-			require.Empty(t, disk.Leaks())
-			if disk.Reads() < at {
-				return 0
-			}
-			disk.Heal()
-			next := newProcess(profile, disk, first.legacy, seed)
-			require.NoError(t, next.explain(inOrder(next.open, next.close)), "read %d", at)
-		}
-	})
+// failRead reports whether recovery makes as many reads.
+func (o outset) failRead(t *testing.T, at int) bool {
+	p, end := o.begin()
+	defer end()
+	p.disk.InjectRead(simfs.Fault{At: at})
+	if l, err := open(p.disk, log.Options{}); err == nil {
+		_ = l.Close() // the fault may strike here
+	} else {
+		require.ErrorContains(t, err, syscall.EIO.Error())
+		require.NotErrorIs(t, err, log.ErrCorrupt)
+	}
+	require.Empty(t, p.disk.Leaks())
+	struck := p.disk.Reads() >= at
+	p.disk.Heal()
+	require.NoError(t, p.explain(p.take((*process).open, (*process).close)), "read %d", at)
+	return struck
 }

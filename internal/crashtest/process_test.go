@@ -182,6 +182,16 @@ func (p *process) act() error {
 	return p.profile.actions[p.random.IntN(len(p.profile.actions))](p)
 }
 
+// take takes actions in order, until one fails.
+func (p *process) take(actions ...action) error {
+	for _, act := range actions {
+		if err := act(p); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // live opens the log and takes a number of actions.
 func (p *process) live(actions int) error {
 	err := p.open()

@@ -158,3 +158,27 @@ func (s *specimen) checkRepeatedRepair(image *simfs.FS, planned log.Repaired, b 
 	}
 	return s.checkRepaired(image, planned, b)
 }
+
+func TestARepairCanBeRepeatedAfterAFailureAtAnyStep(t *testing.T) {
+	s, random := newSpecimen(t, recipe("transactional")), rand.New(rand.NewPCG(0, 0))
+	for _, b := range s.repairCases() {
+		disk := s.blemished(t, b)
+		repaired, err := repair(disk, log.Options{})
+		require.NoError(t, err)
+		for _, step := range disk.Trace() {
+			if random.IntN(share(40, 1)) != 0 {
+				continue
+			}
+			fault := *mishaps[random.IntN(len(mishaps)-1)].fault
+			fault.At = step.Number
+			disk, unmount := s.with(t, b)
+			disk.Inject(fault)
+			_, _ = repair(disk, log.Options{}) // it can do without some steps
+			unmount()
+			require.Empty(t, disk.Leaks())
+			for _, image := range []*simfs.FS{disk.Clone(), disk.Crash(random.Uint64())} {
+				require.NoError(t, s.checkRepeatedRepair(image, repaired, b), "%s, and %+v at step %v", b.what, fault, step)
+			}
+		}
+	}
+}

@@ -223,7 +223,7 @@ func (s *specimen) checkNothingIsAdopted(l *log.Log) error {
 
 func TestNoOffsetInAHeaderIsTakenOnTrust(t *testing.T) {
 	const lowByteOfBase, lowByteOfCount = 7, 26
-	s := newSpecimen(t, &recipes[slices.IndexFunc(recipes, func(p profile) bool { return p.name == "compacted" })])
+	s := newSpecimen(t, recipe("compacted"))
 	for _, name := range s.names() {
 		for position := range storedBatches(name, s.files[name]) {
 			for bit := range 3 {

@@ -41,7 +41,7 @@ func TestOneSeedReplaysOneRun(t *testing.T) {
 	for i := range profiles {
 		// The label in the store holds the log's random id, so its length varies.
 		steps := func(seed uint64) string {
-			return slices.DeleteFunc(undisturbedSteps(t, &profiles[i], seed), func(step simfs.Step) bool {
+			return slices.DeleteFunc(freshOutset(&profiles[i], seed).undisturbedSteps(t), func(step simfs.Step) bool {
 				return step.Op == simfs.Write && strings.Contains(step.Path, "strake-log")
 			}).String()
 		}

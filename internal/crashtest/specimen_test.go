@@ -64,6 +64,10 @@ var recipes = []profile{
 	}},
 }
 
+func recipe(name string) *profile {
+	return &recipes[slices.IndexFunc(recipes, func(p profile) bool { return p.name == name })]
+}
+
 func newSpecimen(tb testing.TB, recipe *profile) *specimen {
 	disk := simfs.New(1)
 	defer disk.Mount()()
