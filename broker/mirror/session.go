@@ -81,18 +81,22 @@ func (s *session) resume(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("destination: %w", err)
 	}
-	var low, high []int64
-	err = s.at(ctx, s.source, func(ctx context.Context) (err error) {
-		low, high, err = peer.Bounds(ctx, s.source, s.route.From, log.ReadCommitted)
+	low, high, err := s.bounds(ctx, s.source, s.route.From, log.ReadCommitted)
+	if err != nil {
 		return err
-	})
+	}
+	_, copiesEnd, err := s.bounds(ctx, s.destination, s.route.To, log.ReadUncommitted)
 	if err != nil {
 		return err
 	}
 	for p, spans := range recorded {
-		next := spans.Resume()
+		end := spans.End()
+		next := end.Source
 		if next > max(low[p], high[p]) {
-			return fmt.Errorf("source: %s-%d ends at offset %d, but was copied up to %d: it has been truncated", s.Topic, p, high[p], next)
+			return s.truncated("source", p, high[p], next)
+		}
+		if end.Destination > copiesEnd[p] {
+			return s.truncated("destination", p, copiesEnd[p], end.Destination)
 		}
 		if len(spans) > 0 && next < low[p] {
 			s.Logger.Warn("offsets left the source before they were copied", "topic", s.Topic, "partition", p, "from", next, "to", low[p]-1)
@@ -105,6 +109,19 @@ func (s *session) resume(ctx context.Context) error {
 	s.reader = peer.NewReader(s.source, s.route.From, slices.Clone(s.next), high)
 	s.unrecorded = make([]pairs.Spans, len(recorded))
 	return nil
+}
+
+func (s *session) bounds(ctx context.Context, client *kgo.Client, t peer.Topic, isolation log.Isolation) (low, high []int64, err error) {
+	err = s.at(ctx, client, func(ctx context.Context) (err error) {
+		low, high, err = peer.Bounds(ctx, client, t, isolation)
+		return err
+	})
+	return low, high, err
+}
+
+func (s *session) truncated(side string, partition int, end, recorded int64) error {
+	return fmt.Errorf("%s: %s-%d ends at offset %d, but once reached %d: it has lost records; delete the destination's topic to copy afresh",
+		side, s.Topic, partition, end, recorded)
 }
 
 func (s *session) copyAll(ctx context.Context) error {

@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protojson"
@@ -26,13 +28,24 @@ const maxRequestBytes = 1 << 20
 //
 // It refuses requests from web pages of another origin, and has no authentication.
 func NewHandler(cfg Config) http.Handler {
-	s := newService(cfg)
 	mux := http.NewServeMux()
-	mux.Handle("POST /getConsumerOffsetInfo", route(s.consumerOffsetInfo))
-	mux.Handle("POST /listGroup", route(s.listGroup))
-	mux.Handle("POST /groupSubscription", route(s.groupSubscription))
-	mux.Handle("POST /offsetSync", route(s.offsetSync))
+	for pattern, handler := range newService(cfg).routes() {
+		mux.Handle(pattern, handler)
+	}
 	return mux
+}
+
+// Patterns returns those under which to add the handler to an [http.ServeMux]
+// that has other routes too.
+func Patterns() []string { return slices.Sorted(maps.Keys(new(service).routes())) }
+
+func (s *service) routes() map[string]http.Handler {
+	return map[string]http.Handler{
+		"POST /getConsumerOffsetInfo": route(s.consumerOffsetInfo),
+		"POST /listGroup":             route(s.listGroup),
+		"POST /groupSubscription":     route(s.groupSubscription),
+		"POST /offsetSync":            route(s.offsetSync),
+	}
 }
 
 type message[T any] interface {

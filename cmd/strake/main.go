@@ -29,6 +29,8 @@ func subcommands() []*cobra.Command {
 		newRestoreCommand(),
 		newServeCommand(),
 		newAssignCommand(),
+		newLagCommand(),
+		newMirrorCommand(),
 	}
 }
 

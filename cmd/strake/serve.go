@@ -19,6 +19,7 @@ import (
 type serveCommand struct {
 	options    server.Options
 	autoCreate bool
+	offsets    offsetService
 }
 
 func newServeCommand() *cobra.Command {
@@ -28,7 +29,8 @@ func newServeCommand() *cobra.Command {
 		Short: "Run a Kafka broker of one node on a data directory",
 		Long: `Run a Kafka broker of one node on a data directory, which is created if need be,
 until SIGTERM or Ctrl-C. Topics, transactions and consumer groups work with any
-Kafka client. Over HTTP it answers /topics, /metrics and /healthz.
+Kafka client. Over HTTP it answers /topics, /metrics and /healthz, and the offset
+API: /getConsumerOffsetInfo, /listGroup, /groupSubscription and /offsetSync.
 
 There is no authentication and no encryption: whoever reaches its ports can read,
 write and delete everything.`,
@@ -43,6 +45,7 @@ write and delete everything.`,
 	flags.StringVar(&o.HTTP, "http", "127.0.0.1:8080", "serve HTTP on `HOST:PORT`, or not at all if empty")
 	addFlag(cmd, &o.Catalog.Log.Sync, parseSync, "sync", "always", "`WHEN` to sync: always, never, or within a duration such as 100ms", "always", "never")
 	s.addCatalogFlags(cmd)
+	s.offsets.addFlags(cmd)
 	return cmd
 }
 
@@ -59,6 +62,9 @@ func (s *serveCommand) addCatalogFlags(cmd *cobra.Command) {
 }
 
 func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
+	if err := s.offsets.parse(); err != nil {
+		return err
+	}
 	s.options.Catalog.NoAutoCreate = !s.autoCreate
 	s.options.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 	running, err := server.Start(dir, s.options)
@@ -67,6 +73,7 @@ func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 	} else if err != nil {
 		return err
 	}
+	s.offsets.mount(running)
 	s.options.Logger.Info("serving, with no authentication", "kafka", running.Addr(), "http", running.HTTPAddr(), "dir", dir)
 	<-cmd.Context().Done()
 	if err := running.Close(); err != nil {

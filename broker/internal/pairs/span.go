@@ -67,12 +67,12 @@ func (spans Spans) join(s Span) Spans {
 	return append(spans, s)
 }
 
-// Resume returns the source offset from which records are yet to be copied.
-func (spans Spans) Resume() (offset int64) {
+// End returns the offsets that follow the last record copied, and the last copy.
+func (spans Spans) End() (end Pair) {
 	for _, s := range spans {
-		offset = max(offset, s.Last.Source+1)
+		end = Pair{max(end.Source, s.Last.Source+1), max(end.Destination, s.Last.Destination+1)}
 	}
-	return offset
+	return end
 }
 
 // Map returns a position at the destination from which a consumer gets every
@@ -82,19 +82,12 @@ func (spans Spans) Resume() (offset int64) {
 // Spans may overlap, when a mirror's last words arrive after its successor has
 // started, so each one has a say.
 func (spans Spans) Map(position int64) (mapped int64, ok bool) {
-	var end int64
-	ahead := false
+	mapped = spans.End().Destination
 	for _, s := range spans {
 		ok = ok || s.Since <= position
-		end = max(end, s.Last.Destination+1)
 		if position <= s.Last.Source {
-			if at := s.locate(position); !ahead || at < mapped {
-				mapped, ahead = at, true
-			}
+			mapped = min(mapped, s.locate(position))
 		}
-	}
-	if !ahead {
-		mapped = end
 	}
 	return mapped, ok
 }

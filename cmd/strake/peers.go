@@ -1,0 +1,68 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"net"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/strake/strake/broker/offsets"
+	"github.com/strake/strake/broker/server"
+)
+
+// parseCluster reads the addresses of some of a cluster's brokers.
+func parseCluster(text string) (offsets.Cluster, error) {
+	seeds := strings.Split(text, ",")
+	for _, seed := range seeds {
+		host, port, _ := net.SplitHostPort(seed)
+		if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 || host == "" {
+			return nil, errors.New("want HOST:PORT, or several with commas")
+		}
+	}
+	return offsets.Cluster{kgo.SeedBrokers(seeds...)}, nil
+}
+
+// offsetService is the part of serve that answers about consumer offsets.
+type offsetService struct {
+	name     string
+	peers    []string
+	clusters map[string]offsets.Cluster
+}
+
+func (o *offsetService) addFlags(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&o.name, "cluster-name", "local", "this node's `NAME` in the offset API")
+	cmd.Flags().StringArrayVar(&o.peers, "peer", nil, "another cluster for the offset API, as `NAME=HOST:PORT`; may be repeated")
+}
+
+func (o *offsetService) parse() (err error) {
+	if o.name == "" {
+		return usagef("--cluster-name is empty")
+	}
+	o.clusters = make(map[string]offsets.Cluster)
+	for _, peer := range o.peers {
+		name, seeds, _ := strings.Cut(peer, "=")
+		if _, taken := o.clusters[name]; taken || name == o.name {
+			return usagef("--peer %s: another cluster has the name %q", peer, name)
+		}
+		if o.clusters[name], err = parseCluster(seeds); err != nil || name == "" {
+			return usagef("--peer %s: want NAME=HOST:PORT", peer)
+		}
+	}
+	return nil
+}
+
+func (o *offsetService) mount(running *server.Server) {
+	// The advertised address may mean something else, or nothing, on this machine.
+	direct := func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, running.Addr())
+	}
+	o.clusters[o.name] = offsets.Cluster{kgo.SeedBrokers(running.Addr()), kgo.Dialer(direct)}
+	handler := offsets.NewHandler(offsets.Config{Clusters: o.clusters})
+	for _, pattern := range offsets.Patterns() {
+		running.Handle(pattern, handler)
+	}
+}
