@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
-	"fmt"
 	"io"
 	"log/slog"
 	"reflect"
@@ -30,25 +29,26 @@ func openNode(t testing.TB) *Node {
 	return n
 }
 
-// populate puts name in every string, 1 in every number, and in every list one
-// element, or repeat of them if they have neither a list nor a name.
-func populate(v reflect.Value, name string, repeat int) (hasList bool) {
+// populate puts name in every string, "t" in those that may be null, and 1 in
+// every number. A list gets repeat elements, or one if that has a name or a list.
+func populate(v reflect.Value, name string, repeat int) (large bool) {
 	switch {
 	case !v.CanSet():
 	case v.CanInt():
 		v.SetInt(1)
 	case v.Kind() == reflect.String:
 		v.SetString(name)
+		return true
 	case v.Kind() == reflect.Pointer:
 		v.Set(reflect.New(v.Type().Elem()))
-		populate(v.Elem(), name, repeat)
+		populate(v.Elem(), "t", repeat)
 	case v.Kind() == reflect.Struct:
 		for _, field := range v.Fields() {
-			hasList = populate(field, name, repeat) || hasList
+			large = populate(field, name, repeat) || large
 		}
 	case v.Kind() == reflect.Slice && v.Type().Elem().Kind() != reflect.Uint8:
 		element := reflect.New(v.Type().Elem()).Elem()
-		if populate(element, name, repeat) || strings.Contains(fmt.Sprint(element), name) {
+		if populate(element, name, repeat) {
 			repeat = 1
 		}
 		for range repeat {
@@ -56,7 +56,7 @@ func populate(v reflect.Value, name string, repeat int) (hasList bool) {
 		}
 		return true
 	}
-	return hasList
+	return large
 }
 
 // requests returns the oldest and the newest version of each kind, encoded.
@@ -106,6 +106,7 @@ func TestALongNameIsNotCopiedForEachPartition(t *testing.T) {
 	const nameBytes, partitions = 30_000, 500
 	n := openNode(t)
 	for _, input := range requests(strings.Repeat("n", nameBytes), partitions) {
+		require.Less(t, len(input), wire.MaxRequestBytes)
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		answer(t, n, input)
