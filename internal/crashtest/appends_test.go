@@ -206,7 +206,7 @@ func (p *process) appendDuring(name string, call func() error) error {
 	return p.attempt(promises{during}, func() error {
 		var appendErr error
 		p.interjection = func() {
-			if !p.isWritingState() {
+			if lastStep(p.disk).Path != stateFile { // whose lock an append may wait for
 				_, appendErr = p.log.Append(b.records()...)
 			}
 		}
@@ -214,13 +214,6 @@ func (p *process) appendDuring(name string, call func() error) error {
 		p.interjection = nil
 		return cmp.Or(err, appendErr)
 	}, during)
-}
-
-// isWritingState reports whether the log holds the lock of its state file, for
-// which an append may have to wait.
-func (p *process) isWritingState() bool {
-	trace := p.disk.Trace()
-	return trace[len(trace)-1].Path == stateFile
 }
 
 // appendOnTimer waits for the sync that an interval starts.

@@ -44,7 +44,7 @@ func eachRun(t *testing.T, seeds int, test func(t *testing.T, profile *profile, 
 }
 
 func TestACrashAtAnyStepLosesNothingThatWasPromised(t *testing.T) {
-	states := eachRun(t, share(1, 7), func(t *testing.T, profile *profile, seed uint64) int {
+	states := eachRun(t, share(1, 6), func(t *testing.T, profile *profile, seed uint64) int {
 		e := newExplorer(profile, seed)
 		e.stepsPerCrash = share(12, 1)
 		require.NoError(t, e.explore(simfs.New(seed), newLegacy(), 0, func(p *process) error { return p.live(40) }))

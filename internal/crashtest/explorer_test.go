@@ -83,8 +83,8 @@ func (e *explorer) crash(p *process, when string, seen map[crashState]bool, cras
 		e.states++
 		if err := inspect(e.profile, image.Clone(), left); err != nil {
 			e.err = p.explain(fmt.Errorf("%s %s: %w", what, when, err))
-		} else if crashes < maxCrashes && e.followEvery > 0 && e.random.IntN(e.followEvery*crashes) == 0 {
-			_ = e.explore(image, left, crashes, func(p *process) error { return p.live(3) }) // it sets e.err
+		} else if crashes < maxCrashes && e.followEvery > 0 {
+			e.follow(image, left, crashes, !powerLost && isSyncing(p.disk))
 		}
 	}
 	if e.err != nil {
@@ -94,6 +94,27 @@ func (e *explorer) crash(p *process, when string, seen map[crashState]bool, cras
 	for _, seed := range [...]uint64{simfs.LoseAll, e.random.Uint64(), e.random.Uint64(), e.random.Uint64()} {
 		try(p.disk.Crash(seed), true, fmt.Sprintf("power lost (%d)", seed))
 	}
+}
+
+// follow goes on from some of the crashes, and leaves any error in e.err. It
+// favours a kill during a sync, since recovery then reads what may yet be lost.
+func (e *explorer) follow(image *simfs.FS, left legacy, crashes int, killedInSync bool) {
+	if e.random.IntN(e.followEvery*crashes) == 0 {
+		_ = e.explore(image, left, crashes, func(p *process) error { return p.live(3) })
+	} else if killedInSync && e.random.IntN(e.followEvery*crashes*crashes) < 20 {
+		_ = e.explore(image, left, crashes, script())
+	}
+}
+
+// isSyncing reports whether the step under way syncs names or the log's state.
+func isSyncing(disk *simfs.FS) bool {
+	step := lastStep(disk)
+	return step.Op == simfs.SyncDir || step.Op == simfs.Sync && step.Path == stateFile
+}
+
+func lastStep(disk *simfs.FS) simfs.Step {
+	trace := disk.Trace()
+	return trace[len(trace)-1]
 }
 
 // inspect checks an image as a reader and as a writer find it, and then that
