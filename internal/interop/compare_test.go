@@ -29,7 +29,7 @@ func (r *run) compareState() error {
 	}
 	r.noteWritten()
 	reloaded := r.reloaded
-	if r.reloaded = false; drifted || reloaded && r.oldProducersSurvived(before, kafka, strake) {
+	if r.reloaded = false; drifted || reloaded && r.producersReloaded(before, kafka, strake) {
 		return inOrder(r.startAfresh, r.compareState)
 	}
 	if r.lastStableRounded = r.lastStableStayed(kafka.Offsets, strake.Offsets); r.lastStableRounded {
@@ -143,10 +143,7 @@ func (r *run) compareListOffset(a args) error {
 }
 
 func (r *run) compareEpochEnd(epoch int32) error {
-	kafka, strake, err := askBoth[found](r, "endOffsetForEpoch", args{Epoch: epoch})
-	if err == nil && kafka != strake && !r.emptyEpochLost(kafka.Result, strake.Result) {
-		return differ(fmt.Sprint("endOffsetForEpoch ", epoch), kafka, strake)
-	}
+	_, err := same[found](r, "endOffsetForEpoch", args{Epoch: epoch})
 	return err
 }
 

@@ -13,7 +13,7 @@ import (
 // This file holds the deliberate differences of docs/compatibility.md that a
 // history can meet. Some are mirrored, by asking Kafka for what Strake does.
 // For the others Strake's answer is worked out from the batches that Kafka
-// stored, and no other answer passes.
+// stored, and no other answer passes. Producer state is in reloaded_test.go.
 
 func (r *run) listed(difference string) bool {
 	r.tally["listed: "+difference]++
@@ -71,8 +71,7 @@ func (r *run) deleteBefore(offset int64) error {
 // expireProducers comes before every step. Kafka looks for idle producers every
 // ten minutes and Strake at every roll, so neither is left any to find.
 func (r *run) expireProducers() error {
-	idleSince := r.now - number(r.settings.config, "producer.id.expiration.ms")
-	if !slices.ContainsFunc(r.state.Producers, func(p producerState) bool { return p.TxnFirstOffset < 0 && p.LastTimestamp <= idleSince }) {
+	if !slices.ContainsFunc(r.state.Producers, func(p producerState) bool { return p.TxnFirstOffset < 0 && p.LastTimestamp <= r.idleSince() }) {
 		return nil
 	}
 	return inOrder(r.clean, r.compareState)
@@ -137,10 +136,9 @@ func (r *run) windowSurvived(retry record.Batch, kafka, strake outcome[appended]
 // expiredBatchForgotten accepts a new batch that Kafka, after a reload, takes for
 // a retry of one that its producer wrote before it expired and started over.
 func (r *run) expiredBatchForgotten(kafka appended, strake outcome[appended]) bool {
-	idleSince := r.now - number(r.settings.config, "producer.id.expiration.ms")
 	return strake.Refusal == "" && strake.Result.FirstOffset == r.state.Offsets.LogEnd && kafka.FirstOffset < r.reloadedAt &&
 		slices.ContainsFunc(r.written, func(b record.Batch) bool {
-			return b.BaseOffset() == kafka.FirstOffset && b.MaxTimestamp() <= idleSince
+			return b.BaseOffset() == kafka.FirstOffset && b.MaxTimestamp() <= r.idleSince()
 		}) && r.listed("a batch from before an expiry has no duplicates")
 }
 
@@ -151,58 +149,6 @@ func (r *run) appendTimeSurvived(kafka, strake outcome[appended]) bool {
 	return kafka == strake && strake.Result.FirstOffset < r.reloadedAt &&
 		slices.ContainsFunc(r.sent, func(s sentBatch) bool { return s.where == strake.Result }) &&
 		r.listed("a duplicate keeps its append time")
-}
-
-// oldProducersSurvived accepts that after a reload Strake knows more of a
-// producer that wrote below the log start, or longer ago than the expiry. Kafka
-// discards a snapshot at the log start, and expires producers before it replays.
-// Its recovery also forgets what compaction has removed, so a producer that a
-// mere reopen has left as it was passes too.
-func (r *run) oldProducersSurvived(before, kafka, strake state) bool {
-	inKafka, inStrake := newProducers(kafka.Producers), newProducers(strake.Producers)
-	idleSince := r.now - number(r.settings.config, "producer.id.expiration.ms")
-	for id := range int64(lastProducer + 1) {
-		k, knownToKafka := inKafka[id]
-		s, knownToStrake := inStrake[id]
-		old := slices.ContainsFunc(r.written, func(b record.Batch) bool {
-			return b.ProducerID() == id && (b.BaseOffset() < kafka.Offsets.LogStart || b.MaxTimestamp() <= idleSince)
-		})
-		unchanged := r.settings.compact && before.Offsets.LogEnd == kafka.Offsets.LogEnd && slices.Contains(before.Producers, s)
-		// With no producer before a truncation, Kafka does not replay at all.
-		old = old || len(before.Producers) == 0
-		cutIntoCompacted := kafka.Offsets.LogEnd < before.Offsets.LogEnd && r.compacted(id)
-		if k != s && !unchanged && !cutIntoCompacted && (!old || !knownToStrake || knownToKafka && !knowsMore(s, k)) {
-			return false
-		}
-	}
-	return !slices.Equal(kafka.Producers, strake.Producers) && r.listed("old producers survive a reload")
-}
-
-// compacted reports whether a producer's batches have lost records. What a
-// truncation leaves of its state then depends on which snapshots each side took.
-func (r *run) compacted(id int64) bool {
-	return r.settings.compact && slices.ContainsFunc(r.written, func(was record.Batch) bool {
-		return was.ProducerID() == id && !slices.ContainsFunc(r.stored, func(b record.Batch) bool {
-			return b.BaseOffset() == was.BaseOffset() && b.Count() == was.Count()
-		})
-	})
-}
-
-// emptyEpochLost accepts that a killed Strake forgets an epoch which began at a
-// gap and has no batch. No record lies between the two answers.
-func (r *run) emptyEpochLost(kafka, strake found) bool {
-	return strake.Offset >= kafka.Offset && kafka.Offset >= 0 && strake.Offset <= r.reloadedAt &&
-		!slices.ContainsFunc(r.written, func(b record.Batch) bool {
-			return b.LastOffset() >= kafka.Offset && b.BaseOffset() < strake.Offset ||
-				kafka.Epoch != strake.Epoch && b.LeaderEpoch() == kafka.Epoch
-		}) && r.listed("a kill loses an epoch without batches")
-}
-
-func knowsMore(p, than producerState) bool {
-	return p.Epoch == than.Epoch && p.LastTimestamp == than.LastTimestamp &&
-		(p.LastSequence == than.LastSequence || than.LastSequence == -1) &&
-		(p.CoordinatorEpoch == than.CoordinatorEpoch || than.CoordinatorEpoch == -1) &&
-		(p.TxnFirstOffset < 0) == (than.TxnFirstOffset < 0) && p.TxnFirstOffset <= than.TxnFirstOffset
 }
 
 // startAfresh empties both logs where they end, after which they agree again.
