@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -89,7 +90,10 @@ func TestRealBroker(t *testing.T) {
 	c.mustStrake("kept\n", "produce", c.partitionDir(0), "--txn", "commit")
 	c.mustStrake("", "trim", c.partitionDir(0), "--before", "2")
 	c.requireCleanDump(c.partitionDir(0))
+	c.moveIn(c.writeElsewhere(), 5)
 	require.NoError(t, c.broker.Start(t.Context()))
+	c.produce(5, "none", "commit", "from Kafka")
+	c.requireValues(5, "committed", "moved", "committed", "from Kafka")
 	c.produce(0, "none", "", "last")
 	c.requireValues(0, "committed", append(want, "kept", "last")...)
 	c.awaitSameOffsets()
@@ -100,6 +104,31 @@ func TestRealBroker(t *testing.T) {
 	c.mustStrake("", "verify", c.broker.DataDir)
 	require.NoError(t, c.broker.Start(t.Context()))
 	c.requireValues(2, "committed", "e", "f", "after the kill")
+	c.requireValues(5, "committed", "moved", "committed", "from Kafka")
+}
+
+// writeElsewhere returns a directory that no broker has seen. Its log starts at
+// offset 2, inside a segment, in a leader epoch that the broker has not reached.
+func (c *cluster) writeElsewhere() string {
+	dir := filepath.Join(c.TempDir(), "elsewhere")
+	l, err := log.Open(dir, log.Options{})
+	require.NoError(c, err)
+	require.NoError(c, l.BecomeLeader(7))
+	require.NoError(c, l.Close())
+	c.mustStrake("deleted\ndeleted\nmoved\n", "produce", dir)
+	c.mustStrake("aborted\n", "produce", dir, "--txn", "abort", "--segment-bytes", "200")
+	c.mustStrake("committed\n", "produce", dir, "--txn", "commit")
+	c.mustStrake("", "trim", dir, "--before", "2")
+	return dir
+}
+
+// moveIn follows "Move a partition from Strake to Kafka" in docs/compatibility.md.
+func (c *cluster) moveIn(dir string, partition int) {
+	place := c.partitionDir(partition)
+	require.NoError(c, os.Rename(filepath.Join(place, "partition.metadata"), filepath.Join(dir, "partition.metadata")))
+	require.NoError(c, os.RemoveAll(place))
+	require.NoError(c, os.Rename(dir, place))
+	c.mustStrake("", "trim", place, "--before", "0")
 }
 
 func startCluster(t *testing.T) *cluster {
