@@ -105,8 +105,9 @@ func TestTwoConsumersShareAGroupThroughRebalancesAndARestart(t *testing.T) {
 
 func offsets(list ...kadm.Offset) kadm.Offsets { return kadm.OffsetsList(list).Offsets() }
 
-func (n *node) committed(group string) kadm.OffsetsList {
-	fetched, err := n.admin().FetchOffsets(n.ctx, group)
+// committed returns the offsets of group g.
+func (n *node) committed() kadm.OffsetsList {
+	fetched, err := n.admin().FetchOffsets(n.ctx, "g")
 	require.NoError(n.t, err)
 	list := fetched.Offsets().Sorted()
 	for i := range list {
@@ -127,13 +128,13 @@ func TestOffsetsLastUntilTheirGroupOrTopicIsDeleted(t *testing.T) {
 	require.NoError(t, err)
 	require.ErrorIs(t, results["missing"][0].Err, kerr.UnknownTopicOrPartition)
 	require.ErrorIs(t, results["kept"][1].Err, kerr.OffsetMetadataTooLarge)
-	require.Equal(t, kadm.OffsetsList{doomed, kept}, n.committed("g"))
+	require.Equal(t, kadm.OffsetsList{doomed, kept}, n.committed())
 
 	_, err = admin.DeleteTopic(n.ctx, "doomed")
 	require.NoError(t, err)
 	n.create("doomed", 1, nil)
 	n.restart()
-	require.Equal(t, kadm.OffsetsList{kept}, n.committed("g"))
+	require.Equal(t, kadm.OffsetsList{kept}, n.committed())
 
 	admin = n.admin()
 	_, err = admin.DeleteGroup(n.ctx, "g")
@@ -141,7 +142,7 @@ func TestOffsetsLastUntilTheirGroupOrTopicIsDeleted(t *testing.T) {
 	_, err = admin.DeleteGroup(n.ctx, "g")
 	require.ErrorIs(t, err, kerr.GroupIDNotFound)
 	n.restart()
-	require.Empty(t, n.committed("g"))
+	require.Empty(t, n.committed())
 }
 
 func TestOffsetsOfATopicDeletedJustBeforeACrashAreForgotten(t *testing.T) {
@@ -151,5 +152,5 @@ func TestOffsetsOfATopicDeletedJustBeforeACrashAreForgotten(t *testing.T) {
 	require.NoError(t, n.admin().CommitAllOffsets(n.ctx, "g", offsets(kadm.Offset{Topic: "t", At: 5})))
 	require.NoError(t, n.Catalog().Delete("t"))
 	n.restart()
-	require.Empty(t, n.committed("g"))
+	require.Empty(t, n.committed())
 }

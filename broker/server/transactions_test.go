@@ -109,9 +109,9 @@ func TestOffsetsCommitAndAbortWithTheirTransaction(t *testing.T) {
 		require.EqualValues(t, end, committed)
 	}
 	copyRecord(kgo.TryAbort)
-	require.Empty(t, n.committed("g"))
+	require.Empty(t, n.committed())
 	copyRecord(kgo.TryCommit)
-	require.EqualValues(t, 1, n.committed("g")[0].At)
+	require.EqualValues(t, 1, n.committed()[0].At)
 	require.Equal(t, []string{"v"}, n.stored("out", 0, log.ReadCommitted))
 }
 
