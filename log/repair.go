@@ -113,7 +113,7 @@ func (r *repair) withPlan(apply func() error) (err error) {
 		return err
 	}
 	defer r.found.abandon()
-	if err := r.plan(); err != nil {
+	if err := inOrder(r.findDamagedSnapshots, r.plan); err != nil {
 		return err
 	}
 	defer func() {
@@ -124,6 +124,21 @@ func (r *repair) withPlan(apply func() error) (err error) {
 		}
 	}()
 	return apply()
+}
+
+// findDamagedSnapshots adds those that Verify did not get to, as it does not when
+// the log's state is lost.
+func (r *repair) findDamagedSnapshots() error {
+	for _, offset := range r.found.names.snapshots {
+		_, damage, err := readSnapshot(r.files, offset)
+		if err != nil {
+			return err
+		}
+		if damage != nil && !slices.ContainsFunc(r.Rebuilt, func(d *CorruptionError) bool { return d.Path == damage.Path }) {
+			r.Rebuilt = append(r.Rebuilt, damage)
+		}
+	}
+	return nil
 }
 
 func (r *repair) apply() (err error) {

@@ -3,6 +3,7 @@ package crashtest
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -71,8 +72,11 @@ func FuzzMangledDirectory(f *testing.F) {
 	specimens := make([]*specimen, len(recipes))
 	for i := range recipes {
 		specimens[i] = newSpecimen(f, &recipes[i])
-		for action := range byte(7) {
-			f.Add(uint8(i), []byte{action, 1, 0, 70, 4, 9})
+		random := rand.NewChaCha8([32]byte{byte(i)})
+		for n := range share(8, 600) {
+			edits := make([]byte, (1+n%6)*manglingSize)
+			_, _ = random.Read(edits) // it cannot fail
+			f.Add(uint8(i), edits)
 		}
 	}
 	f.Fuzz(func(t *testing.T, which uint8, edits []byte) {

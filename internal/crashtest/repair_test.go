@@ -97,6 +97,16 @@ func TestALostStateFileIsCorruptionThatRepairMends(t *testing.T) {
 	}
 }
 
+func TestRepairMendsASnapshotBesideALostStateFile(t *testing.T) {
+	s := newSpecimen(t, recipe("transactional"))
+	for _, name := range s.names() {
+		if strings.HasSuffix(name, ".snapshot") {
+			flip := s.flip(name, 5, 0)
+			require.NoError(t, s.checkRepair(s.blemished(t, flip, s.remove(stateFile)), flip))
+		}
+	}
+}
+
 func TestWithoutItsOwnerFileADirectoryKeepsItsRecords(t *testing.T) {
 	for i := range recipes {
 		s := newSpecimen(t, &recipes[i])
