@@ -110,13 +110,20 @@ func grow(ctx context.Context, admin *kadm.Client, name string, missing bool, pa
 	if missing {
 		created, err := admin.CreateTopic(ctx, int32(partitions), defaultReplicationFactor, settings, name)
 		if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
-			return fmt.Errorf("create topic %q: %w %s", name, err, created.ErrMessage)
+			return fmt.Errorf("create topic %q: %w", name, withReason(err, created.ErrMessage))
 		}
 		return nil
 	}
 	grown, err := admin.UpdatePartitions(ctx, partitions, name)
 	if err = cmp.Or(err, grown.Error()); err != nil && !errors.Is(err, kerr.InvalidPartitions) {
-		return fmt.Errorf("give topic %q %d partitions: %w %s", name, partitions, err, grown[name].ErrMessage)
+		return fmt.Errorf("give topic %q %d partitions: %w", name, partitions, withReason(err, grown[name].ErrMessage))
 	}
 	return nil
+}
+
+func withReason(err error, reason string) error {
+	if reason == "" {
+		return err
+	}
+	return fmt.Errorf("%w (%s)", err, reason)
 }

@@ -51,7 +51,9 @@ func Positions(ctx context.Context, cluster Cluster, limit time.Duration, groups
 		return nil, err
 	}
 	defer client.Close()
+	lookUp := findGroup
 	if len(groups) == 0 {
+		lookUp = describeGroup // a listed group may go at any moment
 		err = peer.Within(ctx, client, limit, func(ctx context.Context) (err error) {
 			groups, err = listGroups(ctx, client)
 			return err
@@ -59,14 +61,7 @@ func Positions(ctx context.Context, cluster Cluster, limit time.Duration, groups
 		if err != nil {
 			return nil, err
 		}
-		return positionsOf(ctx, client, limit, groups, describeGroup)
 	}
-	return positionsOf(ctx, client, limit, groups, findGroup)
-}
-
-type groupLookup func(context.Context, *kgo.Client, string) (group, error)
-
-func positionsOf(ctx context.Context, client *kgo.Client, limit time.Duration, groups []string, lookUp groupLookup) (all []Position, err error) {
 	for _, name := range groups {
 		err := peer.Within(ctx, client, limit, func(ctx context.Context) error {
 			g, err := lookUp(ctx, client, name)
@@ -94,6 +89,9 @@ type group struct {
 
 func listGroups(ctx context.Context, client *kgo.Client) ([]string, error) {
 	listed, err := kadm.NewClient(client).ListGroups(ctx)
+	if shards, ok := errors.AsType[*kadm.ShardErrors](err); ok && len(shards.Errs) > 0 {
+		err = fmt.Errorf("list the groups: %w", shards.Errs[0].Err) // without the talk of shards
+	}
 	return slices.Sorted(maps.Keys(listed)), err
 }
 

@@ -89,7 +89,7 @@ func TestKafkasRackProperties(t *testing.T) {
 		{"aaaaaa", 6, 3, 1, true},
 	} {
 		all := brokers(test.racks)
-		for start := range len(all) {
+		for start := range all {
 			a := assign(t, placement.Request{Brokers: all, Partitions: test.partitions, ReplicationFactor: test.factor, Start: start})
 			for _, ids := range a {
 				require.Equal(t, test.wantRacks, racksOf(ids, all), "%+v", test)
