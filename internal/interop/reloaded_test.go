@@ -34,6 +34,8 @@ func (r *run) producersReloaded(before, kafka, strake state) bool {
 			r.listed("old producers survive a reload")
 		case kafkaKnowsLess && truncated && len(was) == 0:
 			r.listed("a truncation replays even if no producer is known")
+		case knownToKafka && knownToStrake && knowsMore(k, s) && k.TxnFirstOffset == s.TxnFirstOffset && r.mayHaveExpired(id):
+			r.listed("what expired stays forgotten")
 		case kept && r.compacted(id):
 			r.listed("compacted producers survive a reopen")
 		case truncated && r.compacted(id):
@@ -93,8 +95,14 @@ func (r *run) idleSince() int64 {
 // wroteLongAgo reports a batch below the log start, or older than the expiry.
 // Kafka discards a snapshot at the log start, and expires producers before it replays.
 func (r *run) wroteLongAgo(id int64) bool {
+	return r.mayHaveExpired(id) || slices.ContainsFunc(r.written, func(b record.Batch) bool {
+		return b.ProducerID() == id && b.BaseOffset() < r.state.Offsets.LogStart
+	})
+}
+
+func (r *run) mayHaveExpired(id int64) bool {
 	return slices.ContainsFunc(r.written, func(b record.Batch) bool {
-		return b.ProducerID() == id && (b.BaseOffset() < r.state.Offsets.LogStart || b.MaxTimestamp() <= r.idleSince())
+		return b.ProducerID() == id && b.MaxTimestamp() <= r.idleSince()
 	})
 }
 
