@@ -28,6 +28,7 @@ type Cursor struct {
 	indexed  bool             // next is instead the last offset of the batch at position
 	limit    int64            // where the intact batches from position on end
 	obstacle *CorruptionError // what lies at limit, if it is not the end
+	touched  byte             // keeps the compiler from dropping the loads of prefetch
 	seeking  bool             // it has yet to pass the batch that a seek was for
 }
 
@@ -112,7 +113,7 @@ func (c *Cursor) SeekOffset(offset int64) error {
 			c.moveTo(end, damage.EndOffset, false)
 		}
 	}
-	for {
+	for first := true; ; first = false {
 		header, err := c.Peek()
 		if err != nil {
 			return err
@@ -120,12 +121,30 @@ func (c *Cursor) SeekOffset(offset int64) error {
 		if header == nil || header.LastOffset() >= offset {
 			return nil
 		}
+		if first {
+			c.prefetch(header, offset)
+		}
 		// Without gaps, the next header confirms the offsets of this one.
 		if !c.summary.gaps {
 			c.Skip(header)
 		} else if _, err := c.Next(); err != nil {
 			return err
 		}
+	}
+}
+
+// prefetch touches the bytes up to where offset would be if all batches were like
+// the one that data starts with. These cache misses overlap, whereas each in a
+// walk from header to header waits for the one before.
+func (c *Cursor) prefetch(data record.Batch, offset int64) {
+	const cacheLine, farthest = 64, 8 << 10
+	batches := min((offset-data.BaseOffset())/max(int64(data.Count()), 1)+1, farthest)
+	if size := data.Size(); size < farthest/8 {
+		var sum byte
+		for i := range min(batches*size, farthest, int64(len(data))) / cacheLine {
+			sum += data[i*cacheLine]
+		}
+		c.touched = sum
 	}
 }
 
