@@ -1,0 +1,165 @@
+package log_test
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
+	"github.com/strake/strake/segment"
+)
+
+func (m *machine) truncateTo(t *rapid.T) {
+	offset := max(m.end-rapid.Int64Range(0, 20).Draw(t, "dropped"), m.settled, 0)
+	at := m.segmentAt(offset)
+	if rapid.IntRange(0, 9).Draw(t, "reset") == 5 {
+		offset = drawOffset(t, 0, m.end+5)
+		require.NoError(t, m.writer.ResetAt(offset))
+		m.stopFollower()
+		m.wasReset(offset)
+		return
+	}
+	err := m.writer.TruncateTo(offset)
+	if offset > m.start && !at.Local {
+		require.ErrorIs(t, err, log.ErrOffsetOutOfRange)
+		return
+	}
+	require.NoError(t, err)
+	m.truncateFollower(offset)
+	switch {
+	case offset >= m.end:
+		m.dropEpochs(m.end)
+	case offset < m.start || !at.Local:
+		m.wasReset(offset)
+	default:
+		m.truncate(offset)
+		m.tieredEnd = min(m.tieredEnd, at.BaseOffset)
+		for _, local := range m.locals {
+			local.truncated = local.truncated || local.end > offset
+		}
+		m.abortOrphans()
+	}
+	m.excuseEmptyLog()
+	m.retry(t)
+}
+
+func (m *machine) wasReset(offset int64) {
+	m.reset(offset)
+	m.settled = 0
+	for _, local := range m.locals {
+		local.truncated = true
+	}
+}
+
+func (m *machine) deleteBefore(t *rapid.T) {
+	offset := min(m.start+rapid.Int64Range(0, 12).Draw(t, "deleted"), m.highWatermark)
+	require.NoError(t, m.writer.DeleteBefore(offset))
+	m.start = offset
+	m.stopFollower()
+}
+
+func (m *machine) clean(t *rapid.T) {
+	m.stopFollower()
+	m.opts.Retention = pick(t, "retention", log.Retention{}, log.Retention{}, log.Retention{}, log.Retention{Bytes: 1500}, log.Retention{Age: 120 * time.Millisecond})
+	if m.opts.Tier.URL != "" {
+		m.opts.Tier.Local = pick(t, "local retention", log.Retention{Bytes: log.KeepNone}, log.Retention{Bytes: 500}, log.Retention{})
+	}
+	require.NoError(t, m.writer.Reconfigure(m.opts))
+	now := m.clock.now().UnixMilli()
+	_, err := m.writer.Clean(t.Context())
+	require.NoError(t, err)
+
+	m.start = max(m.start, expiredBelow(m.segments, m.opts.Retention, m.highWatermark, now))
+	m.segments = slices.DeleteFunc(m.segments, func(s log.SegmentInfo) bool { return s.EndOffset <= m.start && s.BaseOffset < m.start })
+	if len(m.segments) == 0 {
+		return
+	}
+	stable := m.bound(log.ReadCommitted)
+	sealedEnd := m.segmentAt(stable).BaseOffset
+	if m.opts.Compaction.Enabled {
+		m.compact(sealedEnd, now, modelTombstoneAge.Milliseconds())
+		m.settled = m.highWatermark
+		m.adoptCompacted(t)
+	}
+	if m.opts.Tier.URL != "" {
+		local := slices.DeleteFunc(slices.Clone(m.segments), func(s log.SegmentInfo) bool { return !s.Local })
+		m.localStart = expiredBelow(local, m.opts.Tier.Local, stable, now)
+		if sealedEnd = max(sealedEnd, m.localStart); sealedEnd > m.segments[0].BaseOffset {
+			m.tieredEnd = max(m.tieredEnd, sealedEnd)
+		}
+	}
+}
+
+// adoptCompacted takes the rewritten batches from the files, if they have the
+// records that the model expects. Which markers and empty batches stay is the
+// log's choice, within what a consumer needs.
+func (m *machine) adoptCompacted(t *rapid.T) {
+	onDisk := map[int64]record.Batch{}
+	for _, s := range must(m.writer.Metadata(t.Context(), log.MetadataFilter{})).Segments {
+		require.NoError(t, segment.Scan(t.Context(), dataFile(m.dir, s.BaseOffset), func(p segment.Piece) bool {
+			onDisk[p.Batch.BaseOffset()] = slices.Clone(p.Batch)
+			return true
+		}))
+	}
+	transactions, hasData := m.transactions(), map[*transaction]bool{}
+	for _, e := range m.history {
+		e.stored = onDisk[e.first()]
+		records := decode(e.stored)
+		if tx := transactions[e]; e.marker == nil {
+			hasData[tx] = hasData[tx] || e.stored != nil
+			below := func(r record.Record) bool { return r.Offset < m.start }
+			requireSameRecords(t, slices.DeleteFunc(e.records, below), slices.DeleteFunc(slices.Clone(records), below))
+		} else if tx != nil && hasData[tx] {
+			require.Len(t, records, 1, "the marker at %d went before its data", e.first())
+		}
+		e.records = records
+	}
+}
+
+func (m *machine) reopen(t *rapid.T) {
+	m.stopFollower()
+	require.NoError(t, m.writer.Close())
+	m.locals = nil
+	m.abortOrphans()
+	if rapid.Bool().Draw(t, "look while closed") {
+		require.NoError(t, m.observer.Close())
+		m.observer = must(log.Open(m.dir, log.Options{ReadOnly: true}))
+		m.checkOffsets(t, m.observer)
+	}
+	m.writer = must(log.Open(m.dir, m.opts))
+	require.Zero(t, m.writer.Recovery())
+	m.dropEpochs(m.end)
+	m.excuseEmptyLog()
+	m.retry(t)
+}
+
+// excuseEmptyLog lets it forget its epoch, which in Kafka's checkpoint begins at
+// the log start and so has no batch.
+func (m *machine) excuseEmptyLog() {
+	if m.start == m.end && m.writer.LatestEpoch() < 0 {
+		m.epochs = nil
+	}
+}
+
+// restore loses the directory, after a pass has brought the store up to date.
+func (m *machine) restore(t *rapid.T) {
+	m.clean(t)
+	m.close(t)
+	m.serial++
+	m.dir, m.locals = m.disk.Path(fmt.Sprint("restored-", m.serial)), nil
+	m.writer = must(log.Restore(t.Context(), m.dir, m.opts))
+	m.observer = must(log.Open(m.dir, log.Options{ReadOnly: true}))
+	if m.tieredEnd <= m.start {
+		m.reset(m.start)
+	} else {
+		m.truncate(m.tieredEnd)
+		m.localStart = m.end
+	}
+	m.leaderEpoch = max(m.latestEpoch(), 0)
+	m.abortOrphans()
+	m.retry(t)
+}
