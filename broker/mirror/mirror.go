@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/strake/strake/broker/internal/pairs"
@@ -58,7 +59,7 @@ func Run(ctx context.Context, cfg Config) (copied int64, err error) {
 		switch {
 		case errors.Is(err, errTopicChanged):
 			continue
-		case !cfg.Follow || !started || !peer.Transient(err) || ctx.Err() != nil:
+		case !cfg.Follow || !started || !resumable(err) || ctx.Err() != nil:
 			return copied, err
 		}
 		cfg.Logger.Warn("the mirror will try again", "error", err)
@@ -68,4 +69,12 @@ func Run(ctx context.Context, cfg Config) (copied int64, err error) {
 		case <-time.After(restartDelay):
 		}
 	}
+}
+
+// resumable reports whether a new session may get further. When a cluster is no
+// longer where this one left it, that finds out whether records were lost.
+func resumable(err error) bool {
+	return peer.Transient(err) || errors.Is(err, kerr.OffsetOutOfRange) ||
+		errors.Is(err, kerr.OutOfOrderSequenceNumber) || errors.Is(err, kerr.UnknownProducerID) ||
+		errors.Is(err, kerr.InvalidProducerEpoch) || errors.Is(err, kerr.InvalidProducerIDMapping)
 }

@@ -2,9 +2,11 @@ package mirror_test
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -213,4 +215,68 @@ func TestAFollowerOutlastsRestartsAndNoticesNewPartitions(t *testing.T) {
 	for p, values := range l.to.Read("t") {
 		require.Equal(t, l.from.Read("t")[p], slices.Compact(values))
 	}
+}
+
+func TestASyncTopicThatWouldExpireIsMended(t *testing.T) {
+	l := newLink(t, nil)
+	l.to.Create(mirror.SyncTopic, 1, map[string]*string{"cleanup.policy": new("compact,delete"), "retention.ms": new("60000")})
+	l.requireCopies(0)
+	opts := l.log(l.to, mirror.SyncTopic).Options()
+	require.Zero(t, opts.Retention)
+	require.False(t, opts.Compaction.Enabled)
+}
+
+// follow starts a mirror, which ends with the test at the latest.
+func (l *link) follow() <-chan error {
+	l.Follow = true
+	ended := make(chan error, 1)
+	var running sync.WaitGroup
+	running.Go(func() {
+		_, err := mirror.Run(l.to.Context(), l.Config)
+		ended <- err
+	})
+	l.Cleanup(running.Wait)
+	return ended
+}
+
+// awaitEnd waits until partition 0 of a topic at the destination reaches an offset.
+func (l *link) awaitEnd(topic string, end int64, ended <-chan error) {
+	require.Eventually(l, func() bool {
+		copies, err := l.to.Server.Catalog().Log(topic, 0)
+		return len(ended) > 0 || err == nil && copies.Offsets().HighWatermark >= end
+	}, brokertest.Patience, 5*time.Millisecond)
+	if len(ended) > 0 {
+		require.NoError(l, <-ended)
+	}
+}
+
+func TestAFollowerStopsWhenTheDestinationLosesRecords(t *testing.T) {
+	for _, left := range []int64{0, 1} {
+		t.Run(fmt.Sprint(left, " left"), func(t *testing.T) {
+			l := newLink(t, nil)
+			l.from.Produce("t", 0, "a")
+			ended := l.follow()
+			l.awaitEnd(mirror.SyncTopic, 1, ended)
+			l.from.Produce("t", 0, "b")
+			l.awaitEnd(mirror.SyncTopic, 2, ended)
+
+			require.NoError(t, l.log(l.to, "t").TruncateTo(left))
+			l.from.Produce("t", 0, "c")
+			require.ErrorContains(t, <-ended, fmt.Sprintf("destination: t-0 ends at offset %d, but once reached 2", left))
+		})
+	}
+}
+
+func TestAFollowerThatRetentionOvertakesGoesOn(t *testing.T) {
+	l := newLink(t, nil)
+	l.from.Produce("t", 0, "a")
+	ended := l.follow()
+	l.awaitEnd(mirror.SyncTopic, 1, ended)
+
+	abort := l.from.Begin("t", 0, "holds the mirror back")
+	l.from.Produce("t", 0, "expired", "b")
+	l.from.Trim("t", 0, 3)
+	abort(kgo.TryAbort)
+	l.awaitEnd("t", 2, ended)
+	require.Equal(t, []string{"a", "b"}, l.to.Read("t")[0])
 }

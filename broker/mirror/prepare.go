@@ -27,6 +27,8 @@ var carriedSettings = []string{
 	"cleanup.policy", "retention.ms", "retention.bytes", "delete.retention.ms", "min.compaction.lag.ms", maxMessageBytes,
 }
 
+var forever = map[string]*string{"cleanup.policy": new("delete"), "retention.ms": new("-1"), "retention.bytes": new("-1")}
+
 // prepare readies the destination's topics, and returns the largest batch of each.
 func (s *session) prepare(ctx context.Context) (batchBytes func(topic string) int32, err error) {
 	var settings map[string]*string
@@ -54,9 +56,10 @@ func (s *session) prepare(ctx context.Context) (batchBytes func(topic string) in
 		if s.route.To.ClusterID == s.route.From.ClusterID {
 			return errors.New("it is the same cluster as the source")
 		}
-		forever := map[string]*string{"cleanup.policy": new("delete"), "retention.ms": new("-1"), "retention.bytes": new("-1")}
-		_, limits[SyncTopic], err = ensureTopic(ctx, admin, SyncTopic, 1, forever)
-		return err
+		if _, limits[SyncTopic], err = ensureTopic(ctx, admin, SyncTopic, 1, forever); err != nil {
+			return err
+		}
+		return keepForever(ctx, admin, SyncTopic)
 	})
 	return func(topic string) int32 { return max(limits[topic], leastBatchBytes) }, err
 }
@@ -78,6 +81,34 @@ func describeSettings(ctx context.Context, client *kgo.Client, topic string) (ma
 		}
 	}
 	return settings, nil
+}
+
+// keepForever mends a topic that got the cluster's defaults, because a client
+// asked for it before any mirror ran.
+func keepForever(ctx context.Context, client *kgo.Client, topic string) error {
+	actual, err := describeSettings(ctx, client, topic)
+	if err != nil {
+		return err
+	}
+	var changes []kadm.AlterConfig
+	for name, value := range forever {
+		if actual[name] == nil || *actual[name] != *value {
+			changes = append(changes, kadm.AlterConfig{Op: kadm.SetConfig, Name: name, Value: value})
+		}
+	}
+	if len(changes) == 0 {
+		return nil
+	}
+	altered, err := kadm.NewClient(client).AlterTopicConfigs(ctx, changes, topic)
+	for _, resource := range altered {
+		if resource.Err != nil {
+			err = withReason(resource.Err, resource.ErrMessage)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("keep %q from expiring: %w", topic, err)
+	}
+	return nil
 }
 
 // ensureTopic returns once the topic has at least that many partitions.

@@ -30,8 +30,10 @@ type session struct {
 	reader              *peer.Reader
 
 	// next is, by partition, the source offset after the last record copied, and
-	// unrecorded has the copies that are not yet in the sync topic.
+	// copiesEnd the least that its copy can get. unrecorded has the copies that are
+	// not yet in the sync topic.
 	next       []int64
+	copiesEnd  []int64
 	unrecorded []pairs.Spans
 
 	started bool
@@ -48,7 +50,8 @@ func (s *session) run(ctx context.Context) (err error) {
 		return err
 	}
 	s.destination, err = peer.Dial(s.To,
-		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytesFn(batchBytes), kgo.ProducerLinger(0))
+		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytesFn(batchBytes), kgo.ProducerLinger(0),
+		kgo.StopProducerOnDataLossDetected())
 	if err != nil {
 		return fmt.Errorf("destination: %w", err)
 	}
@@ -85,7 +88,7 @@ func (s *session) resume(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	_, copiesEnd, err := s.bounds(ctx, s.destination, s.route.To, log.ReadUncommitted)
+	_, s.copiesEnd, err = s.bounds(ctx, s.destination, s.route.To, log.ReadUncommitted)
 	if err != nil {
 		return err
 	}
@@ -93,10 +96,10 @@ func (s *session) resume(ctx context.Context) error {
 		end := spans.End()
 		next := end.Source
 		if next > max(low[p], high[p]) {
-			return s.truncated("source", p, high[p], next)
+			return fmt.Errorf("source: %w", s.truncated(p, high[p], next))
 		}
-		if end.Destination > copiesEnd[p] {
-			return s.truncated("destination", p, copiesEnd[p], end.Destination)
+		if end.Destination > s.copiesEnd[p] {
+			return fmt.Errorf("destination: %w", s.truncated(p, s.copiesEnd[p], end.Destination))
 		}
 		if len(spans) > 0 && next < low[p] {
 			s.Logger.Warn("offsets left the source before they were copied", "topic", s.Topic, "partition", p, "from", next, "to", low[p]-1)
@@ -119,9 +122,9 @@ func (s *session) bounds(ctx context.Context, client *kgo.Client, t peer.Topic, 
 	return low, high, err
 }
 
-func (s *session) truncated(side string, partition int, end, recorded int64) error {
-	return fmt.Errorf("%s: %s-%d ends at offset %d, but once reached %d: it has lost records; delete the destination's topic to copy afresh",
-		side, s.Topic, partition, end, recorded)
+func (s *session) truncated(partition int, end, recorded int64) error {
+	return fmt.Errorf("%s-%d ends at offset %d, but once reached %d: it has lost records; delete the destination's topic to copy afresh",
+		s.Topic, partition, end, recorded)
 }
 
 func (s *session) copyAll(ctx context.Context) error {
@@ -161,8 +164,11 @@ func (s *session) copy(ctx context.Context, records []*kgo.Record) error {
 		if err != nil {
 			return fmt.Errorf("copy offset %d of %s-%d: %w", offset, s.Topic, p, err)
 		}
+		if copies[i].Offset < s.copiesEnd[p] {
+			return s.truncated(int(p), copies[i].Offset, s.copiesEnd[p])
+		}
 		s.unrecorded[p] = s.unrecorded[p].Add(s.next[p], pairs.Pair{Source: offset, Destination: copies[i].Offset})
-		s.next[p] = offset + 1
+		s.next[p], s.copiesEnd[p] = offset+1, copies[i].Offset+1
 		s.copied++
 		return nil
 	})

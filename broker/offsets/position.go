@@ -1,6 +1,7 @@
 package offsets
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,13 +45,14 @@ func (p Position) Lag() int64 {
 
 // Positions returns where the named groups stand, or with no names all of the
 // cluster's, in each partition of the topics that they subscribe to or have
-// offsets in. The limit is on each group.
+// offsets in. The limit is on each group, and zero is [DefaultTimeout].
 func Positions(ctx context.Context, cluster Cluster, limit time.Duration, groups ...string) (all []Position, err error) {
 	client, err := peer.Dial(cluster)
 	if err != nil {
 		return nil, err
 	}
 	defer client.Close()
+	limit = cmp.Or(limit, DefaultTimeout)
 	lookUp := findGroup
 	if len(groups) == 0 {
 		lookUp = describeGroup // a listed group may go at any moment

@@ -25,8 +25,8 @@ const DefaultTimeout = 10 * time.Second
 type Config struct {
 	// Clusters are those that a request may name. No other is ever contacted.
 	Clusters map[string]Cluster
-	// Timeout bounds each visit that a request pays to a cluster. A sync pays one
-	// to each side, and the other requests one.
+	// Timeout bounds the wait for a cluster. A sync has it anew for each side, and
+	// for each fetch of the mirror's pairs.
 	Timeout time.Duration
 }
 
@@ -84,12 +84,19 @@ func (s *service) checkGroup(cluster, group string, store pb.ConsumerOffsetStore
 	return err
 }
 
-// visit runs work against a cluster, and names that in an error.
+// visit runs work against a cluster, within the time limit.
 func (s *service) visit(ctx context.Context, cluster string, work func(context.Context, *kgo.Client) error) error {
+	return s.connect(cluster, func(client *kgo.Client) error {
+		return peer.Within(ctx, client, s.Timeout, func(ctx context.Context) error { return work(ctx, client) })
+	})
+}
+
+// connect lends work a client of a cluster, and names that in an error.
+func (s *service) connect(cluster string, work func(*kgo.Client) error) error {
 	client, err := peer.Dial(s.Clusters[cluster])
 	if err == nil {
 		defer client.Close()
-		err = peer.Within(ctx, client, s.Timeout, func(ctx context.Context) error { return work(ctx, client) })
+		err = work(client)
 	}
 	if err != nil {
 		return fmt.Errorf("cluster %q: %w", cluster, err)

@@ -65,7 +65,7 @@ func TestAGroupHasTheTopicsOfItsMembersAndItsOffsets(t *testing.T) {
 		_, answer := s.post("/groupSubscription", `{"cluster_name": "east", "group_name": "g", "offset_store": 2}`)
 		return answer == `{"cluster_name":"east","group_name":"g","topics":["read","subscribed"]}`+"\n"
 	}, brokertest.Patience, 10*time.Millisecond)
-	positions, err := offsets.Positions(t.Context(), s.east.Seeds(), brokertest.Patience)
+	positions, err := offsets.Positions(t.Context(), s.east.Seeds(), 0)
 	require.NoError(t, err)
 	require.Equal(t, []offsets.Position{{Group: "g", Topic: "read"}, {Group: "g", Topic: "subscribed", Offset: offsets.Unset}}, positions)
 }

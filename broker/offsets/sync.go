@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -33,19 +34,7 @@ func (s *service) offsetSync(ctx context.Context, req *pb.OffsetSyncRequest) (*p
 	if err := s.visit(ctx, req.SrcClusterName, t.readSource); err != nil {
 		return nil, err
 	}
-	err := s.visit(ctx, req.DstClusterName, func(ctx context.Context, client *kgo.Client) (err error) {
-		if t.route.To, err = peer.Describe(ctx, client, req.TopicName); err != nil {
-			return err
-		}
-		// The spans come first, so that none reaches above the watermarks.
-		if t.spans, err = t.route.Load(ctx, client, s.Timeout); err != nil {
-			return err
-		}
-		if err := t.readDestination(ctx, client); err != nil {
-			return err
-		}
-		return t.commit(ctx, client, t.move())
-	})
+	err := s.connect(req.DstClusterName, func(client *kgo.Client) error { return t.deliver(ctx, client, s.Timeout) })
 	return &pb.OffsetSyncResponse{
 		SrcClusterName: req.SrcClusterName, SrcGroupName: req.SrcGroupName, SrcOffsetStore: req.SrcOffsetStore,
 		DstClusterName: req.DstClusterName, DstGroupName: req.DstGroupName, DstOffsetStore: req.DstOffsetStore,
@@ -90,6 +79,28 @@ func (t *transfer) readSource(ctx context.Context, client *kgo.Client) (err erro
 	}
 	t.source, err = g.positions(ctx, client, t.route.From)
 	return err
+}
+
+// deliver puts the limit on each step, since the pairs take longer to read the
+// longer a mirror has run.
+func (t *transfer) deliver(ctx context.Context, client *kgo.Client, limit time.Duration) error {
+	err := peer.Within(ctx, client, limit, func(ctx context.Context) (err error) {
+		t.route.To, err = peer.Describe(ctx, client, t.TopicName)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	// The spans come first, so that none reaches above the watermarks.
+	if t.spans, err = t.route.Load(ctx, client, limit); err != nil {
+		return err
+	}
+	return peer.Within(ctx, client, limit, func(ctx context.Context) error {
+		if err := t.readDestination(ctx, client); err != nil {
+			return err
+		}
+		return t.commit(ctx, client, t.move())
+	})
 }
 
 func (t *transfer) readDestination(ctx context.Context, client *kgo.Client) (err error) {

@@ -80,14 +80,21 @@ func (spans Spans) End() (end Pair) {
 // be copied included. It fails if the spans do not reach back that far.
 //
 // Spans may overlap, when a mirror's last words arrive after its successor has
-// started, so each one has a say.
+// started, so each one has a say. They may also leave a hole, when the
+// destination has lost some. A position in that maps to just after the pair below.
 func (spans Spans) Map(position int64) (mapped int64, ok bool) {
 	mapped = spans.End().Destination
+	covered, below := false, Pair{Source: -1}
 	for _, s := range spans {
-		ok = ok || s.Since <= position
 		if position <= s.Last.Source {
+			covered = covered || s.Since <= position
 			mapped = min(mapped, s.locate(position))
+		} else if s.Last.Source >= below.Source {
+			below = s.Last
 		}
 	}
-	return mapped, ok
+	if covered || below.Source < 0 {
+		return mapped, covered
+	}
+	return min(mapped, below.Destination+1), true
 }

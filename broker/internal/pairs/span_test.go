@@ -2,6 +2,7 @@ package pairs
 
 import (
 	"flag"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -27,6 +28,18 @@ func TestAPositionMapsExactlyUnlessThereAreGaps(t *testing.T) {
 	require.False(t, ok)
 	_, ok = Spans{}.Map(0)
 	require.False(t, ok)
+}
+
+func TestAPositionWhoseSpanIsLostMapsToThePairBelow(t *testing.T) {
+	spans := Spans{
+		{Since: 0, First: Pair{0, 100}, Last: Pair{9, 109}, Records: 10},
+		{Since: 20, First: Pair{20, 120}, Last: Pair{29, 129}, Records: 10},
+	}
+	for position, want := range map[int64]int64{9: 109, 10: 110, 19: 110, 20: 120, 30: 130} {
+		mapped, ok := spans.Map(position)
+		require.True(t, ok)
+		require.Equal(t, want, mapped, "position %d", position)
+	}
 }
 
 // A model is a mirror of one partition that crashes, between clusters that leave gaps.
@@ -88,6 +101,10 @@ func TestNoMappingSkipsARecord(t *testing.T) {
 			if rapid.Bool().Draw(t, "late") {
 				late = spans[kept:]
 			}
+		}
+		if len(m.stored) > 2 && rapid.Bool().Draw(t, "the destination loses one") {
+			i := rapid.IntRange(1, len(m.stored)-2).Draw(t, "which")
+			m.stored = slices.Delete(m.stored, i, i+1)
 		}
 		known := m.load()
 		m.run(len(m.source), gap)

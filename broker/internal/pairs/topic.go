@@ -94,7 +94,6 @@ func (r Route) collect(spans []Spans, records []*kgo.Record) error {
 		if !strings.HasPrefix(string(record.Key), prefix) {
 			continue
 		}
-		// To pass over a span would be to map a position to the next one, too far on.
 		var e entry
 		if err := json.Unmarshal(record.Value, &e); err != nil || e.Records < 1 || e.Partition < 0 {
 			return fmt.Errorf("the record at offset %d holds no pairs: %.100q", record.Offset, record.Value)
