@@ -66,7 +66,7 @@ func (c Carrier) Wrap(l Letter, topic string) (*kgo.Record, error) {
 		Topic: l.Topic, Partition: l.Partition, Offset: l.Offset, RetryCount: l.Retries, TimeoutCount: l.Timeouts,
 		TimestampNs: l.Timestamp.Sub(epoch).Nanoseconds(), // saturates, where UnixNano wraps round
 	}
-	if c == InKey {
+	if c != InHeader {
 		m.Data = l.Key
 	}
 	encoded, err := proto.Marshal(m)
@@ -99,7 +99,7 @@ func (c Carrier) Unwrap(r *kgo.Record) (Letter, error) {
 	}
 	original.Topic, original.Partition, original.Offset = m.Topic, m.Partition, m.Offset
 	original.Timestamp = time.Unix(0, m.TimestampNs)
-	if c == InKey {
+	if c != InHeader {
 		original.Key = m.Data
 	}
 	return Letter{original, m.RetryCount, m.TimeoutCount}, nil
