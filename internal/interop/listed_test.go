@@ -133,10 +133,14 @@ func (r *run) windowSurvived(retry record.Batch, kafka, strake outcome[appended]
 	return written && later < window && r.listed("the duplicate window survives a reload")
 }
 
-// expiredBatchForgotten accepts a new batch that Kafka, after a reload, takes for
-// a retry of one that its producer wrote before it expired and started over.
-func (r *run) expiredBatchForgotten(kafka appended, strake outcome[appended]) bool {
-	return strake.Refusal == "" && strake.Result.FirstOffset == r.state.Offsets.LogEnd && kafka.FirstOffset < r.reloadedAt &&
+// expiredBatchForgotten accepts a batch that Kafka, after a reload, takes for a
+// retry of one that its producer wrote before it expired and started over.
+// Strake appends it, or answers with where it has been written since.
+func (r *run) expiredBatchForgotten(b record.Batch, kafka appended, strake outcome[appended]) bool {
+	writtenSince := strake.Result.FirstOffset > kafka.FirstOffset && slices.ContainsFunc(r.sent, func(s sentBatch) bool {
+		return s.where == strake.Result && slices.Equal(s.batch, b)
+	})
+	return strake.Refusal == "" && (strake.Result.FirstOffset == r.state.Offsets.LogEnd || writtenSince) && kafka.FirstOffset < r.reloadedAt &&
 		slices.ContainsFunc(r.written, func(b record.Batch) bool {
 			return b.BaseOffset() == kafka.FirstOffset && b.MaxTimestamp() <= r.idleSince()
 		}) && r.listed("a batch from before an expiry has no duplicates")

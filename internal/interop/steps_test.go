@@ -73,7 +73,7 @@ func (r *run) append(b record.Batch) error {
 	switch {
 	case err != nil:
 		return err
-	case duplicate && r.expiredBatchForgotten(kafka.Result, strake):
+	case duplicate && r.expiredBatchForgotten(b, kafka.Result, strake):
 		return r.startAfresh()
 	case kafka != strake && !r.windowSurvived(b, kafka, strake) && !r.appendTimeSurvived(kafka, strake):
 		return differ("append", kafka, strake)
