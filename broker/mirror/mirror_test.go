@@ -76,7 +76,7 @@ func TestRecordsAndSettingsArriveUnchanged(t *testing.T) {
 	require.Equal(t, 123456789*time.Millisecond, l.log(l.to, "t").Options().Retention.Age)
 	syncs, err := l.to.Server.Catalog().Topic(mirror.SyncTopic)
 	require.NoError(t, err)
-	require.Subset(t, syncs.Settings, map[string]string{"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"})
+	require.Subset(t, syncs.Settings, map[string]string{"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "compact"})
 	require.Contains(t, l.to.Read(mirror.SyncTopic)[0][0], l.from.Server.Catalog().ClusterID())
 }
 
@@ -176,13 +176,8 @@ func TestRefusals(t *testing.T) {
 
 func TestAFollowerOutlastsRestartsAndNoticesNewPartitions(t *testing.T) {
 	l := newLink(t, nil)
-	l.Follow = true
 	ctx, stop := context.WithCancel(t.Context())
-	ended := make(chan error, 1)
-	go func() {
-		_, err := mirror.Run(ctx, l.Config)
-		ended <- err
-	}()
+	ended := l.follow(ctx)
 	arrives := func(partition int32, value string) {
 		l.from.Produce("t", partition, value)
 		require.Eventually(t, func() bool {
@@ -210,7 +205,6 @@ func TestAFollowerOutlastsRestartsAndNoticesNewPartitions(t *testing.T) {
 
 	stop()
 	require.ErrorIs(t, <-ended, context.Canceled)
-	l.Follow = false
 	l.requireCopies(0)
 	for p, values := range l.to.Read("t") {
 		require.Equal(t, l.from.Read("t")[p], slices.Compact(values))
@@ -219,20 +213,21 @@ func TestAFollowerOutlastsRestartsAndNoticesNewPartitions(t *testing.T) {
 
 func TestASyncTopicThatWouldExpireIsMended(t *testing.T) {
 	l := newLink(t, nil)
-	l.to.Create(mirror.SyncTopic, 1, map[string]*string{"cleanup.policy": new("compact,delete"), "retention.ms": new("60000")})
+	l.to.Create(mirror.SyncTopic, 1, map[string]*string{"cleanup.policy": new("delete"), "retention.ms": new("60000")})
 	l.requireCopies(0)
 	opts := l.log(l.to, mirror.SyncTopic).Options()
 	require.Zero(t, opts.Retention)
-	require.False(t, opts.Compaction.Enabled)
+	require.True(t, opts.Compaction.Enabled)
 }
 
-// follow starts a mirror, which ends with the test at the latest.
-func (l *link) follow() <-chan error {
-	l.Follow = true
+// follow starts a mirror, which ends with ctx.
+func (l *link) follow(ctx context.Context) <-chan error {
+	cfg := l.Config
+	cfg.Follow = true
 	ended := make(chan error, 1)
 	var running sync.WaitGroup
 	running.Go(func() {
-		_, err := mirror.Run(l.to.Context(), l.Config)
+		_, err := mirror.Run(ctx, cfg)
 		ended <- err
 	})
 	l.Cleanup(running.Wait)
@@ -255,7 +250,7 @@ func TestAFollowerStopsWhenTheDestinationLosesRecords(t *testing.T) {
 		t.Run(fmt.Sprint(left, " left"), func(t *testing.T) {
 			l := newLink(t, nil)
 			l.from.Produce("t", 0, "a")
-			ended := l.follow()
+			ended := l.follow(l.to.Context())
 			l.awaitEnd(mirror.SyncTopic, 1, ended)
 			l.from.Produce("t", 0, "b")
 			l.awaitEnd(mirror.SyncTopic, 2, ended)
@@ -270,7 +265,7 @@ func TestAFollowerStopsWhenTheDestinationLosesRecords(t *testing.T) {
 func TestAFollowerThatRetentionOvertakesGoesOn(t *testing.T) {
 	l := newLink(t, nil)
 	l.from.Produce("t", 0, "a")
-	ended := l.follow()
+	ended := l.follow(l.to.Context())
 	l.awaitEnd(mirror.SyncTopic, 1, ended)
 
 	abort := l.from.Begin("t", 0, "holds the mirror back")
@@ -279,4 +274,27 @@ func TestAFollowerThatRetentionOvertakesGoesOn(t *testing.T) {
 	abort(kgo.TryAbort)
 	l.awaitEnd("t", 2, ended)
 	require.Equal(t, []string{"a", "b"}, l.to.Read("t")[0])
+}
+
+func TestCompactionLeavesOneRecordForEachSpan(t *testing.T) {
+	l := newLink(t, nil)
+	l.from.Produce("t", 0, "a")
+	l.requireCopies(1)
+	ctx, stop := context.WithCancel(t.Context())
+	ended := l.follow(ctx)
+	for i, value := range []string{"b", "c"} {
+		l.from.Produce("t", 0, value)
+		l.awaitEnd(mirror.SyncTopic, int64(2+i), ended)
+	}
+	stop()
+	require.ErrorIs(t, <-ended, context.Canceled)
+
+	syncs := l.log(l.to, mirror.SyncTopic)
+	require.NoError(t, syncs.Roll())
+	_, err := syncs.Clean(t.Context())
+	require.NoError(t, err)
+	left := l.to.Read(mirror.SyncTopic)[0]
+	require.Len(t, left, 2, "one for each run")
+	require.Contains(t, left[1], `"first":{"source":1,"destination":1},"last":{"source":2,"destination":2}`)
+	l.requireCopies(0)
 }

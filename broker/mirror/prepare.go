@@ -27,7 +27,11 @@ var carriedSettings = []string{
 	"cleanup.policy", "retention.ms", "retention.bytes", "delete.retention.ms", "min.compaction.lag.ms", maxMessageBytes,
 }
 
-var forever = map[string]*string{"cleanup.policy": new("delete"), "retention.ms": new("-1"), "retention.bytes": new("-1")}
+// forever are the sync topic's settings. Its segments are small because compaction
+// leaves the active one alone, and every sync reads them all.
+var forever = map[string]*string{
+	"cleanup.policy": new("compact"), "retention.ms": new("-1"), "retention.bytes": new("-1"), "segment.bytes": new("4194304"),
+}
 
 // prepare readies the destination's topics, and returns the largest batch of each.
 func (s *session) prepare(ctx context.Context) (batchBytes func(topic string) int32, err error) {

@@ -30,11 +30,12 @@ type session struct {
 	reader              *peer.Reader
 
 	// next is, by partition, the source offset after the last record copied, and
-	// copiesEnd the least that its copy can get. unrecorded has the copies that are
-	// not yet in the sync topic.
-	next       []int64
-	copiesEnd  []int64
-	unrecorded []pairs.Spans
+	// copiesEnd the least that its copy can get.
+	next, copiesEnd []int64
+	// spans has those that are not yet in the sync topic, and the last that is,
+	// which may still grow. recorded is that one as it was stored.
+	spans    []pairs.Spans
+	recorded []pairs.Span
 
 	started bool
 	copied  int64
@@ -110,7 +111,7 @@ func (s *session) resume(ctx context.Context) error {
 		high = slices.Repeat([]int64{peer.NoEnd}, len(high))
 	}
 	s.reader = peer.NewReader(s.source, s.route.From, slices.Clone(s.next), high)
-	s.unrecorded = make([]pairs.Spans, len(recorded))
+	s.spans, s.recorded = make([]pairs.Spans, len(recorded)), make([]pairs.Span, len(recorded))
 	return nil
 }
 
@@ -167,7 +168,7 @@ func (s *session) copy(ctx context.Context, records []*kgo.Record) error {
 		if copies[i].Offset < s.copiesEnd[p] {
 			return s.truncated(int(p), copies[i].Offset, s.copiesEnd[p])
 		}
-		s.unrecorded[p] = s.unrecorded[p].Add(s.next[p], pairs.Pair{Source: offset, Destination: copies[i].Offset})
+		s.spans[p] = s.spans[p].Add(s.next[p], pairs.Pair{Source: offset, Destination: copies[i].Offset})
 		s.next[p], s.copiesEnd[p] = offset+1, copies[i].Offset+1
 		s.copied++
 		return nil
@@ -177,12 +178,16 @@ func (s *session) copy(ctx context.Context, records []*kgo.Record) error {
 // record stores the pairs of the copies that the destination has acknowledged.
 func (s *session) record(ctx context.Context) error {
 	var records []*kgo.Record
-	for p, spans := range s.unrecorded {
+	for p, spans := range s.spans {
 		for _, span := range spans {
-			records = append(records, s.route.Record(int32(p), span))
+			if span != s.recorded[p] {
+				records = append(records, s.route.Record(int32(p), span))
+			}
+		}
+		if n := len(spans); n > 0 {
+			s.spans[p], s.recorded[p] = pairs.Spans{spans[n-1]}, spans[n-1]
 		}
 	}
-	clear(s.unrecorded)
 	return s.produce(ctx, records, func(_ int, err error) error {
 		if err != nil {
 			return fmt.Errorf("write to %s: %w", SyncTopic, err)

@@ -64,7 +64,7 @@ func Positions(ctx context.Context, cluster Cluster, limit time.Duration, groups
 			return nil, err
 		}
 	}
-	for _, name := range groups {
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(groups))) {
 		err := peer.Within(ctx, client, limit, func(ctx context.Context) error {
 			g, err := lookUp(ctx, client, name)
 			if err != nil {

@@ -68,6 +68,9 @@ func TestAGroupHasTheTopicsOfItsMembersAndItsOffsets(t *testing.T) {
 	positions, err := offsets.Positions(t.Context(), s.east.Seeds(), 0)
 	require.NoError(t, err)
 	require.Equal(t, []offsets.Position{{Group: "g", Topic: "read"}, {Group: "g", Topic: "subscribed", Offset: offsets.Unset}}, positions)
+	twice, err := offsets.Positions(t.Context(), s.east.Seeds(), 0, "g", "g")
+	require.NoError(t, err)
+	require.Equal(t, positions, twice)
 }
 
 func TestEachRefusalNamesItsCause(t *testing.T) {

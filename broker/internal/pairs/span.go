@@ -56,13 +56,10 @@ func (spans Spans) Add(since int64, p Pair) Spans {
 	return append(spans, Span{Since: since, First: p, Last: p, Records: 1})
 }
 
-// join appends a span, or merges it where that loses nothing.
-func (spans Spans) join(s Span) Spans {
-	if n := len(spans); n > 0 && s.dense() && spans[n-1].dense() {
-		if last := &spans[n-1]; s.First == (Pair{last.Last.Source + 1, last.Last.Destination + 1}) {
-			last.Last, last.Records = s.Last, last.Records+s.Records
-			return spans
-		}
+// put appends a span, or replaces the last one if it has grown from that.
+func (spans Spans) put(s Span) Spans {
+	if n := len(spans); n > 0 && spans[n-1].First == s.First && spans[n-1].Records <= s.Records {
+		spans = spans[:n-1]
 	}
 	return append(spans, s)
 }
@@ -81,7 +78,8 @@ func (spans Spans) End() (end Pair) {
 //
 // Spans may overlap, when a mirror's last words arrive after its successor has
 // started, so each one has a say. They may also leave a hole, when the
-// destination has lost some. A position in that maps to just after the pair below.
+// destination has lost some. A position in that maps to just after the pair below,
+// which is safe unless a lost span was also a late one.
 func (spans Spans) Map(position int64) (mapped int64, ok bool) {
 	mapped = spans.End().Destination
 	covered, below := false, Pair{Source: -1}
@@ -89,7 +87,7 @@ func (spans Spans) Map(position int64) (mapped int64, ok bool) {
 		if position <= s.Last.Source {
 			covered = covered || s.Since <= position
 			mapped = min(mapped, s.locate(position))
-		} else if s.Last.Source >= below.Source {
+		} else if s.Last.Source > below.Source {
 			below = s.Last
 		}
 	}

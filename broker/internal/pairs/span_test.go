@@ -47,19 +47,12 @@ type model struct {
 	source []int64 // the offsets of the committed records
 	copies []Pair
 	end    int64 // of the destination
-	stored []Span
-}
-
-func (m *model) load() (spans Spans) {
-	for _, s := range m.stored {
-		spans = spans.join(s)
-	}
-	return spans
+	stored Spans
 }
 
 // run copies up to limit records, and returns the spans for the caller to store.
 func (m *model) run(limit int, gap func() int64) (spans Spans) {
-	next := m.load().End().Source
+	next := m.stored.End().Source
 	for _, offset := range m.source {
 		if offset >= next && limit > 0 {
 			m.end += gap()
@@ -93,20 +86,21 @@ func TestNoMappingSkipsARecord(t *testing.T) {
 		}
 		gap := gaps(t)
 		var late Spans
+		overlapping := false
 		for range rapid.IntRange(1, 6).Draw(t, "runs") {
 			spans := m.run(rapid.IntRange(0, 250).Draw(t, "copied"), gap)
 			// A crash loses the last spans, or lets them arrive after the next run began.
 			kept := len(spans) - rapid.IntRange(0, len(spans)).Draw(t, "lost")
 			m.stored, late = append(append(m.stored, late...), spans[:kept]...), nil
 			if rapid.Bool().Draw(t, "late") {
-				late = spans[kept:]
+				late, overlapping = spans[kept:], overlapping || kept < len(spans)
 			}
 		}
-		if len(m.stored) > 2 && rapid.Bool().Draw(t, "the destination loses one") {
+		if !overlapping && len(m.stored) > 2 && rapid.Bool().Draw(t, "the destination loses one") {
 			i := rapid.IntRange(1, len(m.stored)-2).Draw(t, "which")
 			m.stored = slices.Delete(m.stored, i, i+1)
 		}
-		known := m.load()
+		known := m.stored
 		m.run(len(m.source), gap)
 
 		lastCopy := make(map[int64]int64)

@@ -15,7 +15,8 @@ import (
 	"github.com/strake/strake/log"
 )
 
-// Topic holds the spans, in partition 0, at the destination.
+// Topic holds the spans, in partition 0, at the destination. A span that grows is
+// stored again under the same key, so compaction keeps the topic short.
 const Topic = "strake-offset-syncs"
 
 // A Route is a topic at its source and at its destination.
@@ -47,8 +48,10 @@ func (r Route) keyPrefix() string { return r.From.ClusterID + "/" + r.From.Name 
 
 // Record returns what to produce to the destination to store a span.
 func (r Route) Record(partition int32, s Span) *kgo.Record {
-	value, _ := json.Marshal(entry{r.ends(), partition, s}) // strings and numbers cannot fail
-	return &kgo.Record{Topic: Topic, Key: fmt.Append(nil, r.keyPrefix(), partition), Value: value}
+	e := entry{r.ends(), partition, s}
+	key := fmt.Appendf(nil, "%s%d/%s/%d", r.keyPrefix(), partition, e.DestinationTopicID, s.First.Destination)
+	value, _ := json.Marshal(e) // strings and numbers cannot fail
+	return &kgo.Record{Topic: Topic, Key: key, Value: value}
 }
 
 // Load returns the stored spans, by the source's partition. The limit is on
@@ -99,7 +102,7 @@ func (r Route) collect(spans []Spans, records []*kgo.Record) error {
 			return fmt.Errorf("the record at offset %d holds no pairs: %.100q", record.Offset, record.Value)
 		}
 		if e.ends == wanted && int(e.Partition) < len(spans) {
-			spans[e.Partition] = spans[e.Partition].join(e.Span)
+			spans[e.Partition] = spans[e.Partition].put(e.Span)
 		}
 	}
 	return nil
