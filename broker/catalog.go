@@ -27,6 +27,8 @@ type Catalog struct {
 	changing sync.Mutex
 	journal  journal
 	debris   map[string][]int32
+	// spellings has each topic's name under its metricName.
+	spellings map[string]string
 
 	mu         sync.RWMutex
 	closed     bool
@@ -45,7 +47,7 @@ func Open(dir string, opts Options) (*Catalog, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Catalog{opts: opts, byName: make(map[string]*entry), byID: make(map[ID]*entry)}
+	c := &Catalog{opts: opts, spellings: make(map[string]string), byName: make(map[string]*entry), byID: make(map[ID]*entry)}
 	if c.dir, err = filepath.Abs(dir); err != nil {
 		return nil, err
 	}
@@ -216,10 +218,12 @@ func (c *Catalog) publish(name string, e *entry) {
 	if old := c.byName[name]; old != nil {
 		delete(c.byName, name)
 		delete(c.byID, old.ID)
+		delete(c.spellings, metricName(name))
 		c.partitions -= len(old.Replicas)
 	}
 	if e != nil {
 		c.byName[name], c.byID[e.ID] = e, e
+		c.spellings[metricName(name)] = name
 		c.partitions += len(e.Replicas)
 	}
 }

@@ -193,3 +193,16 @@ func TestALostReplicaIsOfflineAndNotMadeAfresh(t *testing.T) {
 	require.NoError(t, c.Delete("t"))
 	require.Empty(t, directories(t, c))
 }
+
+func TestDeletingATopicFreesItsOtherSpellings(t *testing.T) {
+	c := fresh(t, broker.Options{})
+	longest := strings.Repeat("x", 248)
+	create(t, c, broker.NewTopic{Name: longest + "."})
+	c = reopen(t, c)
+	_, err := c.Create(broker.NewTopic{Name: longest + "_"})
+	require.ErrorIs(t, err, broker.ErrInvalidName)
+
+	require.NoError(t, c.Delete(longest+"."))
+	require.Empty(t, directories(t, c))
+	create(t, c, broker.NewTopic{Name: longest + "_"})
+}

@@ -61,11 +61,8 @@ func (c *Catalog) checkNewName(name string) error {
 	if c.byName[name] != nil {
 		return fmt.Errorf("%w: %q", ErrTopicExists, name)
 	}
-	wanted := metricName(name)
-	for other := range c.byName {
-		if len(other) == len(name) && metricName(other) == wanted {
-			return fmt.Errorf("%w: %q differs from topic %q only in '.' and '_'", ErrInvalidName, name, other)
-		}
+	if other, taken := c.spellings[metricName(name)]; taken {
+		return fmt.Errorf("%w: %q differs from topic %q only in '.' and '_'", ErrInvalidName, name, other)
 	}
 	return nil
 }

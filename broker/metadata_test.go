@@ -260,31 +260,32 @@ func TestDetailsMapNoSegment(t *testing.T) {
 	require.Greater(t, disk.maps.Load(), before, "whereas a read does")
 }
 
-// BenchmarkMetadata asks for 1,000 partitions and for 10,000 in turn. The small
-// catalog is asked ten times a round, so that both bear their share of the GC.
+// BenchmarkMetadata asks for 1,000 partitions and for 10,000 in turn, so that
+// neither finds its logs in the processor's cache, which has room for only the few.
 func BenchmarkMetadata(b *testing.B) {
 	small, smallDisk := populate(b, 1_000)
 	large, largeDisk := populate(b, 10_000)
 	mappings := func() int64 { return smallDisk.maps.Load() + largeDisk.maps.Load() }
 	for _, detailed := range []bool{false, true} {
 		b.Run(fmt.Sprint("detailed=", detailed), func(b *testing.B) {
-			timed := func(c *broker.Catalog, times int) float64 {
+			ask := func(c *broker.Catalog) { describe(b, c, broker.MetadataRequest{Detailed: detailed}) }
+			timed := func(c *broker.Catalog) float64 {
 				start := time.Now()
-				for range times {
-					describe(b, c, broker.MetadataRequest{Detailed: detailed})
-				}
-				return time.Since(start).Seconds() * 1e3 / float64(times)
+				ask(c)
+				return time.Since(start).Seconds() * 1e3
 			}
+			allocations := func(c *broker.Catalog) float64 { return testing.AllocsPerRun(1, func() { ask(c) }) }
 			var smallMillis, largeMillis float64
 			before := mappings()
 			for b.Loop() {
-				smallMillis += timed(small, 10)
-				largeMillis += timed(large, 1)
+				smallMillis += timed(small)
+				largeMillis += timed(large)
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(smallMillis/float64(b.N), "ms/1k")
 			b.ReportMetric(largeMillis/float64(b.N), "ms/10k")
 			b.ReportMetric(largeMillis/smallMillis, "ratio")
+			b.ReportMetric(allocations(large)/allocations(small), "allocs-ratio")
 			b.ReportMetric(float64(mappings()-before), "mappings")
 		})
 	}
