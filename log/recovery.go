@@ -62,9 +62,6 @@ func (c *core) lockDir(mustExist bool) (*state.Lock, error) {
 			return nil, err
 		}
 	}
-	if err := c.files.Make(); err != nil {
-		return nil, err
-	}
 	return state.Acquire(c.files)
 }
 
@@ -298,6 +295,7 @@ func (l *loader) updateFacts() {
 	mode, f := l.options.Load().Mode, &l.Facts
 	f.HighWatermark = min(l.highWatermark(mode), max(l.end, f.LogStart))
 	switch {
+	case mode == Replicated && l.owned: // left to becomeReplicated, unless it already is
 	case mode == Replicated:
 		f.Mode = state.Replicated
 	case mode == Standalone || f.Mode == state.Held && f.HighWatermark >= l.end:
@@ -369,14 +367,23 @@ func (w *writer) start(found *loader) error {
 			return err
 		}
 	}
-	if w.mode != state.Replicated || found.owned && found.onDisk.Mode != state.Replicated {
-		w.orphans = localTransactions(w.producers, func(txn.Producer) bool { return true })
-		found.recovery.AbortedTransactions = len(w.orphans)
+	w.findOrphans(func(txn.Producer) bool { return true })
+	found.recovery.AbortedTransactions = len(w.orphans)
+	if w.options.Load().Mode == Replicated && w.mode != state.Replicated {
+		return inOrder(w.abortOrphans, w.syncer.syncPublished, w.becomeReplicated)
 	}
 	if err := w.abortOrphans(); !vfs.IsFull(err) {
 		return err
 	}
 	return w.writable()
+}
+
+// becomeReplicated must wait until no local transaction is open, even after a
+// crash, because a replicated log never aborts one.
+func (w *writer) becomeReplicated() error {
+	w.highWatermark, w.mode = w.highWatermarkAt(w.end()), state.Replicated
+	w.view.edit(func(_ *marks, c *contents) { c.replicated = true })
+	return w.syncer.save(func(f *state.Facts) { f.Mode, f.HighWatermark = w.mode, w.highWatermark })
 }
 
 func (k *keeper) start(found *loader) error {

@@ -148,21 +148,15 @@ func (r *request) mark(m record.Marker) {
 // findOrphans lists the open local transactions that nobody will end. Those in
 // a replicated log are its leader's.
 func (w *writer) findOrphans(orphaned func(txn.Producer) bool) {
-	if w.orphans = nil; w.mode != state.Replicated {
-		w.orphans = localTransactions(w.producers, orphaned)
+	w.orphans = nil
+	if _, anyOpen := w.producers.FirstOpen(); !anyOpen || w.mode == state.Replicated {
+		return
 	}
-}
-
-func localTransactions(producers *txn.State, wanted func(txn.Producer) bool) (ids []int64) {
-	if _, anyOpen := producers.FirstOpen(); !anyOpen {
-		return nil
-	}
-	for _, p := range producers.Producers() {
-		if p.ID >= txn.FirstLocalID && p.TxnFirstOffset >= 0 && wanted(p) {
-			ids = append(ids, p.ID)
+	for _, p := range w.producers.Producers() {
+		if p.ID >= txn.FirstLocalID && p.TxnFirstOffset >= 0 && orphaned(p) {
+			w.orphans = append(w.orphans, p.ID)
 		}
 	}
-	return ids
 }
 
 // abortOrphans may fail for lack of room, and then the next append tries again.

@@ -81,7 +81,7 @@ func (s *Segment) pin(ctx context.Context, c *Cursor) error {
 		if retired {
 			return ErrRetired
 		}
-		if err := s.load(ctx); err != nil {
+		if err := s.loadOrWait(ctx); err != nil {
 			return err
 		}
 	}

@@ -11,14 +11,33 @@ import (
 	"github.com/strake/strake/txn"
 )
 
+// loadOrWait loads the segment, or waits for another reader's attempt to end.
+func (s *Segment) loadOrWait(ctx context.Context) error {
+	s.mu.Lock()
+	underWay := s.loading
+	if underWay == nil {
+		s.loading = make(chan struct{})
+	}
+	s.mu.Unlock()
+	if underWay != nil {
+		select {
+		case <-underWay:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		close(s.loading)
+		s.loading = nil
+	}()
+	return s.load(ctx)
+}
+
 // load gives a finished segment a handle, with indexes that can be trusted.
 func (s *Segment) load(ctx context.Context) (err error) {
-	select {
-	case s.loading <- struct{}{}:
-		defer func() { <-s.loading }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 	s.mu.Lock()
 	loaded, summary, indexed := s.handle != nil, s.state.Summary, s.indexed
 	// A copy was checked on its way into the store, and is not downloaded whole

@@ -50,10 +50,6 @@ type Segment struct {
 	remote Remote
 	fileID uint64 // 0 if there is no local file
 
-	// loading is full during the I/O that makes a handle. Appends never wait for
-	// it, and a reader only as long as its context lets it.
-	loading chan struct{}
-
 	mu      sync.Mutex
 	suffix  string // follows ".log" in the file's name
 	state   tally  // has indexes only while growing
@@ -67,6 +63,7 @@ type Segment struct {
 	retired bool
 	damage  []*CorruptionError // by position
 	handle  *handle
+	loading chan struct{} // closed when the I/O that is making a handle has ended
 }
 
 // Open returns the finished segment in a file such as
@@ -96,7 +93,7 @@ func (d *Dir) Open(name string, summary *Summary, rules Rules) (*Segment, error)
 
 // OpenRemote returns a segment whose files are read from remote.
 func (d *Dir) OpenRemote(summary Summary, remote Remote) *Segment {
-	s := &Segment{dir: d, base: summary.Base, remote: remote, loading: make(chan struct{}, 1)}
+	s := &Segment{dir: d, base: summary.Base, remote: remote}
 	s.trust(summary)
 	return s
 }
@@ -104,7 +101,7 @@ func (d *Dir) OpenRemote(summary Summary, remote Remote) *Segment {
 // Missing returns a stand-in for the lost segments from base up to next, which
 // fails every read with a [*CorruptionError]. If next is base, it is just empty.
 func (d *Dir) Missing(base, next int64) *Segment {
-	s := &Segment{dir: d, base: base, state: d.newTally(base), known: true, scanned: true, loading: make(chan struct{}, 1)}
+	s := &Segment{dir: d, base: base, state: d.newTally(base), known: true, scanned: true}
 	if s.state.Next = next; next > base {
 		s.damage = []*CorruptionError{{Path: s.Path(), Offset: base, EndOffset: next, Reason: "the segment is missing"}}
 		s.state.skip(s.damage[0])
@@ -118,7 +115,7 @@ func (d *Dir) newSegment(name string) (*Segment, error) {
 	if !ok {
 		return nil, fmt.Errorf("%q is not a segment's name: want 20 digits and %s", name, layout.Log)
 	}
-	return &Segment{dir: d, base: base, suffix: suffix, state: d.newTally(base), loading: make(chan struct{}, 1)}, nil
+	return &Segment{dir: d, base: base, suffix: suffix, state: d.newTally(base)}, nil
 }
 
 func (s *Segment) trust(summary Summary) {
