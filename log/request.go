@@ -25,9 +25,8 @@ const anyOffset = -1
 // checking, and the writer does the rest.
 type request struct {
 	call
-	buffer  []byte
-	decoder record.Decoder
-	uses    uint
+	buffer []byte
+	uses   uint
 }
 
 // call is the part of a request that is cleared between uses.
@@ -119,8 +118,12 @@ func (r *request) admit(b record.Batch) error {
 	if err := b.CheckCRC(); err != nil {
 		return err
 	}
-	r.decoder.MaxDecompressedBytes = o.MaxDecompressedBytes
-	survey, err := r.decoder.Validate(b)
+	// Any number of requests may be pending, so none keeps a decoder, whose buffer
+	// can be thousands of times the size of the batch.
+	decoder := decoders.Get().(*record.Decoder)
+	defer decoders.Put(decoder)
+	decoder.MaxDecompressedBytes = o.MaxDecompressedBytes
+	survey, err := decoder.Validate(b)
 	if err != nil {
 		return err
 	}
@@ -144,7 +147,7 @@ func (r *request) admit(b record.Batch) error {
 		return nil
 	}
 	afterCopy := len(r.buffer)
-	if r.buffer, err = r.decoder.Rewrite(r.buffer, r.batch, record.Rewrite{Codec: o.Compression}); err != nil {
+	if r.buffer, err = decoder.Rewrite(r.buffer, r.batch, record.Rewrite{Codec: o.Compression}); err != nil {
 		return err
 	}
 	r.batch = r.buffer[afterCopy:]
