@@ -184,3 +184,30 @@ func TestAnIdleIDIsForgottenAndBadOnesAreNeverKept(t *testing.T) {
 	require.ErrorIs(t, err, kerr.InvalidTransactionTimeout)
 	require.Empty(t, c.sessions)
 }
+
+func TestRetriesForAnOfflinePartitionLeaveTheOthersAlone(t *testing.T) {
+	c := newCluster(t)
+	p := c.init(nil)
+	c.begin(p)
+	c.failFrom = 1
+	require.ErrorIs(t, c.End("x", p, false), errOffline)
+	for range 3 {
+		require.ErrorIs(t, c.Expire(time.Now()), errOffline)
+	}
+	c.failFrom = 0
+	require.NoError(t, c.Expire(time.Now()))
+	for _, l := range c.logs {
+		require.EqualValues(t, 2, l.Offsets().LastStable, "a record and one marker")
+	}
+}
+
+func TestAStrayBatchAtALaterEpochDoesNotStopATransactionFromEnding(t *testing.T) {
+	c := newCluster(t)
+	p := c.init(nil)
+	stray, err := record.AppendBatch(nil, record.Encoding{Producer: &record.Producer{ID: p.ID, Epoch: 9}}, record.Record{})
+	require.NoError(t, err)
+	_, err = c.logs[1].AppendBatch(stray)
+	require.NoError(t, errors.Join(err, c.Add("x", p, both, nil), c.write(0, p, 0)))
+	require.NoError(t, c.End("x", p, false))
+	require.Equal(t, [2]int{0, 1}, c.visible())
+}

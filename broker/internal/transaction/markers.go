@@ -7,6 +7,7 @@ import (
 
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
+	"github.com/strake/strake/txn"
 )
 
 // parallelLogs bounds how many logs one transaction has syncing at once.
@@ -16,7 +17,7 @@ const parallelLogs = 64
 func (c *Coordinator) decide(s *session, decision status) error {
 	// Logs that do not sync each append could otherwise lose a part of a commit.
 	if decision.Phase == committing {
-		if err := c.eachLog(decision.Partitions, Sync); err != nil {
+		if _, err := c.eachLog(decision.Partitions, Sync); err != nil {
 			return err
 		}
 	}
@@ -32,12 +33,17 @@ func (c *Coordinator) finish(s *session) error {
 		return nil
 	}
 	marker := record.Marker{ProducerID: s.Producer.ID, ProducerEpoch: s.Producer.Epoch, Commit: s.Phase == committing}
-	err := c.eachLog(s.Partitions, func(l *log.Log) error {
-		if _, err := l.EndTransaction(marker, log.SameEpoch); err != nil {
+	unmarked, err := c.eachLog(s.Partitions, func(l *log.Log) error {
+		// A log that knows a later epoch has nothing open for this marker to end.
+		if _, err := l.EndTransaction(marker, log.SameEpoch); err != nil && !errors.Is(err, txn.ErrProducerFenced) {
 			return err
 		}
 		return Sync(l)
 	})
+	// Or every retry would add a marker to the partitions that have theirs.
+	left := s.status
+	left.Partitions = unmarked
+	c.publish(s, left)
 	for _, group := range s.Groups {
 		err = errors.Join(err, c.participants.EndOffsets(group, s.id, marker.Commit))
 	}
@@ -51,20 +57,28 @@ func (c *Coordinator) finish(s *session) error {
 	return c.save(s, done)
 }
 
-// eachLog visits the partitions that still exist, all of them even if one fails.
-func (c *Coordinator) eachLog(partitions []Partition, visit func(*log.Log) error) error {
+// eachLog visits all the partitions that still exist, and returns those that
+// failed with the first error.
+func (c *Coordinator) eachLog(partitions []Partition, visit func(*log.Log) error) (failed []Partition, err error) {
 	var visits errgroup.Group
 	visits.SetLimit(parallelLogs)
-	for _, p := range partitions {
+	errs := make([]error, len(partitions))
+	for i, p := range partitions {
 		visits.Go(func() error {
-			l, err := c.participants.Log(p)
-			if l == nil {
-				return err
+			var l *log.Log
+			if l, errs[i] = c.participants.Log(p); l != nil {
+				errs[i] = visit(l)
 			}
-			return visit(l)
+			return errs[i]
 		})
 	}
-	return visits.Wait()
+	err = visits.Wait()
+	for i, p := range partitions {
+		if errs[i] != nil {
+			failed = append(failed, p)
+		}
+	}
+	return failed, err
 }
 
 // Sync syncs a log unless all of it is durable already.
