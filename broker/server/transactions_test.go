@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/server"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
@@ -148,4 +149,24 @@ func TestOffsetsInAnOpenTransactionAreUnstableAcrossARestart(t *testing.T) {
 		requireCode(t, nil, ask[*kmsg.EndTxnResponse](t, s, &kmsg.EndTxnRequest{TransactionalID: "x", ProducerID: id, Commit: c.commit}).ErrorCode)
 		require.EqualValues(t, 5, fetch(true).Offset)
 	}
+}
+
+func TestATransactionsBatchIsDurableOnceAcknowledgedWhateverTheSyncPolicy(t *testing.T) {
+	t.Parallel()
+	n := start(t, server.Options{Catalog: broker.Options{Log: log.Options{Sync: log.SyncNever}}})
+	n.create("t", 2, nil)
+	n.begin(n.client(kgo.TransactionalID("x")), "v")
+	for p := range int32(2) {
+		require.EqualValues(t, 1, n.log("t", p).Offsets().Durable)
+	}
+}
+
+func TestATransactionEndsInTheSmallestSegments(t *testing.T) {
+	t.Parallel()
+	n := start(t, server.Options{})
+	n.create("t", 2, map[string]string{"segment.bytes": "70"})
+	producer := n.client(kgo.TransactionalID("x"))
+	n.begin(producer, "v")
+	require.NoError(t, producer.EndTransaction(n.ctx, kgo.TryCommit))
+	require.Equal(t, []string{"v"}, n.stored("t", 0, log.ReadCommitted))
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"sync"
 	"time"
 
@@ -16,10 +17,13 @@ import (
 	"github.com/strake/strake/broker/internal/group"
 	"github.com/strake/strake/broker/internal/transaction"
 	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
 )
 
 // leaderEpoch is that of every partition: the leader never changes.
 const leaderEpoch = 0
+
+var markerBytes = int64(len(record.AppendMarker(nil, record.Marker{}, 0)))
 
 // A Node is the state behind the protocol. It is safe for concurrent use.
 type Node struct {
@@ -31,17 +35,22 @@ type Node struct {
 
 	// Deleting a topic excludes commits, so that none outlives its topic.
 	deleting sync.RWMutex
+	// A small batch can decompress to hundreds of megabytes, so checks of
+	// batches take turns, and so do searches by time.
+	checking, searching turns
 }
 
 // Open opens a data directory, and finishes the transactions that had been
 // decided when it was last used. The options must have a logger.
 func Open(dir string, opts broker.Options) (_ *Node, err error) {
-	n := &Node{self: opts.Self, logger: opts.Log.Logger}
+	n := &Node{self: opts.Self, logger: opts.Log.Logger, checking: newTurns(), searching: newTurns()}
 	tune := opts.Tune
 	opts.Tune = func(topic string, partition int32, o *log.Options) {
 		if tune != nil {
 			tune(topic, partition, o)
 		}
+		// A transaction could never end in a partition that has no room for a marker.
+		o.SegmentBytes = max(o.WithDefaults().SegmentBytes, markerBytes)
 		o.VerifyTransaction = func(id int64, epoch int16) error {
 			return n.transactions.Verify(transaction.Partition{Topic: topic, Index: partition}, transaction.Producer{ID: id, Epoch: epoch})
 		}
@@ -187,6 +196,16 @@ func (n *Node) handle(ctx context.Context, request kmsg.Request, client group.Cl
 		return n.deleteGroups(req), nil
 	}
 	return nil, fmt.Errorf("no handler for %s", kmsg.NameForKey(request.Key()))
+}
+
+// turns admits one goroutine for each processor.
+type turns chan struct{}
+
+func newTurns() turns { return make(turns, runtime.GOMAXPROCS(0)) }
+
+func (t turns) take() (release func()) {
+	t <- struct{}{}
+	return func() { <-t }
 }
 
 // A set lets a handler answer once for a name that a request repeats, where

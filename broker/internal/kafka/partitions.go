@@ -37,6 +37,9 @@ func (n *Node) listOffset(ctx context.Context, topic string, p kmsg.ListOffsetsR
 	if p.Timestamp < log.EarliestPendingUpload {
 		return log.ListedOffset{}, kerr.UnsupportedVersion
 	}
+	if p.Timestamp >= 0 || p.Timestamp == log.MaxTimestamp {
+		defer n.searching.take()()
+	}
 	return l.ListOffset(ctx, p.Timestamp, isolation)
 }
 

@@ -2,36 +2,51 @@ package kafka
 
 import (
 	"fmt"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/strake/strake/broker/internal/transaction"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
 )
 
+// maxPending bounds the batches of one request that are under way at once, each
+// of which may hold a converted copy of itself and a thread that syncs.
+const maxPending = 128
+
 // A submission is one partition's batch on its way to the disk.
 type submission struct {
-	log     *log.Log
-	pending *log.Pending
-	err     error
+	log           *log.Log
+	pending       *log.Pending
+	transactional bool
+
+	info log.AppendInfo
+	err  error
 }
 
-// produce submits every batch before it waits for any, so that all the
+// produce submits many batches before it waits for any, so that their
 // partitions sync at once.
 func (n *Node) produce(req *kmsg.ProduceRequest) (kmsg.Response, error) {
 	var submissions []submission
+	settled := 0
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			submissions = append(submissions, n.submit(req, t.Topic, p))
+			if submissions = append(submissions, n.submit(req, t.Topic, p)); len(submissions)-settled == maxPending {
+				settle(submissions[settled:])
+				settled = len(submissions)
+			}
 		}
 	}
+	settle(submissions[settled:])
+
 	resp := kmsg.NewPtrProduceResponse()
 	var failure error
 	for _, t := range req.Topics {
 		topic := kmsg.ProduceResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
-			partition, err := submissions[0].wait()
+			partition, err := submissions[0].answer()
 			if submissions = submissions[1:]; err != nil {
 				partition.ErrorCode, partition.ErrorMessage = n.explain(err)
 				failure = err
@@ -65,22 +80,41 @@ func (n *Node) submit(req *kmsg.ProduceRequest, topic string, p kmsg.ProduceRequ
 	if err != nil {
 		return submission{err: err}
 	}
-	return submission{log: l, pending: l.SubmitBatch(batch)}
+	if batch.Codec() != record.None {
+		defer n.checking.take()()
+	}
+	return submission{log: l, pending: l.SubmitBatch(batch), transactional: batch.IsTransactional()}
 }
 
-func (s submission) wait() (kmsg.ProduceResponseTopicPartition, error) {
+// settle waits for the outcomes. A transaction's batch is synced whatever the
+// log's policy: its producer outlives a power loss here, and would go on to
+// commit what is left.
+func settle(submissions []submission) {
+	var syncs sync.WaitGroup
+	for i := range submissions {
+		s := &submissions[i]
+		if s.pending == nil {
+			continue
+		}
+		if s.info, s.err = s.pending.Wait(); s.err == nil && s.transactional {
+			syncs.Go(func() { s.err = transaction.Sync(s.log) })
+		}
+	}
+	syncs.Wait()
+}
+
+func (s *submission) answer() (kmsg.ProduceResponseTopicPartition, error) {
 	p := kmsg.NewProduceResponseTopicPartition()
 	p.BaseOffset = -1
+	if s.log != nil {
+		p.LogStartOffset = s.log.Offsets().LogStart
+	}
 	if s.err != nil {
 		return p, s.err
 	}
-	info, err := s.pending.Wait()
-	if p.LogStartOffset = s.log.Offsets().LogStart; err != nil {
-		return p, err
-	}
-	p.BaseOffset = info.FirstOffset
-	if !info.AppendTime.IsZero() {
-		p.LogAppendTime = info.AppendTime.UnixMilli()
+	p.BaseOffset = s.info.FirstOffset
+	if !s.info.AppendTime.IsZero() {
+		p.LogAppendTime = s.info.AppendTime.UnixMilli()
 	}
 	return p, nil
 }
