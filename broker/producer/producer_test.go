@@ -118,8 +118,9 @@ func send(t testing.TB, p *producer.Producer, topic string) <-chan error {
 	return outcome
 }
 
-// The cases of KIP-912 and KIP-913. A limit is either a third of the time that
-// metadata takes, or so far above it that a busy machine makes no difference.
+// The cases of KIP-912 and KIP-913. A short limit is a third of the time that
+// metadata takes. Where that must be reached, the metadata also waits for the
+// send to fail, so that a busy machine cannot let it in first.
 func TestTheFirstSendWhenMetadataIsSlow(t *testing.T) {
 	const short, delay, long = 200 * time.Millisecond, 600 * time.Millisecond, time.Minute
 	for name, c := range map[string]struct {
@@ -136,7 +137,12 @@ func TestTheFirstSendWhenMetadataIsSlow(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			b := startBroker(t, metadataTakes(delay))
+			sent := make(chan struct{})
+			b := startBroker(t, func(key kmsg.Key) {
+				if metadataTakes(delay)(key); key == kmsg.Metadata && c.timesOut != "" {
+					<-sent
+				}
+			})
 			p := b.producer(t, c.opts)
 			if c.ahead {
 				partitions, err := p.Cluster("t", long)
@@ -145,6 +151,7 @@ func TestTheFirstSendWhenMetadataIsSlow(t *testing.T) {
 				require.Zero(t, b.requests()[kmsg.Produce])
 			}
 			err := <-send(t, p, "t")
+			close(sent)
 			if c.timesOut != "" {
 				require.ErrorIs(t, err, producer.ErrTimeout)
 				require.ErrorContains(t, err, c.timesOut)
