@@ -196,17 +196,35 @@ func (r *run) lastStableStayed(kafka, strake offsets) bool {
 }
 
 // compactedBelowStart accepts segments that differ only below the log start,
-// where Kafka's cleaner does not know which transactions were aborted.
+// where Kafka's cleaner does not know which transactions were aborted. It counts
+// their records towards the producer's next commit, whose marker then gets no
+// delete horizon.
 func (r *run) compactedBelowStart(kafka, strake []record.Batch) bool {
 	readable := func(batches []record.Batch) []record.Batch {
 		return slices.DeleteFunc(slices.Clone(batches), func(b record.Batch) bool { return b.LastOffset() < r.state.Offsets.LogStart })
 	}
-	return r.settings.compact && sameBatches(readable(kafka), readable(strake), r.settings.recompressed) &&
+	alike := func(k, s record.Batch) bool {
+		if sameBatches([]record.Batch{k}, []record.Batch{s}, r.settings.recompressed) {
+			return true
+		}
+		want, isMarker, _ := k.Marker()
+		got, _, _ := s.Marker()
+		return isMarker && want.Commit && want == got && k.BaseOffset() == s.BaseOffset() && r.abortedBelowStart(want.ProducerID)
+	}
+	return r.settings.compact && slices.EqualFunc(readable(kafka), readable(strake), alike) &&
 		r.listed("compaction drops aborted records below the log start")
 }
 
+func (r *run) abortedBelowStart(id int64) bool {
+	return slices.ContainsFunc(r.written, func(b record.Batch) bool {
+		m, isMarker, _ := b.Marker()
+		return isMarker && !m.Commit && m.ProducerID == id && b.BaseOffset() < r.state.Offsets.LogStart
+	})
+}
+
 // hideTheSame accepts aborted lists that differ only in batches which are gone.
-// Strake indexes a directory of Kafka's from the batches that it finds there.
+// Strake indexes a truncated segment, or a directory of Kafka's, from the batches
+// that it finds there.
 func (r *run) hideTheSame(kafka, strake []aborted, fetched []record.Batch) bool {
 	left := func(list []aborted) (rest []aborted) {
 		for _, a := range list {
