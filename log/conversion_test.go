@@ -3,8 +3,6 @@ package log_test
 import (
 	"testing"
 
-	"github.com/stretchr/testify/require"
-
 	"github.com/strake/strake/internal/vfs/simfs"
 	"github.com/strake/strake/log"
 )
