@@ -93,6 +93,13 @@ func (k *keeper) remoteCopies(local []*segment.Segment) (copies []*segment.Segme
 	return copies, nil
 }
 
+// copyAt returns the summary of the copy with that base, or nil.
+func (k *keeper) copyAt(base int64) *segment.Summary {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.copies.byBase[base]
+}
+
 // pruneCatalog durably forgets the entries that no longer count, lest they count
 // again when their offsets are tiered anew. It returns the others.
 func (k *keeper) pruneCatalog() ([]segment.Summary, error) {
@@ -119,7 +126,7 @@ func (k *keeper) addCopy(cut *truncation, summary *segment.Summary) error {
 		return errOvertaken
 	}
 	err := inOrder(k.writable, func() error { return k.copies.file.Append(*summary) }, k.syncNames, func() error {
-		return k.syncer.save(func(f *state.Facts) { f.TieredEnd = summary.Next })
+		return k.syncer.save(func(f *state.Facts) { f.TieredEnd = max(f.TieredEnd, summary.Next) })
 	})
 	if err != nil {
 		return err
@@ -128,6 +135,6 @@ func (k *keeper) addCopy(cut *truncation, summary *segment.Summary) error {
 		k.copies.set(nil)
 	}
 	k.copies.byBase[summary.Base] = summary
-	k.view.edit(func(_ *marks, c *contents) { c.tieredEnd = summary.Next })
+	k.view.edit(func(_ *marks, c *contents) { c.tieredEnd = max(c.tieredEnd, summary.Next) })
 	return nil
 }

@@ -208,15 +208,32 @@ func (p *cleaning) tier() error {
 		}
 	}
 	p.progress.expect(totalSize(toCopy(now)))
-	var copyErr error
-	p.done.Tiered, copyErr = p.tiering.copyDue(p.ctx, now, p.progress)
+	p.done.Tiered, err = p.tiering.copyDue(p.ctx, now, p.progress)
+	if errors.Is(err, ErrStore) && p.done.Tiered.Segments == 0 {
+		return err
+	}
+	return errors.Join(err, p.evict(now.tieredEnd, at))
+}
 
-	// What was copied earlier can leave even while the store is down.
-	now = p.snapshot()
-	if below, err = local.expiredBelow(p.ctx, now.local(), now.LogEnd, now.tieredEnd, at); err == nil && below > now.localStart {
+// evict removes the local segments that the store has. The copies from fresh on
+// were made, and so checked, by this pass.
+func (p *cleaning) evict(fresh, at int64) error {
+	now := p.snapshot()
+	below, err := p.options.Tier.Local.expiredBelow(p.ctx, now.local(), now.LogEnd, now.tieredEnd, at)
+	if err != nil {
+		return err
+	}
+	first := now.at(max(now.LogStart, now.localStart)).Base()
+	doubtful, doubt := p.tiering.confirm(p.ctx, now, now.between(first, min(below, fresh)))
+	if doubtful != nil {
+		if below = doubtful.Base(); below == first {
+			return doubt
+		}
+	}
+	if below > now.localStart {
 		p.done.Evicted, err = p.log.writer.keeper.trim(now.cut, 0, below)
 	}
-	return errors.Join(copyErr, err)
+	return errors.Join(doubt, err)
 }
 
 // A progress reports how far a long task has come.

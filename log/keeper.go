@@ -84,7 +84,7 @@ func (k *keeper) sealInBackground() {
 
 // reindex replaces the damaged index files of a sealed segment.
 func (k *keeper) reindex(s *segment.Segment) {
-	k.warn("rebuilt the indexes of a segment", fileDamage(s.Path(), 0, "its index files are missing or damaged"))
+	k.warn("rebuilt the indexes of a segment", indexDamage(s))
 	k.reseal(s)
 }
 

@@ -8,6 +8,7 @@ import (
 	"io"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/state"
@@ -197,9 +198,7 @@ func (r *repair) removeDerived() error {
 	for _, damage := range r.Rebuilt {
 		name := filepath.Base(damage.Path)
 		switch base, extension, _ := layout.Parse(name); {
-		case filepath.Dir(damage.Path) != r.files.Path:
-			r.Warnings = append(r.Warnings, fmt.Errorf("%w, and are rebuilt in memory for each use", damage))
-		case extension == layout.Log:
+		case strings.HasSuffix(extension, layout.Index):
 			names = append(names, layout.Name(base, layout.Index))
 		case extension == layout.Snapshot || extension == layout.Window || name == layout.TopicIDFile:
 			names = append(names, name)

@@ -128,10 +128,11 @@ type remoteCopy struct {
 	*core
 	url, name string
 	summary   *segment.Summary
+	uncached  bool
 }
 
 func (c *core) openCopy(f *state.Facts, summary *segment.Summary) *segment.Segment {
-	return c.dir.OpenRemote(*summary, &remoteCopy{c, f.StoreURL, f.StoreName, summary})
+	return c.dir.OpenRemote(*summary, &remoteCopy{core: c, url: f.StoreURL, name: f.StoreName, summary: summary})
 }
 
 func (r *remoteCopy) ReadAt(ctx context.Context, extension string, p []byte, position int64) error {
@@ -139,7 +140,11 @@ func (r *remoteCopy) ReadAt(ctx context.Context, extension string, p []byte, pos
 	if err != nil {
 		return err
 	}
-	return folder.ReadAt(ctx, r.summary, extension, p, position, &r.remote.cache, r.options.Load().Tier.CacheBytes)
+	limit := r.options.Load().Tier.CacheBytes
+	if r.uncached {
+		limit = 0
+	}
+	return folder.ReadAt(ctx, r.summary, extension, p, position, &r.remote.cache, limit)
 }
 
 func (r *remoteCopy) String() string {

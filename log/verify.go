@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/state"
@@ -128,10 +130,48 @@ func (v *verifier) checkSegment(s *segment.Segment) error {
 		v.Warnings = append(v.Warnings, fmt.Errorf("%s spans more than its indexes can address, so look-ups in it are slow", path))
 	}
 	intact, err := s.IndexesIntact(v.ctx)
-	if !intact && err == nil {
-		v.Rebuildable = append(v.Rebuildable, fileDamage(path, 0, "its index files are missing or damaged"))
+	switch {
+	case intact || err != nil:
+	case s.IsRemote(): // where no repair reaches
+		v.Warnings = append(v.Warnings, fmt.Errorf("%w; they are rebuilt in memory for each use", indexDamage(s)))
+	default:
+		v.Rebuildable = append(v.Rebuildable, indexDamage(s))
 	}
 	return err
+}
+
+// indexDamage cannot say which index it is, since one hash vouches for all.
+func indexDamage(s *segment.Segment) *CorruptionError {
+	path := strings.TrimSuffix(s.Path(), filepath.Ext(s.Path())) + layout.Index
+	return fileDamage(path, 0, "it or another of the segment's indexes is missing or damaged")
+}
+
+// checkSpareCopies reads the copies of the segments that are still local.
+func (v *verifier) checkSpareCopies(f *state.Facts) error {
+	if f.StoreURL == "" {
+		return nil
+	}
+	c := v.log.core
+	var copies catalog
+	var err error
+	if _, copies.byBase, err = state.ReadSummaries(c.files, layout.RemoteFile); err != nil {
+		return err
+	}
+	for _, summary := range copies.live(f) {
+		if summary.Base < f.LocalStart {
+			continue
+		}
+		switch err := c.checkCopy(v.ctx, f, &summary); {
+		case errors.Is(err, ErrCorrupt):
+			v.Warnings = append(v.Warnings, fmt.Errorf("%w; the segment is copied again before it leaves the local disk", err))
+		case errors.Is(err, ErrStore): // each further copy might cost a timeout
+			v.Warnings = append(v.Warnings, fmt.Errorf("%w; the copies from offset %d on are unchecked, but their segments are local", err, summary.Base))
+			return nil
+		case err != nil:
+			return err
+		}
+	}
+	return nil
 }
 
 func malformedBatch(path string, p segment.Piece, cause error) *CorruptionError {
@@ -145,6 +185,9 @@ func (v *verifier) checkOtherFiles() error {
 	c := v.log.core
 	status, err := c.readStatus()
 	if err != nil {
+		return err
+	}
+	if err := v.checkSpareCopies(&status.Facts); err != nil {
 		return err
 	}
 	// A crash may tear the slot that was being written, and a writer may be at it.

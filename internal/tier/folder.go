@@ -85,10 +85,13 @@ func (f *Folder) retry(ctx context.Context, do func() error) error {
 	}
 }
 
+// readAt's error matches [fs.ErrNotExist] only for an index, which can be rebuilt.
 func (f *Folder) readAt(ctx context.Context, name string, p []byte, position int64) error {
-	return f.request(ctx, "read", name, int64(len(p)), func(ctx context.Context) error {
+	missing := false
+	err := f.request(ctx, "read", name, int64(len(p)), func(ctx context.Context) error {
 		body, err := f.Store.Get(ctx, f.object(name), position, int64(len(p)))
 		if err != nil {
+			missing = errors.Is(err, fs.ErrNotExist)
 			return err
 		}
 		defer body.Close()
@@ -97,6 +100,10 @@ func (f *Folder) readAt(ctx context.Context, name string, p []byte, position int
 		}
 		return nil
 	})
+	if missing && !strings.HasSuffix(name, layout.Log) {
+		return errors.Join(err, fs.ErrNotExist)
+	}
+	return err
 }
 
 // readAll returns nil for an object that does not exist.
