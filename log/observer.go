@@ -162,7 +162,8 @@ func (o *observer) loadOnce(ctx context.Context, attempt int) (*loader, error) {
 	stale := amiss && attempt == 0
 	if !stale && before.owned {
 		after, statusErr := o.readStatus()
-		stale = statusErr == nil && (after.Generation != before.Generation || amiss && after.LocalStart != before.LocalStart)
+		swept := errors.Is(err, ErrStore) && after.LogStart != before.LogStart
+		stale = statusErr == nil && (after.Generation != before.Generation || swept || amiss && after.LocalStart != before.LocalStart)
 	}
 	if !stale {
 		return found, err
