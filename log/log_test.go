@@ -43,6 +43,8 @@ func TestWriterAndKafkaBrokerExcludeEachOther(t *testing.T) {
 	defer must(startBroker()).Close()
 	require.ErrorIs(t, errorOf(log.Open(a.Dir(), log.Options{})), log.ErrLocked)
 	openLog(t, a.Dir(), log.Options{ReadOnly: true})
+	require.ErrorIs(t, errorOf(log.Open(data.Join("orders-2"), log.Options{})), log.ErrLocked)
+	require.NoDirExists(t, data.Join("orders-2"))
 }
 
 func TestWhatIsNoLogIsRefusedAndLeftAlone(t *testing.T) {

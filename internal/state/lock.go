@@ -38,7 +38,9 @@ type Lock struct {
 	page    *page
 }
 
-// Acquire locks a directory against other writers, and against Kafka.
+// Acquire locks a directory against other writers, and against Kafka. It creates
+// the directory if need be, but not beside a running broker, which would take it
+// for a partition at its next start.
 func Acquire(dir vfs.Dir) (_ *Lock, err error) {
 	l := new(Lock)
 	defer func() {
@@ -53,6 +55,9 @@ func Acquire(dir vfs.Dir) (_ *Lock, err error) {
 		if l.broker, err = lockFile(parent, layout.BrokerLockFile, false, "a Kafka broker is running in"); err != nil {
 			return nil, err
 		}
+	}
+	if err = dir.Make(); err != nil {
+		return nil, err
 	}
 	if l.file, err = lockFile(dir, layout.LockFile, true, "another writer has"); err != nil {
 		return nil, err
