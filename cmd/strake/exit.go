@@ -63,6 +63,15 @@ func requireSubcommand(cmd *cobra.Command, args []string) error {
 	return usagef("name a command")
 }
 
+// knownCommand makes it a wrong call to ask for help on what does not exist.
+func knownCommand(help *cobra.Command, args []string) error {
+	cmd, rest, err := help.Root().Find(args)
+	if err == nil && len(rest) > 0 && cmd.HasSubCommands() {
+		return requireSubcommand(cmd, rest)
+	}
+	return err
+}
+
 // exitCode reports how cmd ended.
 func exitCode(cmd *cobra.Command, err error) int {
 	_, failed := errors.AsType[failure](err)
@@ -93,11 +102,7 @@ func report(cmd *cobra.Command, err error) {
 
 func advice(err error) string {
 	if damage, ok := errors.AsType[*log.CorruptionError](err); ok {
-		dir := "DIR"
-		if filepath.IsAbs(damage.Path) { // and not in a store
-			dir = filepath.Dir(damage.Path)
-		}
-		return repairAdvice(dir)
+		return repairAdvice(damage, filepath.Dir(damage.Path))
 	}
 	switch {
 	case errors.Is(err, log.ErrLocked):
@@ -105,7 +110,7 @@ func advice(err error) string {
 	case errors.Is(err, log.ErrNewerFormat):
 		return "Use a newer release of strake."
 	case errors.Is(err, log.ErrStore):
-		return "Check that the store can be reached (for s3://, the AWS_* variables), and try again."
+		return "Check that the store can be reached (for s3://, the AWS_* variables), and try again. If it has lost a segment for good, 'strake trim' past it."
 	case errors.Is(err, log.ErrTruncated):
 		return "Records that were already printed have left the log. Read again from that offset."
 	case errors.Is(err, syscall.ENOSPC):
@@ -118,6 +123,9 @@ func advice(err error) string {
 	return ""
 }
 
-func repairAdvice(dir string) string {
+func repairAdvice(damage *log.CorruptionError, dir string) string {
+	if !filepath.IsAbs(damage.Path) {
+		return "No repair reaches the store. Put that object back from a backup, or give up its segment and those before it with 'strake trim'."
+	}
 	return fmt.Sprintf("Run 'strake repair %s' to set the damage aside and keep the rest; --dry-run shows what would be lost.", dir)
 }

@@ -63,6 +63,10 @@ Data goes to standard output and all else to standard error. The exit status is
 	root.AddCommand(subcommands()...)
 	root.InitDefaultCompletionCmd()
 	markFailures(root)
+	root.InitDefaultHelpCmd()
+	help, _, err := root.Find([]string{"help"})
+	must(err)
+	help.Args = knownCommand
 	return root
 }
 

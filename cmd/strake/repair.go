@@ -49,11 +49,14 @@ func repair(cmd *cobra.Command, dir string, dryRun bool) error {
 		notef(cmd, "warning: %v", warning)
 	}
 	list := listRepairs(done, dryRun)
-	if len(list) == 0 {
+	switch {
+	case len(list) > 0:
+		_, err = cmd.OutOrStdout().Write(list)
+	case len(done.Warnings) > 0:
+		notef(cmd, "%s %s, with no loss that can be placed", tense(dryRun, "repaired", "would repair"), dir)
+	default:
 		notef(cmd, "%s needs no repair", dir)
-		return nil
 	}
-	_, err = cmd.OutOrStdout().Write(list)
 	return err
 }
 

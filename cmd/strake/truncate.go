@@ -2,12 +2,14 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
+	"github.com/strake/strake/txn"
 )
 
 func newTruncateCommand() *cobra.Command {
@@ -47,8 +49,13 @@ func truncate(cmd *cobra.Command, l *log.Log, to int64, dryRun bool) error {
 	if noteDropping(cmd, dryRun, first, o.LogEnd); first < to {
 		notef(cmd, "that includes %s, since a batch is never split", offsetRange(first, to))
 	}
-	if dryRun {
-		return nil
+	if to < o.LogStart {
+		notef(cmd, "the log start, %d, goes back to %d, so those offsets are handed out again", o.LogStart, to)
+	} else if err := noteLostCommits(cmd, l, first); err != nil {
+		notef(cmd, "cannot tell whether a transaction loses its commit marker: %v", err)
+	}
+	if err := cmd.Context().Err(); err != nil || dryRun {
+		return err
 	}
 	if err := l.TruncateTo(to); err != nil {
 		return err
@@ -59,6 +66,35 @@ func truncate(cmd *cobra.Command, l *log.Log, to int64, dryRun bool) error {
 	}
 	notef(cmd, "the log now ends at offset %d", end)
 	return nil
+}
+
+// noteLostCommits names the local transactions that begin below first and were
+// committed from there on: the records that they keep are going to be aborted.
+func noteLostCommits(cmd *cobra.Command, l *log.Log, first int64) error {
+	o := l.Offsets()
+	for next := first; first > o.LogStart && next < o.LogEnd; {
+		fetched, err := l.Fetch(cmd.Context(), log.FetchRequest{Offset: next, Isolation: log.ReadReplica})
+		if err != nil {
+			return err
+		}
+		batches, err := fetched.Bytes()
+		for err == nil && len(batches) > 0 {
+			var b record.Batch
+			if b, batches, err = record.Split(batches); err == nil && commitsLocalBelow(b, first) {
+				notef(cmd, "the transaction that began at offset %d loses its commit marker, so the rest of it is aborted", b.ProducerID()-txn.FirstLocalID)
+			}
+		}
+		if err = errors.Join(err, fetched.Close()); err != nil || fetched.NextOffset <= next {
+			return err
+		}
+		next = fetched.NextOffset
+	}
+	return nil
+}
+
+func commitsLocalBelow(b record.Batch, offset int64) bool {
+	marker, ok, _ := b.Marker() // one that does not parse commits nothing
+	return ok && marker.Commit && marker.ProducerID >= txn.FirstLocalID && marker.ProducerID-txn.FirstLocalID < offset
 }
 
 // firstDropped returns the lowest offset that a truncation takes from the log.

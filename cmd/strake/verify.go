@@ -48,7 +48,7 @@ func verify(cmd *cobra.Command, p partitionDir, asJSON bool) error {
 	}
 	switch {
 	case len(v.Damage) > 0:
-		notef(cmd, "%v\n%s", v.Damage[0], repairAdvice(p.path))
+		notef(cmd, "%v\n%s", v.Damage[0], repairAdvice(v.Damage[0], p.path))
 	case len(v.Rebuildable) > 0:
 		notef(cmd, "no record is damaged; 'strake repair %s' rebuilds the other files without loss", p.path)
 	default:
