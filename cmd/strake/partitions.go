@@ -54,7 +54,7 @@ func isDataDir(dir string) bool {
 }
 
 // listDataDir returns the partitions in dir if it is a data directory: one that
-// is Kafka's, or that holds partitions and no log of its own.
+// is a broker's, or that holds partitions and no log of its own.
 func listDataDir(dir string) (partitions []partitionDir, ok bool) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
@@ -62,7 +62,7 @@ func listDataDir(dir string) (partitions []partitionDir, ok bool) {
 		if _, suffix, numbered := layout.Parse(name); name == layout.StateFile || numbered && suffix == layout.Log {
 			return nil, false
 		}
-		ok = ok || name == layout.BrokerMetaFile
+		ok = ok || name == layout.BrokerMetaFile || name == layout.InternalDir
 		// The names of deleted, future and stray replicas do not end in a number.
 		if topic, partition, live := layout.Partition(name); live && !entry.Type().IsRegular() {
 			partitions = append(partitions, partitionDir{filepath.Join(dir, name), topic, partition, true})
