@@ -100,7 +100,7 @@ type Options struct {
 	// Upkeep, unless nil, cleans the log in the background.
 	Upkeep *Upkeep
 
-	// Clock replaces [time.Now] for timestamps, rolling and expiry.
+	// Clock, unless nil, replaces [time.Now] for timestamps, rolling and expiry.
 	Clock func() time.Time
 	// Logger, unless nil, gets each event, and warnings.
 	Logger *slog.Logger
@@ -164,9 +164,6 @@ func (o Options) WithDefaults() Options {
 	o.Tier.CacheBytes = cmp.Or(o.Tier.CacheBytes, 32<<20)
 	o.Tier.Timeout = cmp.Or(o.Tier.Timeout, 30*time.Second)
 	o.Tier.Backoff = cmp.Or(o.Tier.Backoff, 200*time.Millisecond)
-	if o.Clock == nil {
-		o.Clock = time.Now
-	}
 	if o.Tier.Open == nil {
 		o.Tier.Open = OpenDirStore
 	}
@@ -233,8 +230,6 @@ func (o *Options) check() error {
 	}
 	return errors.Join(append(problems, t.check())...)
 }
-
-func (o *Options) now() int64 { return o.Clock().UnixMilli() }
 
 // rollAge is in milliseconds.
 func (o *Options) rollAge() int64 {

@@ -26,6 +26,7 @@ const anyOffset = -1
 type request struct {
 	call
 	buffer []byte
+	clock  coarseClock
 	uses   uint
 }
 
@@ -52,7 +53,7 @@ var requests = sync.Pool{New: func() any { return new(request) }}
 func (l *Log) newRequest() *request {
 	r := requests.Get().(*request)
 	r.options, r.meters, r.expectedOffset = l.core.options.Load(), &l.core.meters, anyOffset
-	r.now = r.options.now()
+	r.now = r.clock.now(r.options)
 	// Two more readings of the clock would slow an unsynced append by a third.
 	if r.uses++; r.options.Sync == SyncAlways || r.uses%latencySample == 0 {
 		r.started = time.Now()

@@ -161,9 +161,13 @@ func (t *tally) add(b record.Batch) {
 	t.gaps = t.gaps || b.BaseOffset() != t.End || b.Magic() < 2
 	t.HasProducers = t.HasProducers || b.ProducerID() >= 0
 
+	// The header has just been stamped, and the hash is about to read these. Moving
+	// it field by field, not by copy, lets each load be served from one store.
 	var link [32]byte
-	be.PutUint64(link[:], t.headerHash)
-	copy(link[8:], b[:uncheckedSize])
+	be.PutUint64(link[0:], t.headerHash)
+	be.PutUint64(link[8:], be.Uint64(b))
+	be.PutUint64(link[16:], uint64(be.Uint32(b[8:]))<<32|uint64(be.Uint32(b[12:])))
+	be.PutUint64(link[24:], uint64(b[16])<<56|uint64(be.Uint32(b[17:]))<<24)
 	t.headerHash = xxhash.Sum64(link[:])
 
 	t.End = b.LastOffset() + 1

@@ -135,7 +135,11 @@ type sample struct {
 func read(l *log.Log) sample {
 	s := sample{Stats: l.Stats()}
 	if !s.OldestTransaction.IsZero() {
-		s.transactionAge = max(l.Options().Clock().Sub(s.OldestTransaction), 0)
+		now := l.Options().Clock
+		if now == nil {
+			now = time.Now
+		}
+		s.transactionAge = max(now().Sub(s.OldestTransaction), 0)
 	}
 	if errors.Is(s.Err, log.ErrFailed) {
 		s.failed = 1
