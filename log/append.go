@@ -1,8 +1,6 @@
 package log
 
 import (
-	"time"
-
 	"github.com/strake/strake/internal/commit"
 	"github.com/strake/strake/record"
 )
@@ -10,9 +8,9 @@ import (
 // AppendInfo says where an append went.
 type AppendInfo struct {
 	FirstOffset, LastOffset int64
-	// AppendTime is the records' timestamp under [Options.LogAppendTime], and
-	// otherwise zero.
-	AppendTime time.Time
+	// AppendTime is the records' timestamp under [Options.LogAppendTime], in Unix
+	// milliseconds, and otherwise zero.
+	AppendTime int64
 	// Duplicate says that the batch was a producer's retry. Nothing was written,
 	// and the rest describes the original.
 	Duplicate bool

@@ -123,10 +123,10 @@ func TestLogAppendTimeReplacesEveryTimestamp(t *testing.T) {
 	l := newLog(t, log.Options{Clock: c.now, LogAppendTime: true, MaxTimestampAge: time.Second})
 	old := record.Record{Timestamp: time.UnixMilli(5)}
 	b := idempotent(7, 0, 0, old, old)
-	require.Equal(t, epoch, must(l.AppendBatch(b)).AppendTime)
+	require.Equal(t, epoch.UnixMilli(), must(l.AppendBatch(b)).AppendTime)
 	c.advance(time.Minute)
-	require.Equal(t, c.now(), must(l.Append(old)).AppendTime)
-	require.Equal(t, log.AppendInfo{LastOffset: 1, AppendTime: epoch, Duplicate: true}, must(l.AppendBatch(b)))
+	require.Equal(t, c.now().UnixMilli(), must(l.Append(old)).AppendTime)
+	require.Equal(t, log.AppendInfo{LastOffset: 1, AppendTime: epoch.UnixMilli(), Duplicate: true}, must(l.AppendBatch(b)))
 
 	var times []time.Time
 	for _, r := range must(readAll(l, 0, log.ReadCommitted)) {

@@ -49,7 +49,7 @@ func TestLogAppendTimeStampsMarkersToo(t *testing.T) {
 	l := openAsKafkaReplica(t, log.Options{LogAppendTime: true, Clock: func() time.Time { return now }})
 	info, err := l.EndTransaction(record.Marker{ProducerID: 1}, log.SameEpoch)
 	require.NoError(t, err)
-	require.Equal(t, now, info.AppendTime)
+	require.Equal(t, now.UnixMilli(), info.AppendTime)
 	require.True(t, firstStoredBatch(t, l).IsLogAppendTime())
 }
 

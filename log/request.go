@@ -61,13 +61,15 @@ func (l *Log) newRequest() *request {
 	return r
 }
 
+// borrowed reports whether the batch is the caller's, and so must not change.
+func (r *request) borrowed() bool { return len(r.buffer) == 0 }
+
 // finish returns the outcome and recycles the request.
-func (r *request) finish() (AppendInfo, error) {
-	info, err := r.info, r.err
-	if err != nil {
-		info = AppendInfo{}
-	} else if !r.started.IsZero() {
-		r.meters.appendLatency.observe(time.Since(r.started))
+func (r *request) finish() (info AppendInfo, err error) {
+	if err = r.err; err == nil {
+		if info = r.info; !r.started.IsZero() {
+			r.meters.appendLatency.observe(time.Since(r.started))
+		}
 	}
 	const maxKeptBuffer = 4 << 20
 	if r.call = (call{}); cap(r.buffer) > maxKeptBuffer {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"sync"
-	"time"
 
 	"github.com/strake/strake/internal/commit"
 	"github.com/strake/strake/internal/epoch"
@@ -99,14 +98,14 @@ func (w *writer) stageBatch(r *request) error {
 	if r.options.LogAppendTime {
 		r.now = r.options.now() // under the lock, so that it follows the offsets
 		b.SetLogAppendTime(r.now)
-		r.info.AppendTime = time.UnixMilli(r.now)
+		r.info.AppendTime = r.now
 	}
 	if err := w.makeRoom(r, int64(len(b)), first, last, b.MaxTimestamp()); err != nil {
 		return err
 	}
-	head := record.Batch(append(w.head[:0], b[:record.HeaderSize]...))
-	if b.IsControl() {
-		head = b // which is the request's own, and must be whole to be applied
+	head := b
+	if r.borrowed() {
+		head = append(w.head[:0], b[:record.HeaderSize]...)
 	}
 	head.SetBaseOffset(first)
 	head.SetLeaderEpoch(w.leaderEpoch)
@@ -129,7 +128,7 @@ func (w *writer) checkProducer(r *request) (duplicate bool, err error) {
 	if duplicate {
 		r.info = AppendInfo{FirstOffset: original.FirstOffset, LastOffset: original.LastOffset, Duplicate: true}
 		if r.options.LogAppendTime {
-			r.info.AppendTime = time.UnixMilli(original.Timestamp)
+			r.info.AppendTime = original.Timestamp
 		}
 	} else if verify := r.options.VerifyTransaction; err == nil && verify != nil && w.producers.Opens(b) {
 		err = verify(b.ProducerID(), b.ProducerEpoch())

@@ -49,8 +49,9 @@ func (p *pager) store(w *Writer, position int64, head, rest []byte) error {
 		p.mapping, p.bytes = mapping, mapping.Bytes()
 	}
 	err := vfs.Guard(func() error {
-		n := copy(p.bytes[position:], head)
-		copy(p.bytes[position+int64(n):], rest)
+		if n := copy(p.bytes[position:], head); len(rest) > 0 {
+			copy(p.bytes[position+int64(n):], rest)
+		}
 		return nil
 	})
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/bits"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -161,18 +162,20 @@ func (t *tally) add(b record.Batch) {
 	t.gaps = t.gaps || b.BaseOffset() != t.End || b.Magic() < 2
 	t.HasProducers = t.HasProducers || b.ProducerID() >= 0
 
-	// The header has just been stamped, and the hash is about to read these. Moving
-	// it field by field, not by copy, lets each load be served from one store.
-	var link [32]byte
-	be.PutUint64(link[0:], t.headerHash)
-	be.PutUint64(link[8:], be.Uint64(b))
-	be.PutUint64(link[16:], uint64(be.Uint32(b[8:]))<<32|uint64(be.Uint32(b[12:])))
-	be.PutUint64(link[24:], uint64(b[16])<<56|uint64(be.Uint32(b[17:]))<<24)
-	t.headerHash = xxhash.Sum64(link[:])
+	t.headerHash = mix(mix(mix(t.headerHash, be.Uint64(b)),
+		uint64(be.Uint32(b[8:]))<<32|uint64(be.Uint32(b[12:]))),
+		uint64(b[16])<<32|uint64(be.Uint32(b[17:])))
 
 	t.End = b.LastOffset() + 1
 	t.indexes.Add(t.End-1-t.Base, timestamp, t.Size, size)
 	t.Size += size
+}
+
+// mix is the round function of xxhash, without a call for each batch. It is one to
+// one in each argument, so a change to any one word always changes the result.
+func mix(hash, word uint64) uint64 {
+	const prime1, prime2 = 0x9e3779b185ebca87, 0xc2b2ae3d27d4eb4f
+	return bits.RotateLeft64(hash+word*prime2, 31) * prime1
 }
 
 func (t *tally) abort(a index.Aborted) {

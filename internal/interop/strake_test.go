@@ -179,8 +179,8 @@ func options(config map[string]string) log.Options {
 
 func asAppended(info log.AppendInfo, err error) (appended, error) {
 	a := appended{info.FirstOffset, info.LastOffset, record.NoTimestamp}
-	if !info.AppendTime.IsZero() {
-		a.LogAppendTime = info.AppendTime.UnixMilli()
+	if info.AppendTime != 0 {
+		a.LogAppendTime = info.AppendTime
 	}
 	return a, err
 }

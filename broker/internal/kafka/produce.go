@@ -113,8 +113,8 @@ func (s *submission) answer() (kmsg.ProduceResponseTopicPartition, error) {
 		return p, s.err
 	}
 	p.BaseOffset = s.info.FirstOffset
-	if !s.info.AppendTime.IsZero() {
-		p.LogAppendTime = s.info.AppendTime.UnixMilli()
+	if s.info.AppendTime != 0 {
+		p.LogAppendTime = s.info.AppendTime
 	}
 	return p, nil
 }
