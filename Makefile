@@ -1,6 +1,6 @@
 # Plain `go test ./...` needs nothing but Go. These are the longer runs.
 
-FUZZTIME ?= 1m
+FUZZTIME ?= 3m
 
 .PHONY: build test lint crash fuzz interop bench dist
 
@@ -18,11 +18,11 @@ lint:
 crash:
 	go test -count=1 -timeout 1h -v ./internal/crashtest -long
 
-# Each fuzz target in turn, for FUZZTIME.
+# Each fuzz target in turn, for FUZZTIME. Minimizing would take most of it.
 fuzz:
 	@set -e; git grep -o '^func Fuzz[A-Za-z0-9]*' -- '*_test.go' | while IFS=': ' read -r file _ target; do \
 		echo "== $$file $$target"; \
-		go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME); \
+		go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1x; \
 	done
 
 # Against Apache Kafka and its clients. Needs JDK 17, Maven and kcat.
