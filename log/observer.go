@@ -76,8 +76,36 @@ func (o *observer) refreshIfDue(ctx context.Context) error {
 	return o.refresh(ctx)
 }
 
-// recheck loads the directory again after a read has failed, since its writer
-// may have been changing the file.
+// A fingerprint changes when segments have been removed or replaced. Nil equals
+// no other.
+type fingerprint []int64
+
+func (o *observer) fingerprint() fingerprint {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	marks := fingerprint{o.status.Generation, o.status.LogStart, o.status.LocalStart}
+	if !o.status.owned {
+		now := o.view.current()
+		for _, s := range now.between(0, now.active.Base()) {
+			info, _ := o.files.FS.Stat(s.Path())
+			marks = append(marks, s.Base(), info.Size)
+		}
+	}
+	return marks
+}
+
+// changedSince loads the directory again, and brings seen up to date. What looks
+// like damage may be a file that the writer has just replaced, so it counts only
+// if the directory stood still from before the read until now.
+func (o *observer) changedSince(ctx context.Context, seen *fingerprint) bool {
+	if err := o.recheck(ctx); err != nil {
+		return errors.Is(err, ErrClosed) || ctx.Err() != nil // which the next attempt reports
+	}
+	before := *seen
+	*seen = o.fingerprint()
+	return !slices.Equal(before, *seen)
+}
+
 func (o *observer) recheck(ctx context.Context) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -65,7 +65,8 @@ func (i Isolation) resolve(position int64, o *Offsets) (int64, error) {
 // read runs attempt on a snapshot, and again on a newer one for as long as the
 // segments that it needs are removed or replaced under it.
 func (l *Log) read(ctx context.Context, attempt func(snapshot) error) error {
-	for rechecked := false; ; {
+	var failedIn fingerprint
+	for {
 		now, err := l.core.view.snapshot()
 		if err == nil {
 			err = ctx.Err()
@@ -79,8 +80,8 @@ func (l *Log) read(ctx context.Context, attempt func(snapshot) error) error {
 		lost := errors.Is(err, ErrCorrupt) || errors.Is(err, ErrStore)
 		switch {
 		case errors.Is(err, segment.ErrRetired):
-		case lost && l.observer != nil && !rechecked:
-			if rechecked = true; l.observer.recheck(ctx) != nil {
+		case lost && l.observer != nil:
+			if !l.observer.changedSince(ctx, &failedIn) {
 				return err
 			}
 		case lost && l.core.view.current().LogStart != now.LogStart:

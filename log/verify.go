@@ -49,33 +49,14 @@ func Verify(ctx context.Context, dir string, opts Options) (Verification, error)
 		return Verification{}, err
 	}
 	defer l.Close()
-	// What looks like damage may be a file that the writer has just replaced, so
-	// it counts only if the directory then proves not to have changed.
-	for {
-		v, before := verifier{log: l, ctx: ctx}, l.observer.fingerprint()
+	for seen := l.observer.fingerprint(); ; {
+		v := verifier{log: l, ctx: ctx}
 		err := v.run()
-		if err == nil && len(v.Damage)+len(v.Rebuildable) == 0 || ctx.Err() != nil {
-			return v.Verification, err
-		}
-		if l.observer.recheck(ctx) != nil || slices.Equal(before, l.observer.fingerprint()) {
+		sound := err == nil && len(v.Damage)+len(v.Rebuildable) == 0
+		if sound || ctx.Err() != nil || !l.observer.changedSince(ctx, &seen) {
 			return v.Verification, err
 		}
 	}
-}
-
-// fingerprint changes when segments have been removed or replaced.
-func (o *observer) fingerprint() []int64 {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	marks := []int64{o.status.Generation, o.status.LogStart, o.status.LocalStart}
-	if !o.status.owned {
-		now := o.view.current()
-		for _, s := range now.between(0, now.active.Base()) {
-			info, _ := o.files.FS.Stat(s.Path())
-			marks = append(marks, s.Base(), info.Size)
-		}
-	}
-	return marks
 }
 
 type verifier struct {
