@@ -3,6 +3,8 @@
 // Totals over all logs take a fixed number of series, and are enough to alert
 // on. Series with topic and partition labels are added for a limited number of
 // logs.
+//
+// Register [NewCollector] with a registry of your own, or serve [NewHandler].
 package prom
 
 import (
@@ -20,15 +22,24 @@ import (
 	"github.com/strake/strake/log"
 )
 
-// A Partition is a log with the labels that it is reported under.
+// A Partition is a log with the labels that it is reported under. If several
+// have the same labels, the totals cover them all and the first gets the series.
 type Partition struct {
 	Topic string
+	// Index is the value of the label "partition".
 	Index int32
-	Log   *log.Log
+	// Log may be closed. If it is nil the partition is left out.
+	Log *log.Log
 }
 
-// Options configure a collector.
+func byLabels(a, b Partition) int {
+	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Index, b.Index))
+}
+
+// Options configure a collector. The zero value is ready.
 type Options struct {
+	_ [0]func() // rules out == and unkeyed literals, so that any field can be added
+
 	// MaxPartitions limits the logs that get series of their own, ten each, to the
 	// first by topic and index: 1000 by default, and none if negative.
 	MaxPartitions int
@@ -36,10 +47,13 @@ type Options struct {
 
 // NewCollector returns a collector that ranges over partitions at each scrape,
 // so the set may change. It looks at no log until that loop has ended, and a log
-// may be closed at any time. The collector is safe for concurrent use.
+// may be closed at any time. The collector is safe for concurrent use: it runs
+// partitions on any goroutine, but for one scrape at a time. A registry takes
+// only one, since the names of the metrics are fixed.
 //
-// Counters never fall: once a scrape has seen a log, they include all that it
-// does until it is closed.
+// The totals' counters never fall: once a scrape has seen a log, they include all
+// that it does until it is closed. So the collector keeps a log until a scrape
+// finds it both closed and absent.
 func NewCollector(partitions iter.Seq[Partition], opts Options) prometheus.Collector {
 	return &collector{partitions: partitions, maxPartitions: max(cmp.Or(opts.MaxPartitions, 1000), 0)}
 }
@@ -70,16 +84,23 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	partitions := c.list()
 	present := make(map[*log.Log]bool, len(partitions))
 	var sum totals
+	labelled := 0
 	for i, p := range partitions {
+		// The same labels twice would fail the whole scrape.
+		taken := i > 0 && byLabels(p, partitions[i-1]) == 0
+		if taken && present[p.Log] {
+			continue
+		}
 		s := read(p.Log)
 		if !present[p.Log] {
 			present[p.Log] = true
 			sum.add(&s)
 		}
-		if i >= c.maxPartitions {
+		if taken || labelled == c.maxPartitions {
 			sum.omitted++
 			continue
 		}
+		labelled++
 		index := strconv.Itoa(int(p.Index))
 		for _, m := range partitionMetrics {
 			metrics <- m.of(&s, p.Topic, index)
@@ -93,8 +114,8 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	metrics <- histogram(syncDuration, &sum.syncLatency)
 }
 
-// list returns the partitions in order, without what would fail the whole scrape:
-// a label that is not UTF-8, or the same labels twice.
+// list returns the partitions in order. It mends a label that is not UTF-8, which
+// would fail the whole scrape.
 func (c *collector) list() []Partition {
 	var partitions []Partition
 	for p := range c.partitions {
@@ -103,9 +124,8 @@ func (c *collector) list() []Partition {
 			partitions = append(partitions, p)
 		}
 	}
-	compare := func(a, b Partition) int { return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Index, b.Index)) }
-	slices.SortStableFunc(partitions, compare)
-	return slices.CompactFunc(partitions, func(a, b Partition) bool { return compare(a, b) == 0 })
+	slices.SortStableFunc(partitions, byLabels)
+	return partitions
 }
 
 // track takes over present, and adds to sum what the absent logs have done.

@@ -220,6 +220,18 @@ func TestOddPartitionsDoNotFailTheScrape(t *testing.T) {
 	f.expect(map[string]float64{"logs": 2, "logs_failed": 0, "appended_batches_total": 1, "partition_log_end_offset 0 a\uFFFD": 2})
 }
 
+func TestLogsWithTheSameLabelsAreAllInTheTotals(t *testing.T) {
+	f := newFixture(t, prom.Options{MaxPartitions: 2})
+	f.append(f.add("orders", 0, log.Options{}), 1)
+	f.append(f.add("twin", 0, log.Options{}), 2)
+	f.append(f.add("orders", 1, log.Options{}), 4)
+	f.partitions[1].Topic = "orders"
+	f.expect(map[string]float64{
+		"logs": 3, "logs_omitted": 1, "appended_batches_total": 7,
+		"partition_log_end_offset 0 orders": 2, "partition_log_end_offset 1 orders": 8,
+	})
+}
+
 func TestScrapesRunBesideAppendsAndClose(t *testing.T) {
 	f := newFixture(t, prom.Options{})
 	l := f.add("orders", 0, log.Options{})

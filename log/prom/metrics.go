@@ -11,7 +11,7 @@ import (
 var totalMetrics = []metric[totals]{
 	total(gauge, "logs", "Logs that are reported.",
 		func(t *totals) int64 { return t.logs }),
-	total(gauge, "logs_omitted", "Logs without series of their own, because of the limit on those.",
+	total(gauge, "logs_omitted", "Logs without series of their own: beyond the limit, or with the labels of another.",
 		func(t *totals) int64 { return t.omitted }),
 	total(gauge, "logs_failed", "Logs that take no writes until they are reopened.",
 		func(t *totals) int64 { return t.failed }),
