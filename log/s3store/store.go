@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"net/http"
 	"net/url"
 	"path"
@@ -23,7 +24,8 @@ import (
 )
 
 // Open opens the store at a URL such as "s3://bucket/prefix". The bucket must
-// exist, and the prefix may be empty. Open sends no request.
+// exist, and the prefix may be empty. Open sends no request. The store is safe
+// for concurrent use, and needs no closing.
 //
 // All else comes from the environment, where the first of two names wins:
 //
@@ -32,7 +34,8 @@ import (
 //	AWS_REGION, AWS_DEFAULT_REGION            by default, asked of the server
 //	AWS_ENDPOINT_URL_S3, AWS_ENDPOINT_URL     by default, Amazon's
 //
-// No file, profile or instance metadata service is consulted for keys.
+// No file, profile or instance metadata service is consulted for keys. They are
+// read once, here, so temporary ones are not renewed.
 func Open(url string) (log.Store, error) {
 	bucket, prefix, err := parseURL(url)
 	if err != nil {
@@ -47,17 +50,15 @@ func Open(url string) (log.Store, error) {
 
 func parseURL(raw string) (bucket, prefix string, err error) {
 	u, err := url.Parse(raw)
-	// The first two errors do not quote the URL, which may hold a secret.
+	// No error quotes the URL: one that is malformed may hold a secret anywhere.
 	switch {
-	case err != nil:
+	case err != nil || u.Scheme != "s3":
 		return "", "", errNotS3
 	case u.User != nil || u.RawQuery != "" || u.Fragment != "":
 		return "", "", fmt.Errorf("%w: it has a user, a query or a fragment", errNotS3)
-	case u.Scheme != "s3":
-		return "", "", fmt.Errorf("%s: %w", raw, errNotS3)
 	}
 	if err := s3utils.CheckValidBucketNameStrict(u.Host); err != nil {
-		return "", "", fmt.Errorf("%s: %w: %w", raw, errNotS3, err)
+		return "", "", fmt.Errorf("%w: %w", errNotS3, err)
 	}
 	return u.Host, path.Clean("/" + u.Path), nil
 }
@@ -130,7 +131,7 @@ func (s *store) Get(ctx context.Context, name string, position, length int64) (i
 
 // byteRange asks for at least one byte, since HTTP has no empty range.
 func byteRange(position, length int64) string {
-	if length < 0 {
+	if length < 0 || length > math.MaxInt64-position {
 		return fmt.Sprintf("bytes=%d-", position)
 	}
 	return fmt.Sprintf("bytes=%d-%d", position, position+max(length, 1)-1)

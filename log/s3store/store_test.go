@@ -4,11 +4,13 @@ import (
 	"context"
 	"io"
 	"io/fs"
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -62,6 +64,7 @@ func TestOpenRefusesOtherURLsWithoutShowingSecrets(t *testing.T) {
 	for _, url := range []string{
 		"", "bucket/prefix", "file:///archive", "s3://", "s3:///prefix", "s3://Bad_Bucket", "s3://bucket:9000/prefix",
 		"s3://id:hunter2@bucket", "s3://bucket?secret=hunter2", "s3://id:hunter2@bucket/%zz",
+		"id:hunter2@bucket/prefix", "s3:id:hunter2@bucket", "s3:/id:hunter2@bucket", "s3://id:/hunter2@bucket",
 	} {
 		_, err := s3store.Open(url)
 		require.ErrorContains(t, err, "s3://bucket/prefix", url)
@@ -89,6 +92,13 @@ func TestAServerThatIgnoresARangeGivesNoWrongBytes(t *testing.T) {
 	require.Equal(t, "012", s.get(t, "f/a", 0, 3))
 	_, err := s.Get(t.Context(), "f/a", 4, 3)
 	require.ErrorContains(t, err, "ignored")
+}
+
+func TestALengthBeyondEveryObjectReadsToTheEnd(t *testing.T) {
+	serve(t, func(w http.ResponseWriter, r *http.Request) {
+		http.ServeContent(w, r, "", time.Time{}, strings.NewReader("0123456789"))
+	})
+	require.Equal(t, "456789", openMock(t, "s3://bucket").get(t, "f/a", 4, math.MaxInt64))
 }
 
 // A log takes a missing label for an empty folder, and would claim it.
