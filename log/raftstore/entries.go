@@ -41,7 +41,8 @@ func (s *Store) LastIndex() (uint64, error) {
 func (*Store) IsMonotonic() bool { return true }
 
 // GetLog overwrites entry with the one at index, or returns
-// [raft.ErrLogNotFound]. It waits for no write.
+// [raft.ErrLogNotFound]. A damaged one is [log.ErrCorrupt]. It never reuses the
+// slices that entry had, and waits for no write.
 func (s *Store) GetLog(index uint64, entry *raft.Log) error {
 	if index > maxIndex {
 		return raft.ErrLogNotFound
@@ -97,8 +98,9 @@ func notNext(index, previous uint64) error {
 }
 
 // DeleteRange deletes the entries with indexes from one to another, both
-// included. The range may exceed the store, but must not lie in its middle. A
-// crash during the call keeps every entry outside the range, and leaves no gap.
+// included. The range may exceed the store, but one in its middle is
+// [log.ErrOffsetOutOfRange]. A crash during the call keeps every entry outside
+// the range, and leaves no gap.
 func (s *Store) DeleteRange(from, to uint64) error {
 	s.deleting.Lock()
 	defer s.deleting.Unlock()

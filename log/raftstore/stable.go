@@ -13,7 +13,8 @@ import (
 	"github.com/strake/strake/record"
 )
 
-// Set gives a key a value. The two together must be under 1 MiB.
+// Set gives a key a value. The two together must fit 1 MiB with about 80 bytes
+// to spare, and more is [log.ErrTooLarge].
 func (s *Store) Set(key, value []byte) error { return s.stable.set(key, value) }
 
 // Get returns the value of a key, which is empty if it was never set.

@@ -21,6 +21,8 @@ import (
 
 // Options configure a store. The zero value is ready.
 type Options struct {
+	_ [0]func() // rules out == and unkeyed literals, so that any field can be added
+
 	// SegmentBytes is the size of the files that hold entries: 64 MiB by default.
 	// An entry must fit one, and deleting the tail copies at most one.
 	SegmentBytes int64
@@ -30,7 +32,8 @@ type Options struct {
 
 // A Store is a [raft.LogStore], a [raft.MonotonicLogStore] and a
 // [raft.StableStore]. Every change is durable on return. It keeps no reference
-// to an argument, returns only copies, and is safe for concurrent use.
+// to an argument, returns only copies, and is safe for concurrent use. After
+// [log.ErrFailed] it must be closed and opened again.
 type Store struct {
 	// entries has a batch for each entry, at the offset of its index. So no batch
 	// straddles a deletion, and a read checks and decodes only what it returns.
@@ -55,6 +58,9 @@ const entriesDir, stableDir = "entries", "stable"
 // Open opens the store in dir, creating it if need be. Its errors are those of
 // [log.Open]. A store that has lost its entries or its votes does not open: a
 // node that forgets either can undo what the cluster has committed.
+//
+// The store takes the names "entries" and "stable" in dir, so Raft's snapshots
+// may lie there too. While it is open, another Open is [log.ErrLocked].
 func Open(dir string, opts Options) (*Store, error) {
 	entryOptions := log.Options{
 		Mode:          log.Replicated, // which appends many batches with one sync
@@ -64,6 +70,9 @@ func Open(dir string, opts Options) (*Store, error) {
 	}
 	if err := entryOptions.Validate(); err != nil {
 		return nil, err
+	}
+	if dir == "" {
+		return nil, fmt.Errorf("%w: the directory's name is empty", log.ErrNotLog)
 	}
 	dir, err := filepath.Abs(dir)
 	if err != nil {
@@ -86,5 +95,7 @@ func Open(dir string, opts Options) (*Store, error) {
 	return &Store{entries: entries, stable: stable}, nil
 }
 
-// Close releases the store. Shut Raft down first.
+// Close releases the store, and may be called again. Shut Raft down first: changes
+// and [Store.GetLog] then fail with [log.ErrClosed], while the first and last
+// index and the stable values stay as they were.
 func (s *Store) Close() error { return errors.Join(s.entries.Close(), s.stable.log.Close()) }

@@ -2,6 +2,7 @@ package raftstore_test
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -26,11 +27,32 @@ func TestASecondOpenFailsUntilTheFirstIsClosed(t *testing.T) {
 	open(t, disk.Path("node"), small)
 }
 
+func TestAClosedStoreStillAnswersFromMemory(t *testing.T) {
+	s := open(t, newDisk(t).Path("node"), small)
+	require.NoError(t, s.SetUint64(termKey, 7))
+	require.NoError(t, s.StoreLogs(makeEntries(5, 3, 7)))
+	require.NoError(t, s.Close())
+	require.ErrorIs(t, s.DeleteRange(5, 5), log.ErrClosed)
+	first, firstErr := s.FirstIndex()
+	last, lastErr := s.LastIndex()
+	term, termErr := s.GetUint64(termKey)
+	require.NoError(t, errors.Join(firstErr, lastErr, termErr))
+	require.Equal(t, []uint64{5, 7, 7}, []uint64{first, last, term})
+}
+
 func TestBadOptionsCreateNothing(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "node")
 	_, err := raftstore.Open(dir, raftstore.Options{SegmentBytes: -1})
 	require.ErrorIs(t, err, log.ErrInvalidOptions)
 	require.NoDirExists(t, dir)
+}
+
+// An unset setting would otherwise put the votes wherever the process starts.
+func TestAnEmptyNameIsNotTheWorkingDirectory(t *testing.T) {
+	t.Chdir(t.TempDir())
+	_, err := raftstore.Open("", small)
+	require.ErrorIs(t, err, log.ErrNotLog)
+	require.NoDirExists(t, "stable")
 }
 
 func TestAStoreThatHasLostEitherLogDoesNotOpen(t *testing.T) {
@@ -84,6 +106,7 @@ func TestStableValuesAreCopiesAndAbsentOnesAreEmpty(t *testing.T) {
 
 	value = []byte("node-1")
 	require.NoError(t, s.Set(nil, value))
+	require.NoError(t, s.Set([]byte("large"), make([]byte, 1<<20-len("large")-80)))
 	require.ErrorIs(t, s.Set(nil, make([]byte, 1<<20)), log.ErrTooLarge)
 	for range 2 {
 		clear(value)
