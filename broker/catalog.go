@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"iter"
@@ -38,7 +39,8 @@ type Catalog struct {
 }
 
 // Open opens the catalog in dir, creating it if need be, and finishes or undoes
-// the change that a crash interrupted. A second Open gets [log.ErrLocked].
+// the change that a crash interrupted. A second Open gets [log.ErrLocked], and
+// options that are out of range [log.ErrInvalidOptions].
 //
 // A replica that is damaged or missing does not stop the others. It is logged,
 // and is [ErrOffline] until the catalog is reopened.
@@ -77,7 +79,7 @@ func (c *Catalog) load() error {
 	}
 	c.cluster, c.debris = self.Cluster, s.debris
 	for _, name := range slices.Sorted(maps.Keys(s.debris)) {
-		c.sweepOrWarn(name)
+		c.sweepOrWarn(context.Background(), name)
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.topics)) {
 		c.publish(name, c.reopen(s.topics[name]))
@@ -85,7 +87,8 @@ func (c *Catalog) load() error {
 	return nil
 }
 
-// Close closes every log. A later call does nothing.
+// Close waits for a change that is under way, and closes every log. A later call
+// does nothing. Other methods then fail with [ErrClosed], or find no topics.
 func (c *Catalog) Close() error {
 	c.changing.Lock()
 	defer c.changing.Unlock()
@@ -108,7 +111,7 @@ func (c *Catalog) Dir() string { return c.dir }
 
 // InternalDir returns a place for a log that the broker keeps for itself, where
 // no topic can clash with it and no tool takes it for a partition. The caller
-// opens and closes that log. The name "catalog" is taken.
+// opens and closes that log. The name is one element of a path, and not "catalog".
 func (c *Catalog) InternalDir(name string) string {
 	return filepath.Join(c.dir, layout.InternalDir, name)
 }
@@ -141,7 +144,7 @@ func (c *Catalog) TopicName(id ID) (string, error) {
 	return "", fmt.Errorf("%w with id %s", ErrUnknownTopic, id)
 }
 
-// Topics returns every topic, by name.
+// Topics returns every topic, in the order of their names.
 func (c *Catalog) Topics() []Topic {
 	entries := c.entries()
 	topics := make([]Topic, len(entries))
@@ -151,8 +154,9 @@ func (c *Catalog) Topics() []Topic {
 	return topics
 }
 
-// Log returns this broker's replica of a partition. The catalog closes it, also
-// when the topic is deleted, from when its methods return [log.ErrClosed].
+// Log returns this broker's replica of a partition. The caller must not close it:
+// the catalog does, at [Catalog.Close] or [Catalog.Delete], and its methods then
+// return [log.ErrClosed].
 func (c *Catalog) Log(topic string, partition int32) (*log.Log, error) {
 	e, err := c.find(topic)
 	if err != nil {

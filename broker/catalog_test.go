@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"context"
 	"math"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	"github.com/strake/strake/broker/placement"
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
 )
 
 func TestTopicsSurviveReopening(t *testing.T) {
@@ -58,10 +60,10 @@ func TestADeletedTopicComesBackEmpty(t *testing.T) {
 	l := logOf(t, c, "t", 0)
 	write(t, l, "gone")
 
-	require.NoError(t, c.Delete("t"))
+	require.NoError(t, c.Delete(t.Context(), "t"))
 	require.Empty(t, directories(t, c))
 	require.ErrorIs(t, l.Sync(), log.ErrClosed)
-	require.ErrorIs(t, c.Delete("t"), broker.ErrUnknownTopic)
+	require.ErrorIs(t, c.Delete(t.Context(), "t"), broker.ErrUnknownTopic)
 
 	require.NotEqual(t, first.ID, create(t, c, broker.NewTopic{Name: "t"}).ID)
 	_, err := c.TopicName(first.ID)
@@ -73,7 +75,7 @@ func TestRefusedTopicsLeaveNoTrace(t *testing.T) {
 	c := fresh(t, broker.Options{Cluster: &cluster{size: 2}, MaxPartitions: 10})
 	create(t, c, broker.NewTopic{Name: "a.b", Replicas: placement.Assignment{{0}}})
 	for want, specs := range map[error][]broker.NewTopic{
-		broker.ErrInvalidName: {
+		broker.ErrInvalidTopicName: {
 			{}, {Name: "."}, {Name: ".."}, {Name: "../x"}, {Name: "a/b"}, {Name: "é"}, {Name: "a\x00"},
 			{Name: strings.Repeat("x", 250)}, {Name: "a_b"}, {Name: "__cluster_metadata"},
 		},
@@ -114,7 +116,7 @@ func TestRefusedTopicsLeaveNoTrace(t *testing.T) {
 	require.Len(t, c.Topics(), 1)
 	require.Equal(t, []string{"a.b-0"}, directories(t, c))
 
-	require.NoError(t, c.Delete("a.b"))
+	require.NoError(t, c.Delete(t.Context(), "a.b"))
 	create(t, c, broker.NewTopic{Name: strings.Repeat("x", 249), Partitions: 10})
 }
 
@@ -156,7 +158,7 @@ func TestALogThatTheCatalogDidNotMakeIsLeftAlone(t *testing.T) {
 	create(t, c, broker.NewTopic{Name: "t"})
 	_, err = c.AddPartitions(broker.NewPartitions{Topic: "t", Total: 2})
 	require.ErrorIs(t, err, broker.ErrDirectoryTaken)
-	require.NoError(t, c.Delete("t"))
+	require.NoError(t, c.Delete(t.Context(), "t"))
 	require.Equal(t, []string{"t-1"}, directories(t, reopen(t, c)))
 }
 
@@ -165,7 +167,7 @@ func TestAStrayFileHoldsUpOnlyTheNameOfItsTopic(t *testing.T) {
 	create(t, c, broker.NewTopic{Name: "t", Partitions: 2})
 	notes := filepath.Join(c.Dir(), "t-0", "notes")
 	require.NoError(t, os.WriteFile(notes, nil, 0o600))
-	require.NoError(t, c.Delete("t"))
+	require.NoError(t, c.Delete(t.Context(), "t"))
 
 	c = reopen(t, c)
 	require.Equal(t, []string{"t-0"}, directories(t, c))
@@ -173,6 +175,44 @@ func TestAStrayFileHoldsUpOnlyTheNameOfItsTopic(t *testing.T) {
 	require.ErrorContains(t, err, "remove what is left of t-0")
 	require.NoError(t, os.Remove(notes))
 	create(t, c, broker.NewTopic{Name: "t"})
+}
+
+// A cancellableStore does nothing for a caller whose context is done.
+type cancellableStore struct{ log.Store }
+
+func (s cancellableStore) Delete(ctx context.Context, name string) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return s.Store.Delete(ctx, name)
+}
+
+func TestADeleteThatGivesUpOnTheStoreIsFinishedLater(t *testing.T) {
+	archive := t.TempDir()
+	copies := func() []string {
+		found, err := filepath.Glob(filepath.Join(archive, "*", "*"))
+		require.NoError(t, err)
+		return found
+	}
+	c := fresh(t, broker.Options{Log: log.Options{Tier: log.Tier{URL: "file://" + archive, Open: func(url string) (log.Store, error) {
+		store, err := log.OpenDirStore(url)
+		return cancellableStore{store}, err
+	}}}})
+	create(t, c, broker.NewTopic{Name: "t"})
+	l := logOf(t, c, "t", 0)
+	_, err := l.Append(record.Record{})
+	require.NoError(t, err)
+	require.NoError(t, l.Roll())
+	_, err = l.Clean(t.Context())
+	require.NoError(t, err)
+
+	done, cancel := context.WithCancel(t.Context())
+	cancel()
+	require.NoError(t, c.Delete(done, "t"))
+	require.Empty(t, c.Topics())
+	require.NotEmpty(t, copies())
+	require.Empty(t, directories(t, reopen(t, c)))
+	require.Empty(t, copies())
 }
 
 func TestALostReplicaIsOfflineAndNotMadeAfresh(t *testing.T) {
@@ -190,7 +230,7 @@ func TestALostReplicaIsOfflineAndNotMadeAfresh(t *testing.T) {
 	require.ErrorIs(t, partitions[0].Err, broker.ErrOffline)
 	require.NotNil(t, partitions[1].Leader)
 	require.Equal(t, []string{"t-1"}, directories(t, c))
-	require.NoError(t, c.Delete("t"))
+	require.NoError(t, c.Delete(t.Context(), "t"))
 	require.Empty(t, directories(t, c))
 }
 
@@ -200,9 +240,9 @@ func TestDeletingATopicFreesItsOtherSpellings(t *testing.T) {
 	create(t, c, broker.NewTopic{Name: longest + "."})
 	c = reopen(t, c)
 	_, err := c.Create(broker.NewTopic{Name: longest + "_"})
-	require.ErrorIs(t, err, broker.ErrInvalidName)
+	require.ErrorIs(t, err, broker.ErrInvalidTopicName)
 
-	require.NoError(t, c.Delete(longest+"."))
+	require.NoError(t, c.Delete(t.Context(), longest+"."))
 	require.Empty(t, directories(t, c))
 	create(t, c, broker.NewTopic{Name: longest + "_"})
 }

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -17,6 +18,7 @@ type NewTopic struct {
 	Partitions, ReplicationFactor int
 	// Replicas, unless empty, places the partitions instead, on any live brokers.
 	Replicas placement.Assignment
+	// Settings are topic configs under Kafka's names. [Catalog.Settings] lists them.
 	Settings map[string]string
 	// ValidateOnly returns what would be created, with the zero id.
 	ValidateOnly bool
@@ -55,14 +57,14 @@ func (c *Catalog) checkNewName(name string) error {
 	if c.closed {
 		return ErrClosed
 	}
-	if err := CheckName(name); err != nil {
+	if err := CheckTopicName(name); err != nil {
 		return err
 	}
 	if c.byName[name] != nil {
 		return fmt.Errorf("%w: %q", ErrTopicExists, name)
 	}
 	if other, taken := c.spellings[metricName(name)]; taken {
-		return fmt.Errorf("%w: %q differs from topic %q only in '.' and '_'", ErrInvalidName, name, other)
+		return fmt.Errorf("%w: %q differs from topic %q only in '.' and '_'", ErrInvalidTopicName, name, other)
 	}
 	return nil
 }
@@ -100,72 +102,10 @@ func (c *Catalog) AddPartitions(spec NewPartitions) (Topic, error) {
 	return t.clone(), nil
 }
 
-// place returns a copy of t with count more partitions.
-func (c *Catalog) place(t Topic, count, factor int, explicit placement.Assignment) (Topic, error) {
-	if count < 1 {
-		return Topic{}, fmt.Errorf("%w: %d", ErrInvalidPartitions, count)
-	}
-	if count > c.opts.MaxPartitions-c.partitions {
-		return Topic{}, fmt.Errorf("%w: the broker has %d, and %d more would pass its limit of %d (MaxPartitions)",
-			ErrPartitionLimit, c.partitions, count, c.opts.MaxPartitions)
-	}
-	added, err := explicit, error(nil)
-	if len(explicit) == 0 {
-		added, err = c.assign(t.Replicas, count, factor)
-	} else {
-		err = c.checkAssignment(explicit, count, factor)
-	}
-	if err != nil {
-		return Topic{}, err
-	}
-	first := len(t.Replicas)
-	t.Replicas = slices.Concat(t.Replicas, added)
-	if err := c.checkVacant(t.Name, c.hosted(t, first)); err != nil {
-		return Topic{}, err
-	}
-	return t.clone(), nil
-}
-
-func (c *Catalog) assign(existing placement.Assignment, count, factor int) (placement.Assignment, error) {
-	live := c.liveBrokers()
-	req := placement.Request{Partitions: count, ReplicationFactor: factor, Start: placement.RandomStart, Existing: existing}
-	for _, id := range slices.Sorted(maps.Keys(live)) {
-		req.Brokers = append(req.Brokers, placement.Broker{ID: id, Rack: live[id].Rack})
-	}
-	if c.opts.MayHost != nil {
-		req.Allow = func(b placement.Broker) bool { return c.opts.MayHost(live[b.ID]) }
-	}
-	added, err := placement.Assign(req)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrInvalidReplicationFactor, err)
-	}
-	return added, nil
-}
-
-func (c *Catalog) checkAssignment(a placement.Assignment, count, factor int) error {
-	if len(a) != count {
-		return fmt.Errorf("%w: it places %d partitions, not %d", ErrInvalidAssignment, len(a), count)
-	}
-	live := c.liveBrokers()
-	for _, ids := range a {
-		if len(ids) == 0 || len(ids) != factor {
-			return fmt.Errorf("%w: a partition has %d replicas, not %d", ErrInvalidAssignment, len(ids), max(factor, 1))
-		}
-		for i, id := range ids {
-			if _, alive := live[id]; !alive {
-				return fmt.Errorf("%w: broker %d is not alive", ErrInvalidAssignment, id)
-			}
-			if slices.Contains(ids[:i], id) {
-				return fmt.Errorf("%w: a partition has broker %d twice", ErrInvalidAssignment, id)
-			}
-		}
-	}
-	return nil
-}
-
 // Delete removes a topic, and its records from the disk and the object store.
-// Files that cannot be removed now are logged, and tried again later.
-func (c *Catalog) Delete(name string) error {
+// What cannot be removed now, or from the store before ctx is done, is logged and
+// tried again at the next [Open] or use of the name. The topic is gone regardless.
+func (c *Catalog) Delete(ctx context.Context, name string) error {
 	c.changing.Lock()
 	defer c.changing.Unlock()
 	e, err := c.find(name)
@@ -179,7 +119,7 @@ func (c *Catalog) Delete(name string) error {
 	c.debris[name] = debris
 	c.publish(name, nil)
 	_ = closeReplicas(e.local) // what it failed to sync is about to go
-	c.sweepOrWarn(name)
+	c.sweepOrWarn(ctx, name)
 	return nil
 }
 
@@ -191,35 +131,44 @@ type Reconfiguration struct {
 	Reset    []string
 	ResetAll bool
 	Set      map[string]string
-	// ValidateOnly changes nothing.
+	// ValidateOnly returns what the topic would become.
 	ValidateOnly bool
 }
 
-// Reconfigure changes a topic's settings, and applies them to its open logs.
-func (c *Catalog) Reconfigure(change Reconfiguration) error {
+// Reconfigure changes a topic's settings, and applies them to its open logs. If
+// a log refuses them, they are stored all the same, and the error says so.
+func (c *Catalog) Reconfigure(change Reconfiguration) (Topic, error) {
 	c.changing.Lock()
 	defer c.changing.Unlock()
 	e, err := c.find(change.Topic)
 	if err != nil {
-		return err
+		return Topic{}, err
 	}
 	t := e.Topic
 	if t.Settings, err = change.applyTo(t.Settings); err != nil {
-		return err
+		return Topic{}, err
 	}
-	if _, err := applySettings(c.opts.Log, t.Settings); err != nil || change.ValidateOnly {
-		return err
+	if _, err := applySettings(c.opts.Log, t.Settings); err != nil {
+		return Topic{}, err
+	}
+	if change.ValidateOnly {
+		return t.clone(), nil
 	}
 	if err := c.journal.write(fact{topicKind, t.Name, t}); err != nil {
-		return err
+		return Topic{}, err
 	}
-	c.publish(t.Name, &entry{t, e.local})
+	e = &entry{t, e.local}
+	c.publish(t.Name, e)
+	return t.clone(), c.reconfigureLogs(e)
+}
+
+func (c *Catalog) reconfigureLogs(e *entry) error {
 	var failures []error
 	for p, r := range e.local {
 		if r.log == nil {
 			continue
 		}
-		opts, err := c.logOptions(t, int32(p))
+		opts, err := c.logOptions(e.Topic, int32(p))
 		if err == nil {
 			err = r.log.Reconfigure(opts)
 		}

@@ -19,24 +19,34 @@ type Node struct {
 }
 
 // A Cluster is the embedding broker's view of the others. Its methods are
-// called concurrently, and must not change the catalog.
+// called concurrently, and must neither change nor close the catalog. The
+// catalog only reads the slices that they return, and keeps none beyond the call
+// that asked.
 type Cluster interface {
 	// Brokers returns those that are alive.
 	Brokers() []Node
-	// Leadership returns a partition's leader, or [NoLeader], and which of its
-	// replicas are in sync. It must leave replicas as it is.
-	Leadership(topic string, partition int32, replicas []int32) (leader int32, inSync []int32)
+	// Leadership returns the state of a partition that has these replicas. It may
+	// return that slice or a part of it, but must not change it.
+	Leadership(topic string, partition int32, replicas []int32) Leadership
+}
+
+// Leadership is a partition's state, in the ids of brokers.
+type Leadership struct {
+	// Leader is [NoLeader] if there is none.
+	Leader int32
+	// InSync lists the replicas that are in sync, with the leader.
+	InSync []int32
 }
 
 type oneNode Node
 
 func (n oneNode) Brokers() []Node { return []Node{Node(n)} }
 
-func (n oneNode) Leadership(_ string, _ int32, replicas []int32) (int32, []int32) {
+func (n oneNode) Leadership(_ string, _ int32, replicas []int32) Leadership {
 	if i := slices.Index(replicas, n.ID); i >= 0 {
-		return n.ID, replicas[i : i+1]
+		return Leadership{Leader: n.ID, InSync: replicas[i : i+1]}
 	}
-	return NoLeader, nil
+	return Leadership{Leader: NoLeader}
 }
 
 // A roster is the live brokers at one moment, by id.

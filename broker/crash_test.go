@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"testing"
@@ -22,9 +23,10 @@ var changes = map[string]func(*broker.Catalog) error{
 		return err
 	},
 	"reconfigure": func(c *broker.Catalog) error {
-		return c.Reconfigure(broker.Reconfiguration{Topic: "old", Set: map[string]string{"segment.bytes": "9999"}})
+		_, err := c.Reconfigure(broker.Reconfiguration{Topic: "old", Set: map[string]string{"segment.bytes": "9999"}})
+		return err
 	},
-	"delete": func(c *broker.Catalog) error { return c.Delete("old") },
+	"delete": func(c *broker.Catalog) error { return c.Delete(context.Background(), "old") },
 }
 
 func prepare(t *testing.T) (*simfs.FS, *broker.Catalog) {

@@ -5,6 +5,15 @@
 // them, and get a partition from [Catalog.Log]. With the zero [Options] the
 // catalog is a cluster of one node. A broker among others supplies a [Cluster].
 //
+// # Memory and compatibility
+//
+// The catalog copies the slices and maps that it is given, and those that it
+// returns are the caller's to keep.
+//
+// Structs in this package and those below it may gain fields, whose zero values
+// keep today's behaviour, so name the fields in a literal. [Cluster] will gain no
+// methods.
+//
 // # The data directory
 //
 // Partition 3 of topic orders is the log in orders-3, as in Kafka. The catalog's

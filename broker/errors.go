@@ -20,8 +20,8 @@ var (
 	// ErrDirectoryTaken is KAFKA_STORAGE_ERROR: a new partition's directory is
 	// already there, and the catalog did not make it.
 	ErrDirectoryTaken = errors.New("directory is taken")
-	// ErrInvalidName is INVALID_TOPIC_EXCEPTION.
-	ErrInvalidName = errors.New("invalid topic name")
+	// ErrInvalidTopicName is INVALID_TOPIC_EXCEPTION.
+	ErrInvalidTopicName = errors.New("invalid topic name")
 	// ErrInvalidPartitions is INVALID_PARTITIONS.
 	ErrInvalidPartitions = errors.New("invalid number of partitions")
 	// ErrPartitionLimit is POLICY_VIOLATION. See [Options.MaxPartitions].

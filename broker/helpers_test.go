@@ -68,6 +68,13 @@ func reopen(t testing.TB, c *broker.Catalog) *broker.Catalog {
 	return open(t, c.Dir(), c.Options())
 }
 
+func reconfigure(t testing.TB, c *broker.Catalog, change broker.Reconfiguration) broker.Topic {
+	t.Helper()
+	topic, err := c.Reconfigure(change)
+	require.NoError(t, err)
+	return topic
+}
+
 func create(t testing.TB, c *broker.Catalog, spec broker.NewTopic) broker.Topic {
 	t.Helper()
 	topic, err := c.Create(spec)
@@ -128,6 +135,6 @@ func (c *cluster) Brokers() (live []broker.Node) {
 	return live
 }
 
-func (c *cluster) Leadership(_ string, _ int32, replicas []int32) (int32, []int32) {
-	return replicas[0], slices.DeleteFunc(slices.Clone(replicas), c.isDown)
+func (c *cluster) Leadership(_ string, _ int32, replicas []int32) broker.Leadership {
+	return broker.Leadership{Leader: replicas[0], InSync: slices.DeleteFunc(slices.Clone(replicas), c.isDown)}
 }

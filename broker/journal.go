@@ -95,9 +95,9 @@ func (s stored) apply(r record.Record) error {
 		if t, exists := s.topics[topic]; exists && (t.Name != topic || len(t.Replicas) == 0) {
 			err = fmt.Errorf("the record of topic %q is incomplete", topic)
 		}
-		return errors.Join(err, CheckName(topic))
+		return errors.Join(err, CheckTopicName(topic))
 	case debrisKind:
-		return errors.Join(decodeInto(s.debris, topic, r.Value), CheckName(topic))
+		return errors.Join(decodeInto(s.debris, topic, r.Value), CheckTopicName(topic))
 	default:
 		return fmt.Errorf("%w: a record of kind %q", log.ErrNewerFormat, kind)
 	}

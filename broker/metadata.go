@@ -10,7 +10,7 @@ import (
 
 // A MetadataRequest asks who has the partitions of some topics.
 type MetadataRequest struct {
-	// Topics is nil for all of them.
+	// Topics is nil for all of them. An empty list asks for the brokers alone.
 	Topics []string
 	// NoAutoCreate keeps this request from creating topics, whatever the [Options].
 	NoAutoCreate bool
@@ -85,7 +85,7 @@ func (c *Catalog) Metadata(ctx context.Context, req MetadataRequest) (Metadata, 
 }
 
 func (c *Catalog) findOrCreate(name string, create bool) (*entry, error) {
-	if err := CheckName(name); err != nil {
+	if err := CheckTopicName(name); err != nil {
 		return nil, err
 	}
 	e, err := c.find(name)
@@ -103,9 +103,9 @@ func (c *Catalog) describe(ctx context.Context, e *entry, live roster, req Metad
 	for i, ids := range e.Replicas {
 		p, local := &t.Partitions[i], e.local[i]
 		p.ID = int32(i)
-		leader, inSync := c.opts.Cluster.Leadership(e.Name, p.ID, ids)
-		p.Replicas, p.InSync = live.nodes(ids), live.nodes(inSync)
-		if node, alive := live[leader]; alive {
+		led := c.opts.Cluster.Leadership(e.Name, p.ID, ids)
+		p.Replicas, p.InSync = live.nodes(ids), live.nodes(led.InSync)
+		if node, alive := live[led.Leader]; alive {
 			p.Leader = new(node)
 		}
 		if errors.Is(local.err, ErrOffline) {

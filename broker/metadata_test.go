@@ -178,7 +178,7 @@ func TestATopicThatIsNotCreatedFailsAlone(t *testing.T) {
 	}{
 		{broker.Options{NoAutoCreate: true}, false, "new", broker.ErrUnknownTopic},
 		{broker.Options{}, true, "new", broker.ErrUnknownTopic},
-		{broker.Options{}, false, "../new", broker.ErrInvalidName},
+		{broker.Options{}, false, "../new", broker.ErrInvalidTopicName},
 		{broker.Options{MaxPartitions: 1}, false, "new", broker.ErrPartitionLimit},
 		{broker.Options{ReplicationFactor: 2}, false, "new", placement.ErrTooFewBrokers},
 	} {

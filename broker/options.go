@@ -9,10 +9,10 @@ import (
 	"github.com/strake/strake/log"
 )
 
-// DefaultMaxPartitions is the default of [Options.MaxPartitions].
-const DefaultMaxPartitions = 4000
-
-const kafkaMaxMessageBytes = 1<<20 + 12
+const (
+	defaultMaxPartitions = 4000
+	kafkaMaxMessageBytes = 1<<20 + 12
+)
 
 // Options configure a catalog. The zero value is a cluster of one node that
 // creates topics on demand, syncs every append and keeps every record.
@@ -22,8 +22,8 @@ type Options struct {
 	// Cluster knows the other brokers. Without one, Self leads what it hosts.
 	Cluster Cluster
 	// MayHost, unless nil, says whether a live broker may be given new partitions.
-	// It has no say over existing ones, or over explicit assignments. It must not
-	// change the catalog.
+	// It has no say over existing ones, or over explicit assignments. It is called
+	// during a change, and so must neither change nor close the catalog.
 	MayHost func(Node) bool
 
 	// NoAutoCreate is auto.create.topics=false.
@@ -31,8 +31,8 @@ type Options struct {
 	// Partitions is num.partitions, and ReplicationFactor is
 	// default.replication.factor. Both are 1 by default.
 	Partitions, ReplicationFactor int
-	// MaxPartitions limits the partitions of all topics together. A catalog that
-	// already has more still opens.
+	// MaxPartitions limits the partitions of all topics together: 4000 by default.
+	// A catalog that already has more still opens.
 	MaxPartitions int
 
 	// Log is what a topic's settings are laid over. MaxBatchBytes defaults to
@@ -40,14 +40,15 @@ type Options struct {
 	// catalog's own log, and its Logger gets the catalog's warnings.
 	Log log.Options
 	// Tune, unless nil, has the last word on one partition's options, whenever
-	// its log is opened, reconfigured or removed. It must not change the catalog.
+	// its log is opened, reconfigured or removed. It is called during a change, and
+	// so must neither change nor close the catalog. It must not keep opts.
 	Tune func(topic string, partition int32, opts *log.Options)
 }
 
 func (o Options) resolve() (Options, error) {
 	o.Partitions = cmp.Or(o.Partitions, 1)
 	o.ReplicationFactor = cmp.Or(o.ReplicationFactor, 1)
-	o.MaxPartitions = cmp.Or(o.MaxPartitions, DefaultMaxPartitions)
+	o.MaxPartitions = cmp.Or(o.MaxPartitions, defaultMaxPartitions)
 	o.Log.MaxBatchBytes = cmp.Or(o.Log.MaxBatchBytes, kafkaMaxMessageBytes)
 	o.Log = o.Log.WithDefaults()
 	if o.Cluster == nil {

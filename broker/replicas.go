@@ -78,7 +78,7 @@ func (c *Catalog) checkVacant(topic string, partitions []int32) error {
 // extend stores t, whose partitions begin with those that have the given
 // replicas, and makes the logs of the others.
 func (c *Catalog) extend(t Topic, existing []replica) error {
-	if err := c.sweep(t.Name); err != nil {
+	if err := c.sweep(context.Background(), t.Name); err != nil {
 		return err
 	}
 	partitions := c.hosted(t, len(existing))
@@ -94,7 +94,7 @@ func (c *Catalog) extend(t Topic, existing []replica) error {
 	}
 	if err != nil {
 		err = errors.Join(err, closeReplicas(e.local[len(existing):]))
-		c.sweepOrWarn(t.Name)
+		c.sweepOrWarn(context.Background(), t.Name)
 		return err
 	}
 	delete(c.debris, t.Name)
@@ -114,7 +114,7 @@ func (c *Catalog) makeLogs(e *entry, partitions []int32) error {
 }
 
 // sweep removes a topic's debris.
-func (c *Catalog) sweep(topic string) error {
+func (c *Catalog) sweep(ctx context.Context, topic string) error {
 	partitions, listed := c.debris[topic]
 	if !listed {
 		return nil
@@ -127,7 +127,7 @@ func (c *Catalog) sweep(topic string) error {
 	for _, p := range partitions {
 		opts, err := c.logOptions(Topic{Name: topic}, p)
 		if err == nil {
-			err = log.Remove(context.Background(), c.partitionDir(topic, p), opts)
+			err = log.Remove(ctx, c.partitionDir(topic, p), opts)
 		}
 		if err != nil {
 			failures = append(failures, fmt.Errorf("remove what is left of %s: %w", TopicPartition{topic, p}, err))
@@ -149,8 +149,8 @@ func (c *Catalog) sweep(topic string) error {
 
 // sweepOrWarn leaves what it cannot remove to the next use of the name, or the
 // next Open.
-func (c *Catalog) sweepOrWarn(topic string) {
-	if err := c.sweep(topic); err != nil {
+func (c *Catalog) sweepOrWarn(ctx context.Context, topic string) {
+	if err := c.sweep(ctx, topic); err != nil {
 		c.opts.logger().Warn("directories of a topic are left over", "topic", topic, "error", err)
 	}
 }

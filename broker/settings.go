@@ -23,8 +23,8 @@ type Setting struct {
 	Overridden bool
 }
 
-// Settings returns every setting that a topic can have, by name, given those of
-// a [Topic]. With nil it returns the defaults.
+// Settings returns every setting that a topic can have, in the order of their
+// names, given its [Topic.Settings]. With nil it returns the defaults.
 func (c *Catalog) Settings(overrides map[string]string) []Setting {
 	defaults := newProfile(c.opts.Log)
 	var all []Setting

@@ -54,7 +54,7 @@ func TestEachSettingReachesTheOpenLog(t *testing.T) {
 		{"max.compaction.lag.ms", "1000", func(o *log.Options) { o.Compaction.MaxLag = time.Second }},
 		{"min.cleanable.dirty.ratio", "0.25", func(o *log.Options) { o.Compaction.MinDirtyRatio = 0.25 }},
 	} {
-		require.NoError(t, c.Reconfigure(broker.Reconfiguration{Topic: "t", ResetAll: true, Set: map[string]string{test.name: test.value}}))
+		reconfigure(t, c, broker.Reconfiguration{Topic: "t", ResetAll: true, Set: map[string]string{test.name: test.value}})
 		want := base
 		test.want(&want)
 		require.Equal(t, want, current(), "%s=%s", test.name, test.value)
@@ -68,7 +68,7 @@ func TestEachSettingReachesTheOpenLog(t *testing.T) {
 		"retention.ms": "3600000", "retention.bytes": "-1", "cleanup.policy": "delete",
 		"max.message.bytes": "1048588", "max.compaction.lag.ms": most, "segment.bytes": "1073741824",
 	})
-	require.NoError(t, c.Reconfigure(broker.Reconfiguration{Topic: "t", Set: defaults}))
+	reconfigure(t, c, broker.Reconfiguration{Topic: "t", Set: defaults})
 	require.Equal(t, base, current(), "setting each to its default changes nothing")
 }
 
@@ -80,12 +80,16 @@ func TestSettingsChangeTogetherOrNotAtAll(t *testing.T) {
 		{"segment.ms", "0"}, {"cleanup.policy", "shred"}, {"compression.type", "brotli"}, {"message.timestamp.type", "Now"},
 		{"min.cleanable.dirty.ratio", "NaN"}, {"min.compaction.lag.ms", "11"}, {"colour", "red"},
 	} {
-		err := c.Reconfigure(broker.Reconfiguration{Topic: "t", Set: map[string]string{"retention.bytes": "1", bad[0]: bad[1]}})
+		_, err := c.Reconfigure(broker.Reconfiguration{Topic: "t", Set: map[string]string{"retention.bytes": "1", bad[0]: bad[1]}})
 		require.ErrorIs(t, err, broker.ErrInvalidSetting, bad)
 	}
-	require.ErrorIs(t, c.Reconfigure(broker.Reconfiguration{Topic: "t", Reset: []string{"colour"}}), broker.ErrInvalidSetting)
-	require.NoError(t, c.Reconfigure(broker.Reconfiguration{Topic: "t", ResetAll: true, ValidateOnly: true}))
-	require.NoError(t, c.Reconfigure(broker.Reconfiguration{Topic: "t", Reset: []string{"max.compaction.lag.ms"}}))
+	_, err := c.Reconfigure(broker.Reconfiguration{Topic: "t", Reset: []string{"colour"}})
+	require.ErrorIs(t, err, broker.ErrInvalidSetting)
+	require.Empty(t, reconfigure(t, c, broker.Reconfiguration{Topic: "t", ResetAll: true, ValidateOnly: true}).Settings)
+	changed := reconfigure(t, c, broker.Reconfiguration{Topic: "t", Reset: []string{"max.compaction.lag.ms"}})
+	require.Equal(t, c.Topics()[0], changed)
+	clear(changed.Settings)
+	require.NotEmpty(t, c.Topics()[0].Settings, "the result is a copy")
 	require.EqualValues(t, 1, logOf(t, c, "t", 1).Options().ProducerExpiry)
 
 	c = reopen(t, c)

@@ -12,7 +12,8 @@ import (
 	"github.com/strake/strake/log"
 )
 
-// An ID tells a topic from an earlier one of the same name.
+// An ID is Kafka's topic id, which tells a topic from an earlier one of the same
+// name. Its logs have it as [log.Options.TopicID].
 type ID [16]byte
 
 func newID() (id ID) {
@@ -72,18 +73,18 @@ type replica struct {
 
 const maxNameLength = 249
 
-// CheckName returns [ErrInvalidName] unless Kafka would allow the topic name.
-func CheckName(name string) error {
+// CheckTopicName returns [ErrInvalidTopicName] unless Kafka would allow the topic name.
+func CheckTopicName(name string) error {
 	illegal := func(r rune) bool {
 		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '.' && r != '_' && r != '-'
 	}
 	switch {
 	case name == "" || len(name) > maxNameLength:
-		return fmt.Errorf("%w: it has %d bytes, and must have 1 to %d", ErrInvalidName, len(name), maxNameLength)
+		return fmt.Errorf("%w: it has %d bytes, and must have 1 to %d", ErrInvalidTopicName, len(name), maxNameLength)
 	case name == "." || name == ".." || name == "__cluster_metadata":
-		return fmt.Errorf("%w: %q is reserved", ErrInvalidName, name)
+		return fmt.Errorf("%w: %q is reserved", ErrInvalidTopicName, name)
 	case strings.ContainsFunc(name, illegal):
-		return fmt.Errorf("%w: %q may have only ASCII letters, digits, '.', '_' and '-'", ErrInvalidName, name)
+		return fmt.Errorf("%w: %q may have only ASCII letters, digits, '.', '_' and '-'", ErrInvalidTopicName, name)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 // Package dlq wraps a record that a consumer could not process for a retry or
 // dead-letter topic, and unwraps it there, so that the next consumer sees the
-// original topic, partition, offset, timestamp and key.
+// original topic, partition, offset, timestamp and key. It keeps no state, and is
+// safe for concurrent use.
 package dlq
 
 import (
@@ -54,11 +55,21 @@ const (
 	InKey
 )
 
+func (c Carrier) check() error {
+	if c != InHeader && c != InKey {
+		return fmt.Errorf("unknown dead-letter carrier %d", c)
+	}
+	return nil
+}
+
 var epoch = time.Unix(0, 0)
 
 // Wrap returns the record to produce to topic. It shares the letter's bytes, and
 // has no timestamp, so that the topic's retention counts from when it is sent.
 func (c Carrier) Wrap(l Letter, topic string) (*kgo.Record, error) {
+	if err := c.check(); err != nil {
+		return nil, err
+	}
 	if l.Record == nil || l.Topic == "" {
 		return nil, fmt.Errorf("%w: the letter has no origin", ErrMalformed)
 	}
@@ -66,7 +77,7 @@ func (c Carrier) Wrap(l Letter, topic string) (*kgo.Record, error) {
 		Topic: l.Topic, Partition: l.Partition, Offset: l.Offset, RetryCount: l.Retries, TimeoutCount: l.Timeouts,
 		TimestampNs: l.Timestamp.Sub(epoch).Nanoseconds(), // saturates, where UnixNano wraps round
 	}
-	if c != InHeader {
+	if c == InKey {
 		m.Data = l.Key
 	}
 	encoded, err := proto.Marshal(m)
@@ -84,6 +95,9 @@ func (c Carrier) Wrap(l Letter, topic string) (*kgo.Record, error) {
 // shares its bytes with. [InHeader] takes a record without the header for a
 // first delivery. [InKey] cannot tell one, so give it only wrapped records.
 func (c Carrier) Unwrap(r *kgo.Record) (Letter, error) {
+	if err := c.check(); err != nil {
+		return Letter{}, err
+	}
 	original := &kgo.Record{Key: r.Key, Value: r.Value, Headers: r.Headers, Context: r.Context, LeaderEpoch: -1}
 	encoded := r.Key
 	if c == InHeader {
@@ -99,7 +113,7 @@ func (c Carrier) Unwrap(r *kgo.Record) (Letter, error) {
 	}
 	original.Topic, original.Partition, original.Offset = m.Topic, m.Partition, m.Offset
 	original.Timestamp = time.Unix(0, m.TimestampNs)
-	if c != InHeader {
+	if c == InKey {
 		original.Key = m.Data
 	}
 	return Letter{original, m.RetryCount, m.TimeoutCount}, nil

@@ -68,6 +68,17 @@ func TestWhatIsNoLetterIsRefused(t *testing.T) {
 	require.ErrorIs(t, err, dlq.ErrMalformed)
 }
 
+func TestAnUnknownCarrierIsRefused(t *testing.T) {
+	letter := dlq.Letter{Record: &kgo.Record{Topic: "orders"}}
+	wrapped, err := dlq.InKey.Wrap(letter, "dead")
+	require.NoError(t, err)
+	unknown := dlq.InKey + 1
+	_, err = unknown.Wrap(letter, "dead")
+	require.ErrorContains(t, err, "unknown dead-letter carrier 2")
+	_, err = unknown.Unwrap(wrapped)
+	require.ErrorContains(t, err, "unknown dead-letter carrier 2")
+}
+
 func Example() {
 	consumed := &kgo.Record{Topic: "orders", Partition: 3, Offset: 41}
 	for range 3 {

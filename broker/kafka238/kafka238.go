@@ -4,7 +4,9 @@
 // Kafka dropped the layout before release 0.8 and gave its key to another API,
 // so it must not be served on a port that Kafka's clients use.
 //
-// A message here is a whole frame, which begins with the size of the rest.
+// A message here is a whole frame, which begins with the size of the rest. What
+// is decoded shares no memory with its frame. The package keeps no state, and is
+// safe for concurrent use.
 package kafka238
 
 import (

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
@@ -15,15 +16,17 @@ import (
 
 	"github.com/strake/strake/broker/internal/pairs"
 	"github.com/strake/strake/broker/internal/peer"
+	"github.com/strake/strake/log"
 )
 
-// SyncTopic is where, at the destination, a mirror records pairs of offsets.
+// SyncTopic, "strake-offset-syncs", is where at the destination a mirror records
+// pairs of offsets.
 const SyncTopic = pairs.Topic
 
 const restartDelay = time.Second
 
-// Config says what to mirror.
-type Config struct {
+// Options say what to mirror. From, To and Topic are required.
+type Options struct {
 	// From and To say how to reach the clusters: [kgo.SeedBrokers], and TLS or
 	// SASL if need be.
 	From, To []kgo.Opt
@@ -37,32 +40,41 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Run copies a topic's committed records, partition for partition, and returns
-// how many. It creates the topic at the destination if need be.
+// Copied is what a [Run] has done, even one that failed.
+type Copied struct {
+	// Records counts those that the destination has acknowledged.
+	Records int64
+}
+
+// Run copies a topic's committed records, partition for partition. It creates the
+// topic at the destination if need be.
 //
 // It resumes after the last pair of offsets that an earlier Run recorded, so a
 // crash may copy records twice, but skips none. When ctx ends it records what it
 // has copied and returns the error of ctx. Only one Run at a time may copy a
 // topic between the same two clusters.
-func Run(ctx context.Context, cfg Config) (copied int64, err error) {
-	if cfg.Topic == SyncTopic {
-		return 0, errors.New(SyncTopic + " describes the cluster that it is in, and cannot be mirrored")
+func Run(ctx context.Context, opts Options) (copied Copied, err error) {
+	if opts.Topic == SyncTopic {
+		return copied, fmt.Errorf("%w: %s describes the cluster that it is in, and cannot be mirrored", log.ErrInvalidOptions, SyncTopic)
 	}
-	cfg.Timeout = cmp.Or(cfg.Timeout, 30*time.Second)
-	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
+	if opts.Timeout < 0 {
+		return copied, fmt.Errorf("%w: Timeout is negative", log.ErrInvalidOptions)
+	}
+	opts.Timeout = cmp.Or(opts.Timeout, 30*time.Second)
+	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	for started := false; ; {
-		s := session{Config: cfg}
+		s := session{Options: opts}
 		err := s.run(ctx)
-		copied += s.copied
+		copied.Records += s.copied
 		// A cluster that has never answered is more likely misspelt than down.
 		started = started || s.started
 		switch {
 		case errors.Is(err, errTopicChanged):
 			continue
-		case !cfg.Follow || !started || !resumable(err) || ctx.Err() != nil:
+		case !opts.Follow || !started || !resumable(err) || ctx.Err() != nil:
 			return copied, err
 		}
-		cfg.Logger.Warn("the mirror will try again", "error", err)
+		opts.Logger.Warn("the mirror will try again", "error", err)
 		select {
 		case <-ctx.Done():
 			return copied, ctx.Err()

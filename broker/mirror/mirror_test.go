@@ -25,28 +25,28 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // A link is two brokers, of which the first has topic t with two partitions.
 type link struct {
 	*testing.T
-	mirror.Config
+	mirror.Options
 	from, to *brokertest.Cluster
 }
 
 func newLink(t *testing.T, settings map[string]*string) *link {
 	t.Parallel()
 	l := &link{T: t, from: brokertest.Start(t), to: brokertest.Start(t)}
-	l.Config = mirror.Config{From: l.from.Seeds(), To: l.to.Seeds(), Topic: "t"}
+	l.Options = mirror.Options{From: l.from.Seeds(), To: l.to.Seeds(), Topic: "t"}
 	l.from.Create("t", 2, settings)
 	return l
 }
 
 func (l *link) requireCopies(want int64) {
 	l.Helper()
-	copied, err := mirror.Run(l.Context(), l.Config)
+	copied, err := mirror.Run(l.Context(), l.Options)
 	require.NoError(l, err)
-	require.Equal(l, want, copied)
+	require.Equal(l, want, copied.Records)
 }
 
 func (l *link) requireFailure(reason string) {
 	l.Helper()
-	_, err := mirror.Run(l.Context(), l.Config)
+	_, err := mirror.Run(l.Context(), l.Options)
 	require.ErrorContains(l, err, reason)
 }
 
@@ -119,7 +119,8 @@ func TestARefusedRecordIsNotSkipped(t *testing.T) {
 	l.from.Produce("t", 0, "a", large, "b")
 	l.requireFailure("copy offset 1 of t-0: MESSAGE_TOO_LARGE")
 
-	require.NoError(t, l.to.Server.Catalog().Reconfigure(broker.Reconfiguration{Topic: "t", ResetAll: true}))
+	_, err := l.to.Server.Catalog().Reconfigure(broker.Reconfiguration{Topic: "t", ResetAll: true})
+	require.NoError(t, err)
 	l.requireCopies(2)
 	values := l.to.Read("t")[0]
 	require.Equal(t, []string{large, "b"}, values[len(values)-2:])
@@ -129,10 +130,10 @@ func TestATopicThatIsCreatedAgainIsCopiedAfresh(t *testing.T) {
 	l := newLink(t, nil)
 	l.from.Produce("t", 0, "a", "b")
 	l.requireCopies(2)
-	require.NoError(t, l.to.Server.Catalog().Delete("t"))
+	require.NoError(t, l.to.Server.Catalog().Delete(t.Context(), "t"))
 	l.requireCopies(2)
 
-	require.NoError(t, l.from.Server.Catalog().Delete("t"))
+	require.NoError(t, l.from.Server.Catalog().Delete(t.Context(), "t"))
 	l.from.Create("t", 2, nil)
 	l.from.Produce("t", 0, "c", "d", "e")
 	l.requireCopies(3)
@@ -157,16 +158,17 @@ func TestLostRecordsAreReported(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	l := newLink(t, nil)
-	good := l.Config
+	good := l.Options
 	silent := []kgo.Opt{kgo.SeedBrokers(brokertest.Silent(t))}
 	for reason, spoil := range map[string]func(){
 		`source: unknown topic "x"`:      func() { l.Topic = "x" },
 		"cannot be mirrored":             func() { l.Topic = mirror.SyncTopic },
+		"Timeout is negative":            func() { l.Timeout = -1 },
 		"the same cluster":               func() { l.To = l.From },
 		"destination: a cluster needs":   func() { l.To = nil },
 		"source: no answer within 100ms": func() { l.From, l.Timeout, l.Follow = silent, 100*time.Millisecond, true },
 	} {
-		l.Config = good
+		l.Options = good
 		spoil()
 		l.requireFailure(reason)
 	}
@@ -222,12 +224,12 @@ func TestASyncTopicThatWouldExpireIsMended(t *testing.T) {
 
 // follow starts a mirror, which ends with ctx.
 func (l *link) follow(ctx context.Context) <-chan error {
-	cfg := l.Config
-	cfg.Follow = true
+	opts := l.Options
+	opts.Follow = true
 	ended := make(chan error, 1)
 	var running sync.WaitGroup
 	running.Go(func() {
-		_, err := mirror.Run(ctx, cfg)
+		_, err := mirror.Run(ctx, opts)
 		ended <- err
 	})
 	l.Cleanup(running.Wait)

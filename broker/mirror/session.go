@@ -24,7 +24,7 @@ var errTopicChanged = errors.New("the topic has changed")
 // A session copies until something goes wrong. All that the next one needs is in
 // the sync topic, so that a restart and a crash are one case.
 type session struct {
-	Config
+	Options
 	source, destination *kgo.Client
 	route               pairs.Route
 	reader              *peer.Reader

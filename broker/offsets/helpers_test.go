@@ -29,7 +29,7 @@ const (
 // A site is the service over two clusters, with a topic to move from east to west.
 type site struct {
 	*testing.T
-	handler    http.Handler
+	handler    *offsets.Handler
 	east, west *brokertest.Cluster
 	topic      string
 }
@@ -40,8 +40,14 @@ func newSite(t *testing.T) *site {
 }
 
 func siteOf(t *testing.T, east, west *brokertest.Cluster, topic string) *site {
-	clusters := map[string]offsets.Cluster{"east": east.Seeds(), "west": west.Seeds()}
-	return &site{t, offsets.NewHandler(offsets.Config{Clusters: clusters, Timeout: brokertest.Patience}), east, west, topic}
+	clusters := map[string][]kgo.Opt{"east": east.Seeds(), "west": west.Seeds()}
+	return &site{t, newHandler(t, offsets.Options{Clusters: clusters, Timeout: brokertest.Patience}), east, west, topic}
+}
+
+func newHandler(t *testing.T, opts offsets.Options) *offsets.Handler {
+	h, err := offsets.NewHandler(opts)
+	require.NoError(t, err)
+	return h
 }
 
 // post sends what curl would, and the headers, as names and values in turn.
@@ -94,7 +100,7 @@ func (s *site) requireSync(want pb.MappingState, changes ...func(*pb.OffsetSyncR
 }
 
 func (s *site) mirror() {
-	_, err := mirror.Run(s.Context(), mirror.Config{From: s.east.Seeds(), To: s.west.Seeds(), Topic: s.topic})
+	_, err := mirror.Run(s.Context(), mirror.Options{From: s.east.Seeds(), To: s.west.Seeds(), Topic: s.topic})
 	require.NoError(s, err)
 }
 

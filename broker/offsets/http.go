@@ -5,39 +5,56 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
-	"maps"
 	"net/http"
-	"net/netip"
-	"net/url"
 	"slices"
 	"strings"
 
+	"github.com/twmb/franz-go/pkg/kgo"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/strake/strake/broker/internal/peer"
+	"github.com/strake/strake/broker/internal/httpjson"
 )
 
 const maxRequestBytes = 1 << 20
 
-// NewHandler serves POST /getConsumerOffsetInfo, /listGroup, /groupSubscription
+// A Handler serves POST /getConsumerOffsetInfo, /listGroup, /groupSubscription
 // and /offsetSync. A request is protobuf, as JSON or binary, of at most 1 MiB. An
 // answer is JSON, and a failure {"error": reason}.
 //
 // It refuses requests from web pages of another origin, and has no authentication.
-func NewHandler(cfg Config) http.Handler {
-	mux := http.NewServeMux()
-	for pattern, handler := range newService(cfg).routes() {
-		mux.Handle(pattern, handler)
-	}
-	return mux
+// It is safe for concurrent use, and holds no connection between requests.
+type Handler struct {
+	mux      *http.ServeMux
+	patterns []string
 }
 
+// NewHandler copies the options, and contacts no cluster yet. It fails only with
+// [log.ErrInvalidOptions].
+func NewHandler(opts Options) (*Handler, error) {
+	timeout, err := resolveTimeout(opts.Timeout)
+	if err != nil {
+		return nil, err
+	}
+	s := &service{Clusters: make(map[string][]kgo.Opt), Timeout: timeout}
+	for name, cluster := range opts.Clusters {
+		s.Clusters[name] = slices.Clone(cluster)
+	}
+	h := &Handler{mux: http.NewServeMux()}
+	for pattern, route := range s.routes() {
+		h.mux.Handle(pattern, route)
+		h.patterns = append(h.patterns, pattern)
+	}
+	return h, nil
+}
+
+// ServeHTTP implements [http.Handler].
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) { httpjson.Route(h.mux, w, r) }
+
 // Patterns returns those under which to add the handler to an [http.ServeMux]
-// that has other routes too.
-func Patterns() []string { return slices.Sorted(maps.Keys(new(service).routes())) }
+// that has other routes too. The slice is the caller's to keep.
+func (h *Handler) Patterns() []string { return slices.Sorted(slices.Values(h.patterns)) }
 
 func (s *service) routes() map[string]http.Handler {
 	return map[string]http.Handler{
@@ -70,55 +87,11 @@ func route[T any, Request message[T], Response proto.Message](answer func(contex
 	}
 	return func(w http.ResponseWriter, r *http.Request) {
 		if body, err := serve(w, r); err != nil {
-			reply(w, statusOf(err), map[string]string{"error": err.Error()})
+			httpjson.Fail(w, statusOf(err), err)
 		} else {
-			reply(w, http.StatusOK, body)
+			httpjson.Reply(w, http.StatusOK, body)
 		}
 	}
-}
-
-func reply(w http.ResponseWriter, status int, body any) {
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // the client has gone
-}
-
-// A refusal is the request's fault.
-type refusal struct {
-	error
-	status int
-}
-
-func refusef(status int, format string, args ...any) error {
-	return refusal{fmt.Errorf(format, args...), status}
-}
-
-func statusOf(err error) int {
-	if r, refused := errors.AsType[refusal](err); refused {
-		return r.status
-	}
-	switch {
-	case errors.Is(err, ErrUnknownGroup), errors.Is(err, peer.ErrUnknownTopic):
-		return http.StatusNotFound
-	case errors.Is(err, context.DeadlineExceeded):
-		return http.StatusGatewayTimeout
-	}
-	return http.StatusBadGateway
-}
-
-var sameOrigin = http.NewCrossOriginProtection()
-
-func checkOrigin(r *http.Request) error {
-	// A page whose owner has pointed its name at this address would pass for this
-	// server's own, so a browser must have come by a name that cannot be moved.
-	host := (&url.URL{Host: r.Host}).Hostname()
-	_, notAddress := netip.ParseAddr(host)
-	movable := notAddress != nil && host != "localhost"
-	if origin := r.Header.Get("Origin"); sameOrigin.Check(r) != nil || origin != "" && movable {
-		return refusef(http.StatusForbidden, "a request from a web page of another origin is refused: %q", origin)
-	}
-	return nil
 }
 
 // decode goes by the bytes, since curl calls anything a form.

@@ -13,6 +13,7 @@ import (
 	"github.com/strake/strake/broker/internal/brokertest"
 	"github.com/strake/strake/broker/offsets"
 	pb "github.com/strake/strake/broker/offsets/offsetspb"
+	"github.com/strake/strake/log"
 )
 
 func (s *site) requireAnswer(path, body, want string) {
@@ -65,10 +66,10 @@ func TestAGroupHasTheTopicsOfItsMembersAndItsOffsets(t *testing.T) {
 		_, answer := s.post("/groupSubscription", `{"cluster_name": "east", "group_name": "g", "offset_store": 2}`)
 		return answer == `{"cluster_name":"east","group_name":"g","topics":["read","subscribed"]}`+"\n"
 	}, brokertest.Patience, 10*time.Millisecond)
-	positions, err := offsets.Positions(t.Context(), s.east.Seeds(), 0)
+	positions, err := offsets.Positions(t.Context(), s.east.Seeds(), offsets.PositionsRequest{})
 	require.NoError(t, err)
 	require.Equal(t, []offsets.Position{{Group: "g", Topic: "read"}, {Group: "g", Topic: "subscribed", Offset: offsets.Unset}}, positions)
-	twice, err := offsets.Positions(t.Context(), s.east.Seeds(), 0, "g", "g")
+	twice, err := offsets.Positions(t.Context(), s.east.Seeds(), offsets.PositionsRequest{Groups: []string{"g", "g"}})
 	require.NoError(t, err)
 	require.Equal(t, positions, twice)
 }
@@ -140,7 +141,7 @@ func TestAWebPageOfAnotherOriginIsRefused(t *testing.T) {
 		{"Sec-Fetch-Site", "cross-site"},
 		{"Origin", "http://page.example:8080", "Host", "page.example:8080", "Sec-Fetch-Site", "same-origin"},
 	} {
-		for _, pattern := range offsets.Patterns() {
+		for _, pattern := range s.handler.Patterns() {
 			s.requireRefusal(http.StatusForbidden, "another origin", strings.TrimPrefix(pattern, "POST "), body, headers...)
 		}
 	}
@@ -150,10 +151,17 @@ func TestAWebPageOfAnotherOriginIsRefused(t *testing.T) {
 	}
 }
 
+func TestANegativeTimeoutIsRefused(t *testing.T) {
+	_, err := offsets.NewHandler(offsets.Options{Timeout: -1})
+	require.ErrorIs(t, err, log.ErrInvalidOptions)
+	_, err = offsets.Positions(t.Context(), nil, offsets.PositionsRequest{Timeout: -1})
+	require.ErrorIs(t, err, log.ErrInvalidOptions)
+}
+
 func TestAClusterThatIsDownIsAServerError(t *testing.T) {
 	stopped := brokertest.Start(t)
 	require.NoError(t, stopped.Server.Close())
-	s := &site{T: t, handler: offsets.NewHandler(offsets.Config{Timeout: 100 * time.Millisecond, Clusters: map[string]offsets.Cluster{
+	s := &site{T: t, handler: newHandler(t, offsets.Options{Timeout: 100 * time.Millisecond, Clusters: map[string][]kgo.Opt{
 		"silent":  {kgo.SeedBrokers(brokertest.Silent(t))},
 		"stopped": stopped.Seeds(),
 	}})}

@@ -1,5 +1,6 @@
 // Package placement chooses the brokers for a topic's new partitions as Kafka
 // does, with or without racks, among those that a policy allows (KAFKA-13244).
+// It keeps no state, and is safe for concurrent use.
 package placement
 
 import (
@@ -20,7 +21,7 @@ var (
 	ErrTooFewBrokers = errors.New("too few brokers")
 )
 
-// RandomStart is the [Request.Start] that keeps many small topics from all
+// RandomStart is the [Request.StartIndex] that keeps many small topics from all
 // beginning on the same broker.
 const RandomStart = -1
 
@@ -48,27 +49,29 @@ func (a Assignment) String() string {
 
 // A Request asks for a place for new partitions.
 type Request struct {
+	// Brokers are the candidates. Without racks, they lead in this order.
 	Brokers []Broker
-	// Allow, unless nil, says whether a broker may host new partitions.
-	Allow func(Broker) bool
+	// MayHost, unless nil, says whether a broker may host new partitions.
+	MayHost func(Broker) bool
 	// Partitions counts the new ones.
 	Partitions        int
 	ReplicationFactor int
-	// Start is Kafka's fixedStartIndex, or [RandomStart].
-	Start int
+	// StartIndex is Kafka's fixedStartIndex, or [RandomStart].
+	StartIndex int
 	// Existing is what the topic already has. The new leaders carry on its round,
-	// whatever Start says, as long as its first leader is still allowed.
+	// whatever StartIndex says, as long as its first leader is still allowed.
 	Existing Assignment
 }
 
 // Assign returns the replicas of the new partitions. Leaders go round the
-// allowed brokers, and a partition uses no rack twice before it has used all.
+// allowed brokers, and a partition uses no rack twice before it has used all. The
+// result is the caller's, and the request is neither changed nor kept.
 func Assign(req Request) (Assignment, error) {
 	if req.Partitions < 1 || req.ReplicationFactor < 1 {
 		return nil, fmt.Errorf("%w: %d partitions with replication factor %d: both must be at least 1",
 			ErrInvalid, req.Partitions, req.ReplicationFactor)
 	}
-	r, err := newRing(req.Brokers, req.Allow)
+	r, err := newRing(req.Brokers, req.MayHost)
 	if err != nil {
 		return nil, err
 	}
@@ -145,11 +148,11 @@ func (r ring) origin(req Request) (start, shift int) {
 		}
 	}
 	n := len(r.brokers)
-	if req.Start < 0 {
+	if req.StartIndex < 0 {
 		return rand.IntN(n), rand.IntN(n)
 	}
 	// Reduced by their periods, so that no sum overflows.
-	return req.Start % n, req.Start % max(n-1, 1)
+	return req.StartIndex % n, req.StartIndex % max(n-1, 1)
 }
 
 func (r ring) replicas(leader, shift, factor int) []int32 {

@@ -90,7 +90,7 @@ func TestKafkasRackProperties(t *testing.T) {
 	} {
 		all := brokers(test.racks)
 		for start := range all {
-			a := assign(t, placement.Request{Brokers: all, Partitions: test.partitions, ReplicationFactor: test.factor, Start: start})
+			a := assign(t, placement.Request{Brokers: all, Partitions: test.partitions, ReplicationFactor: test.factor, StartIndex: start})
 			for _, ids := range a {
 				require.Equal(t, test.wantRacks, racksOf(ids, all), "%+v", test)
 			}
@@ -117,8 +117,8 @@ func TestRefusals(t *testing.T) {
 	}
 	for reason, req := range map[string]placement.Request{
 		"factor 6, but only 5 of 5": {Brokers: five, Partitions: 1, ReplicationFactor: 6},
-		"factor 3, but only 2 of 5": {Brokers: five, Partitions: 1, ReplicationFactor: 3, Allow: func(b placement.Broker) bool { return b.ID < 2 }},
-		"factor 1, but only 0 of 0": {Partitions: 1, ReplicationFactor: 1, Start: placement.RandomStart},
+		"factor 3, but only 2 of 5": {Brokers: five, Partitions: 1, ReplicationFactor: 3, MayHost: func(b placement.Broker) bool { return b.ID < 2 }},
+		"factor 1, but only 0 of 0": {Partitions: 1, ReplicationFactor: 1, StartIndex: placement.RandomStart},
 	} {
 		_, err := placement.Assign(req)
 		require.ErrorIs(t, err, placement.ErrTooFewBrokers)
@@ -134,9 +134,9 @@ func TestAnyAssignmentAvoidsFilteredBrokersAndSpreadsLeaders(t *testing.T) {
 		allowed := slices.DeleteFunc(slices.Clone(all), func(b placement.Broker) bool { return !allow(b) })
 		req := placement.Request{
 			Brokers:           rapid.Permutation(all).Draw(t, "order"),
-			Allow:             allow,
+			MayHost:           allow,
 			ReplicationFactor: rapid.IntRange(1, len(ids)).Draw(t, "factor"),
-			Start:             rapid.IntRange(placement.RandomStart, math.MaxInt).Draw(t, "start"),
+			StartIndex:        rapid.IntRange(placement.RandomStart, math.MaxInt).Draw(t, "start"),
 		}
 		for _, req.Partitions = range rapid.SliceOfN(rapid.IntRange(1, 30), 1, 3).Draw(t, "growth") {
 			req.Existing = append(req.Existing, assign(t, req)...)
@@ -153,7 +153,7 @@ func TestAnyAssignmentAvoidsFilteredBrokersAndSpreadsLeaders(t *testing.T) {
 func ExampleAssign() {
 	a, err := placement.Assign(placement.Request{
 		Brokers:           []placement.Broker{{ID: 0}, {ID: 1}, {ID: 2}, {ID: 3}},
-		Allow:             func(b placement.Broker) bool { return b.ID != 3 },
+		MayHost:           func(b placement.Broker) bool { return b.ID != 3 },
 		Partitions:        6,
 		ReplicationFactor: 2,
 	})

@@ -23,13 +23,13 @@ var ErrTimeout = errors.New("timed out")
 
 // Options configure a producer. The zero value has the Java producer's limits.
 type Options struct {
-	// SendLimit is how long [Producer.Send] may block, for metadata and for room in
+	// SendTimeout is how long [Producer.Send] may block, for metadata and for room in
 	// the buffer together: 60 seconds by default. It is Kafka's max.block.ms.
-	SendLimit time.Duration
-	// SeparateMetadataWait takes the wait for metadata out of SendLimit, and gives
-	// it MetadataLimit instead: 60 seconds by default.
+	SendTimeout time.Duration
+	// SeparateMetadataWait takes the wait for metadata out of SendTimeout, and gives
+	// it MetadataTimeout instead: 60 seconds by default.
 	SeparateMetadataWait bool
-	MetadataLimit        time.Duration
+	MetadataTimeout      time.Duration
 	// Partitioner defaults to franz-go's. It replaces a [kgo.RecordPartitioner].
 	Partitioner kgo.Partitioner
 }
@@ -43,13 +43,16 @@ type Producer struct {
 	lookups map[string]*lookup // under way, or successful
 }
 
-// New returns a producer whose client has the given options, such as
-// [kgo.SeedBrokers]. It connects on first use.
-func New(opts Options, client ...kgo.Opt) (*Producer, error) {
-	if opts.SendLimit < 0 || opts.MetadataLimit < 0 {
-		return nil, errors.New("SendLimit and MetadataLimit cannot be negative")
+// New returns a producer, which connects on first use. The client's options are
+// [kgo.SeedBrokers] and any others of franz-go's.
+func New(client []kgo.Opt, opts Options) (*Producer, error) {
+	if len(client) == 0 { // franz-go would fall back on an address of its own
+		return nil, errors.New("a producer needs kgo.SeedBrokers")
 	}
-	opts.SendLimit, opts.MetadataLimit = cmp.Or(opts.SendLimit, time.Minute), cmp.Or(opts.MetadataLimit, time.Minute)
+	if opts.SendTimeout < 0 || opts.MetadataTimeout < 0 {
+		return nil, errors.New("SendTimeout and MetadataTimeout cannot be negative")
+	}
+	opts.SendTimeout, opts.MetadataTimeout = cmp.Or(opts.SendTimeout, time.Minute), cmp.Or(opts.MetadataTimeout, time.Minute)
 	if opts.Partitioner == nil {
 		opts.Partitioner = kgo.UniformBytesPartitioner(64<<10, true, true, nil)
 	}
@@ -69,7 +72,7 @@ type Partition struct {
 
 // Cluster returns a topic's partitions, and readies the first send to it: the
 // metadata is cached where a send looks for it, the leaders are connected, and
-// the producer has its id. No record is sent.
+// the producer has its id. No record is sent. The slice is the caller's to keep.
 func (p *Producer) Cluster(topic string, maxWait time.Duration) ([]Partition, error) {
 	ctx, cancel := limit(context.Background(), "maxWait", maxWait)
 	defer cancel()
@@ -108,6 +111,9 @@ func (p *Producer) warmUp(ctx context.Context, topic string) ([]Partition, error
 // Send buffers a record, and blocks no longer than the [Options] allow. Unless
 // done is nil it is called once with the outcome, perhaps before Send returns,
 // and must not block. A record that fails with [ErrTimeout] has not been stored.
+//
+// The record and its bytes are the producer's until done is called, which may be
+// on another goroutine, or else until [Producer.Flush] returns nil.
 func (p *Producer) Send(ctx context.Context, r *kgo.Record, done func(*kgo.Record, error)) {
 	if done == nil {
 		done = func(*kgo.Record, error) {}
@@ -119,14 +125,14 @@ func (p *Producer) Send(ctx context.Context, r *kgo.Record, done func(*kgo.Recor
 		r.Topic, _ = p.client.OptValue(kgo.DefaultProduceTopic).(string)
 	}
 	if p.opts.SeparateMetadataWait {
-		waiting, cancel := limit(ctx, "MetadataLimit", p.opts.MetadataLimit)
+		waiting, cancel := limit(ctx, "MetadataTimeout", p.opts.MetadataTimeout)
 		defer cancel()
 		if err := p.awaitMetadata(waiting, r.Topic); err != nil {
 			done(r, err)
 			return
 		}
 	}
-	sending, cancel := limit(ctx, "SendLimit", p.opts.SendLimit)
+	sending, cancel := limit(ctx, "SendTimeout", p.opts.SendTimeout)
 	defer cancel()
 	if err := p.awaitMetadata(sending, r.Topic); err != nil {
 		done(r, err)

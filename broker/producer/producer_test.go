@@ -98,7 +98,7 @@ func (b *slowBroker) recordCounts() (counts []int64) {
 }
 
 func (b *slowBroker) producer(t testing.TB, opts producer.Options, client ...kgo.Opt) *producer.Producer {
-	p, err := producer.New(opts, append(client, kgo.SeedBrokers(b.proxy.Addr().String()), kgo.ProducerLinger(0))...)
+	p, err := producer.New(append(client, kgo.SeedBrokers(b.proxy.Addr().String()), kgo.ProducerLinger(0)), opts)
 	require.NoError(t, err)
 	t.Cleanup(p.Close)
 	return p
@@ -128,12 +128,12 @@ func TestTheFirstSendWhenMetadataIsSlow(t *testing.T) {
 		ahead    bool
 		timesOut string
 	}{
-		"1 a long send limit":      {opts: producer.Options{SendLimit: long}},
-		"2 a short send limit":     {opts: producer.Options{SendLimit: short}, timesOut: "SendLimit"},
-		"3 both limits long":       {opts: producer.Options{SendLimit: long, SeparateMetadataWait: true}},
-		"4 a long metadata limit":  {opts: producer.Options{SendLimit: short, SeparateMetadataWait: true, MetadataLimit: long}},
-		"5 a short metadata limit": {opts: producer.Options{SendLimit: short, SeparateMetadataWait: true, MetadataLimit: short}, timesOut: "MetadataLimit"},
-		"6 fetched ahead":          {opts: producer.Options{SendLimit: short}, ahead: true},
+		"1 a long send limit":      {opts: producer.Options{SendTimeout: long}},
+		"2 a short send limit":     {opts: producer.Options{SendTimeout: short}, timesOut: "SendTimeout"},
+		"3 both limits long":       {opts: producer.Options{SendTimeout: long, SeparateMetadataWait: true}},
+		"4 a long metadata limit":  {opts: producer.Options{SendTimeout: short, SeparateMetadataWait: true, MetadataTimeout: long}},
+		"5 a short metadata limit": {opts: producer.Options{SendTimeout: short, SeparateMetadataWait: true, MetadataTimeout: short}, timesOut: "MetadataTimeout"},
+		"6 fetched ahead":          {opts: producer.Options{SendTimeout: short}, ahead: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -192,7 +192,7 @@ func TestTheSendLimitCoversAFullBufferButNotDelivery(t *testing.T) {
 			<-release
 		}
 	})
-	p := b.producer(t, producer.Options{SendLimit: 200 * time.Millisecond}, kgo.MaxBufferedRecords(1))
+	p := b.producer(t, producer.Options{SendTimeout: 200 * time.Millisecond}, kgo.MaxBufferedRecords(1))
 	_, err := p.Cluster("t", time.Minute)
 	require.NoError(t, err)
 	buffered := send(t, p, "t")
@@ -217,6 +217,13 @@ func TestWarmUpLeavesThePartitionerAlone(t *testing.T) {
 		}
 		require.Equal(t, c.want, b.recordCounts(), "partitioner %d", i)
 	}
+}
+
+func TestNewRefusesWhatCannotWork(t *testing.T) {
+	_, err := producer.New(nil, producer.Options{})
+	require.ErrorContains(t, err, "needs kgo.SeedBrokers")
+	_, err = producer.New([]kgo.Opt{kgo.SeedBrokers(startBroker(t, metadataTakes(0)).Addr())}, producer.Options{SendTimeout: -1})
+	require.ErrorContains(t, err, "cannot be negative")
 }
 
 // BenchmarkFirstSend times a new producer's first record up to its

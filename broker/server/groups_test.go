@@ -150,7 +150,7 @@ func TestOffsetsOfATopicDeletedJustBeforeACrashAreForgotten(t *testing.T) {
 	n := start(t, server.Options{})
 	n.create("t", 1, nil)
 	require.NoError(t, n.admin().CommitAllOffsets(n.ctx, "g", offsets(kadm.Offset{Topic: "t", At: 5})))
-	require.NoError(t, n.Catalog().Delete("t"))
+	require.NoError(t, n.Catalog().Delete(t.Context(), "t"))
 	n.restart()
 	require.Empty(t, n.committed())
 }

@@ -2,7 +2,6 @@ package server
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -13,9 +12,6 @@ import (
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/log"
 )
-
-// ErrInvalidOptions means that [Options] are out of range, or ask for more than one node.
-var ErrInvalidOptions = errors.New("invalid server options")
 
 // Options configure a server. The zero value listens on a free port of
 // 127.0.0.1, without HTTP, and has the catalog's defaults.
@@ -56,11 +52,11 @@ func (o Options) check() error {
 	switch {
 	case o.Catalog.ReplicationFactor > 1:
 		return fmt.Errorf("%w: a replication factor of %d needs as many brokers, and this server is a single node",
-			ErrInvalidOptions, o.Catalog.ReplicationFactor)
+			log.ErrInvalidOptions, o.Catalog.ReplicationFactor)
 	case o.Catalog.Cluster != nil || o.Catalog.Log.Mode == log.Replicated:
-		return fmt.Errorf("%w: this server is a single node, and does not replicate", ErrInvalidOptions)
+		return fmt.Errorf("%w: this server is a single node, and does not replicate", log.ErrInvalidOptions)
 	case o.CleanInterval < 0 || o.StallTimeout < 0:
-		return fmt.Errorf("%w: CleanInterval and StallTimeout cannot be negative", ErrInvalidOptions)
+		return fmt.Errorf("%w: CleanInterval and StallTimeout cannot be negative", log.ErrInvalidOptions)
 	}
 	return nil
 }
@@ -76,7 +72,7 @@ func (o Options) advertised(bound *net.TCPAddr) (host string, port int32, err er
 	host, portText, splitErr := net.SplitHostPort(o.Advertise)
 	number, portErr := strconv.ParseUint(portText, 10, 16)
 	if splitErr != nil || portErr != nil || number == 0 || host == "" || net.ParseIP(host).IsUnspecified() {
-		return "", 0, fmt.Errorf("%w: the advertised address %q is not a HOST:PORT that clients can connect to", ErrInvalidOptions, o.Advertise)
+		return "", 0, fmt.Errorf("%w: the advertised address %q is not a HOST:PORT that clients can connect to", log.ErrInvalidOptions, o.Advertise)
 	}
 	return host, int32(number), nil
 }

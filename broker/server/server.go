@@ -44,7 +44,8 @@ type Server struct {
 }
 
 // Start opens the data directory, creating it if need be, and serves it until
-// [Server.Close]. Clients may connect as soon as it returns.
+// [Server.Close]. Clients may connect as soon as it returns. Options that are out
+// of range, or ask for more than one node, give [log.ErrInvalidOptions].
 func Start(dir string, opts Options) (*Server, error) {
 	opts = opts.withDefaults()
 	if err := opts.check(); err != nil {
@@ -95,7 +96,7 @@ func (s *Server) open(dir string, opts Options) (err error) {
 func listen(address string, logger *slog.Logger) (*net.TCPListener, error) {
 	resolved, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
-		return nil, fmt.Errorf("%w: cannot listen on %q: %w", ErrInvalidOptions, address, err)
+		return nil, fmt.Errorf("%w: cannot listen on %q: %w", log.ErrInvalidOptions, address, err)
 	}
 	warnIfExposed(resolved, logger)
 	return net.ListenTCP("tcp", resolved)
@@ -140,8 +141,9 @@ func (s *Server) HTTPAddr() string {
 	return s.httpListener.Addr().String()
 }
 
-// Handle adds an HTTP route, as [http.ServeMux.Handle] does. Its requests are
-// limited to 1 MiB, and their contexts end when the server closes.
+// Handle adds an HTTP route, as [http.ServeMux.Handle] does, and like that panics
+// if the pattern is taken. Its requests are limited to 1 MiB, and their contexts
+// end when the server closes.
 func (s *Server) Handle(pattern string, handler http.Handler) { s.mux.Handle(pattern, handler) }
 
 // Catalog returns the topics and their logs, which the server closes. Delete a

@@ -59,7 +59,7 @@ func (a *assignCommand) run(cmd *cobra.Command) error {
 }
 
 func (a *assignCommand) request() (placement.Request, error) {
-	req := placement.Request{Partitions: int(a.partitions), ReplicationFactor: int(a.factor), Start: int(a.start)}
+	req := placement.Request{Partitions: int(a.partitions), ReplicationFactor: int(a.factor), StartIndex: int(a.start)}
 	if a.partitions > maxAssignedPartitions {
 		return req, fmt.Errorf("--partitions %d is more than the limit of %d", a.partitions, maxAssignedPartitions)
 	}
@@ -82,7 +82,7 @@ func (a *assignCommand) request() (placement.Request, error) {
 		}
 		excluded[out.ID] = true
 	}
-	req.Allow = func(b placement.Broker) bool { return !excluded[b.ID] }
+	req.MayHost = func(b placement.Broker) bool { return !excluded[b.ID] }
 	return req, nil
 }
 

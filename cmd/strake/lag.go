@@ -5,18 +5,17 @@ import (
 	"fmt"
 	"io"
 	"strconv"
-	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/strake/strake/broker/offsets"
 )
 
 type lagCommand struct {
-	cluster offsets.Cluster
-	groups  []string
+	cluster []kgo.Opt
+	request offsets.PositionsRequest
 	asJSON  bool
-	timeout time.Duration
 }
 
 func newLagCommand() *cobra.Command {
@@ -36,14 +35,14 @@ the high watermark. With no position ("-", or -1 in JSON) it is from the low one
 	}
 	addFlag(cmd, &l.cluster, parseCluster, "bootstrap-server", "", "a broker's `HOST:PORT`")
 	must(cmd.MarkFlagRequired("bootstrap-server"))
-	cmd.Flags().StringArrayVar(&l.groups, "group", nil, "show only the group with this `NAME`; may be repeated")
+	cmd.Flags().StringArrayVar(&l.request.Groups, "group", nil, "show only the group with this `NAME`; may be repeated")
 	cmd.Flags().BoolVar(&l.asJSON, "json", false, "print one JSON object a line")
-	addFlag(cmd, &l.timeout, parseInterval, "timeout", "10s", "give up on a cluster that takes this `DURATION` over a group")
+	addFlag(cmd, &l.request.Timeout, parseInterval, "timeout", "10s", "give up on a cluster that takes this `DURATION` over a group")
 	return cmd
 }
 
 func (l *lagCommand) run(cmd *cobra.Command) error {
-	positions, err := offsets.Positions(cmd.Context(), l.cluster, l.timeout, l.groups...)
+	positions, err := offsets.Positions(cmd.Context(), l.cluster, l.request)
 	switch {
 	case err != nil:
 		return err

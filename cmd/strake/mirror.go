@@ -9,12 +9,10 @@ import (
 
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/mirror"
-	"github.com/strake/strake/broker/offsets"
 )
 
 type mirrorCommand struct {
-	from, to offsets.Cluster
-	config   mirror.Config
+	options mirror.Options
 }
 
 func newMirrorCommand() *cobra.Command {
@@ -33,26 +31,25 @@ copy records twice, but skips none. Run only one mirror of a topic at a time.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return m.run(cmd) },
 	}
-	addFlag(cmd, &m.from, parseCluster, "from", "", "the `HOST:PORT` of a broker of the source")
-	addFlag(cmd, &m.to, parseCluster, "to", "", "the `HOST:PORT` of a broker of the destination")
-	addFlag(cmd, &m.config.Topic, func(name string) (string, error) { return name, broker.CheckName(name) }, "topic", "", "the topic's `NAME`")
+	addFlag(cmd, &m.options.From, parseCluster, "from", "", "the `HOST:PORT` of a broker of the source")
+	addFlag(cmd, &m.options.To, parseCluster, "to", "", "the `HOST:PORT` of a broker of the destination")
+	addFlag(cmd, &m.options.Topic, func(name string) (string, error) { return name, broker.CheckTopicName(name) }, "topic", "", "the topic's `NAME`")
 	for _, name := range []string{"from", "to", "topic"} {
 		must(cmd.MarkFlagRequired(name))
 	}
-	cmd.Flags().BoolVar(&m.config.Follow, "follow", false, "go on copying new records, through outages, until Ctrl-C")
-	addFlag(cmd, &m.config.Timeout, parseInterval, "timeout", "30s", "give up on a cluster that takes this `DURATION` to answer")
+	cmd.Flags().BoolVarP(&m.options.Follow, "follow", "f", false, "go on copying new records, through outages, until Ctrl-C")
+	addFlag(cmd, &m.options.Timeout, parseInterval, "timeout", "30s", "give up on a cluster that takes this `DURATION` to answer")
 	return cmd
 }
 
 func (m *mirrorCommand) run(cmd *cobra.Command) error {
-	m.config.From, m.config.To = m.from, m.to
-	m.config.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-	copied, err := mirror.Run(cmd.Context(), m.config)
-	if m.config.Follow && errors.Is(err, context.Canceled) {
+	m.options.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+	copied, err := mirror.Run(cmd.Context(), m.options)
+	if m.options.Follow && errors.Is(err, context.Canceled) {
 		err = nil
 	}
-	if err == nil || copied > 0 {
-		notef(cmd, "copied %s", countOf(copied, "record"))
+	if err == nil || copied.Records > 0 {
+		notef(cmd, "copied %s", countOf(copied.Records, "record"))
 	}
 	return err
 }

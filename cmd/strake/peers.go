@@ -15,7 +15,7 @@ import (
 )
 
 // parseCluster reads the addresses of some of a cluster's brokers.
-func parseCluster(text string) (offsets.Cluster, error) {
+func parseCluster(text string) ([]kgo.Opt, error) {
 	seeds := strings.Split(text, ",")
 	for _, seed := range seeds {
 		host, port, _ := net.SplitHostPort(seed)
@@ -23,14 +23,14 @@ func parseCluster(text string) (offsets.Cluster, error) {
 			return nil, errors.New("want HOST:PORT, or several with commas")
 		}
 	}
-	return offsets.Cluster{kgo.SeedBrokers(seeds...)}, nil
+	return []kgo.Opt{kgo.SeedBrokers(seeds...)}, nil
 }
 
 // offsetService is the part of serve that answers about consumer offsets.
 type offsetService struct {
 	name     string
 	peers    []string
-	clusters map[string]offsets.Cluster
+	clusters map[string][]kgo.Opt
 }
 
 func (o *offsetService) addFlags(cmd *cobra.Command) {
@@ -42,7 +42,7 @@ func (o *offsetService) parse() (err error) {
 	if o.name == "" {
 		return usagef("--cluster-name is empty")
 	}
-	o.clusters = make(map[string]offsets.Cluster)
+	o.clusters = make(map[string][]kgo.Opt)
 	for _, peer := range o.peers {
 		name, seeds, _ := strings.Cut(peer, "=")
 		if _, taken := o.clusters[name]; taken || name == o.name {
@@ -55,14 +55,18 @@ func (o *offsetService) parse() (err error) {
 	return nil
 }
 
-func (o *offsetService) mount(running *server.Server) {
+func (o *offsetService) mount(running *server.Server) error {
 	// The advertised address may mean something else, or nothing, on this machine.
 	direct := func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, network, running.Addr())
 	}
-	o.clusters[o.name] = offsets.Cluster{kgo.SeedBrokers(running.Addr()), kgo.Dialer(direct)}
-	handler := offsets.NewHandler(offsets.Config{Clusters: o.clusters})
-	for _, pattern := range offsets.Patterns() {
+	o.clusters[o.name] = []kgo.Opt{kgo.SeedBrokers(running.Addr()), kgo.Dialer(direct)}
+	handler, err := offsets.NewHandler(offsets.Options{Clusters: o.clusters})
+	if err != nil {
+		return err
+	}
+	for _, pattern := range handler.Patterns() {
 		running.Handle(pattern, handler)
 	}
+	return nil
 }

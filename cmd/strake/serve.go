@@ -4,12 +4,10 @@ import (
 	"errors"
 	"log/slog"
 	"math"
-	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/server"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
@@ -54,7 +52,7 @@ func (s *serveCommand) addCatalogFlags(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&s.autoCreate, "auto-create-topics", true, "create a topic when a client asks for it")
 	addFlag(cmd, &c.Partitions, parseCount, "num-partitions", "1", "give a topic `N` partitions by default")
 	addFlag(cmd, &c.ReplicationFactor, parseCount, "default-replication-factor", "1", "give a partition `N` replicas; one node can have only 1")
-	addFlag(cmd, &c.MaxPartitions, parseCount, "max-partitions", strconv.Itoa(broker.DefaultMaxPartitions), "refuse more than `N` partitions in all")
+	addFlag(cmd, &c.MaxPartitions, parseCount, "max-partitions", "4000", "refuse more than `N` partitions in all")
 	addFlag(cmd, &c.Log.SegmentBytes, sizeBetween(record.HeaderSize, segment.MaxSize), "segment-bytes", "1GiB", "by default, start a new segment at this `SIZE`")
 	addFlag(cmd, &c.Log.Retention.Age, zeroKeepsNone(parseDuration), "retention", "", "by default, drop segments older than this `DURATION`, such as 7d")
 	addFlag(cmd, &c.Log.Retention.Bytes, zeroKeepsNone(parseSize), "retention-bytes", "", "by default, drop a partition's segments while at least this `SIZE` is left")
@@ -68,12 +66,14 @@ func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 	s.options.Catalog.NoAutoCreate = !s.autoCreate
 	s.options.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 	running, err := server.Start(dir, s.options)
-	if errors.Is(err, server.ErrInvalidOptions) || errors.Is(err, log.ErrInvalidOptions) {
+	if errors.Is(err, log.ErrInvalidOptions) {
 		return usageError{err}
 	} else if err != nil {
 		return err
 	}
-	s.offsets.mount(running)
+	if err := s.offsets.mount(running); err != nil {
+		return errors.Join(err, running.Close())
+	}
 	s.options.Logger.Info("serving, with no authentication", "kafka", running.Addr(), "http", running.HTTPAddr(), "dir", dir)
 	<-cmd.Context().Done()
 	if err := running.Close(); err != nil {

@@ -98,7 +98,8 @@ func (n *Node) alterTopic(r kmsg.IncrementalAlterConfigsRequestResource, validat
 			return fmt.Errorf("%w: %q does not take operation %d", broker.ErrInvalidSetting, c.Name, c.Op)
 		}
 	}
-	return n.catalog.Reconfigure(change)
+	_, err = n.catalog.Reconfigure(change)
+	return err
 }
 
 // cleanupPolicy is the only setting that is a list.

@@ -23,7 +23,7 @@ var codes = []struct {
 	{broker.ErrUnknownPartition, kerr.UnknownTopicOrPartition},
 	{broker.ErrNotHosted, kerr.NotLeaderForPartition},
 	{broker.ErrTopicExists, kerr.TopicAlreadyExists},
-	{broker.ErrInvalidName, kerr.InvalidTopicException},
+	{broker.ErrInvalidTopicName, kerr.InvalidTopicException},
 	{broker.ErrInvalidPartitions, kerr.InvalidPartitions},
 	{broker.ErrPartitionLimit, kerr.PolicyViolation},
 	{broker.ErrInvalidReplicationFactor, kerr.InvalidReplicationFactor},

@@ -157,7 +157,7 @@ func (n *Node) handle(ctx context.Context, request kmsg.Request, client group.Cl
 	case *kmsg.CreateTopicsRequest:
 		return n.createTopics(req), nil
 	case *kmsg.DeleteTopicsRequest:
-		return n.deleteTopics(req), nil
+		return n.deleteTopics(ctx, req), nil
 	case *kmsg.CreatePartitionsRequest:
 		return n.createPartitions(req), nil
 	case *kmsg.DescribeConfigsRequest:

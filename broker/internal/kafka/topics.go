@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -58,20 +59,20 @@ func (n *Node) createTopic(t kmsg.CreateTopicsRequestTopic, validateOnly bool) (
 	return n.catalog.Create(spec)
 }
 
-func (n *Node) deleteTopics(req *kmsg.DeleteTopicsRequest) kmsg.Response {
+func (n *Node) deleteTopics(ctx context.Context, req *kmsg.DeleteTopicsRequest) kmsg.Response {
 	resp := kmsg.NewPtrDeleteTopicsResponse()
 	for _, name := range req.TopicNames {
 		topic := kmsg.DeleteTopicsResponseTopic{Topic: &name}
-		topic.ErrorCode, topic.ErrorMessage = n.explain(n.deleteTopic(name))
+		topic.ErrorCode, topic.ErrorMessage = n.explain(n.deleteTopic(ctx, name))
 		resp.Topics = append(resp.Topics, topic)
 	}
 	return resp
 }
 
-func (n *Node) deleteTopic(name string) error {
+func (n *Node) deleteTopic(ctx context.Context, name string) error {
 	n.deleting.Lock()
 	defer n.deleting.Unlock()
-	if err := n.catalog.Delete(name); err != nil {
+	if err := n.catalog.Delete(ctx, name); err != nil {
 		return err
 	}
 	if err := n.groups.Forget(func(topic string) bool { return topic == name }); err != nil {

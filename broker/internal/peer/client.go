@@ -43,23 +43,23 @@ func Within(ctx context.Context, client *kgo.Client, limit time.Duration, work f
 	if <-closed; ctx.Err() != nil {
 		return ctx.Err()
 	}
-	return &TimeoutError{limit, err}
+	return &timeoutError{limit, err}
 }
 
-// A TimeoutError means that a cluster did not do as asked within a time limit.
-type TimeoutError struct {
-	Limit time.Duration
+// A timeoutError means that a cluster did not do as asked within a time limit.
+type timeoutError struct {
+	limit time.Duration
 	last  error
 }
 
-func (e *TimeoutError) Error() string {
+func (e *timeoutError) Error() string {
 	if e.last == nil || errors.Is(e.last, context.DeadlineExceeded) || errors.Is(e.last, kgo.ErrClientClosed) {
-		return fmt.Sprintf("no answer within %v", e.Limit)
+		return fmt.Sprintf("no answer within %v", e.limit)
 	}
-	return fmt.Sprintf("no answer within %v: %v", e.Limit, e.last)
+	return fmt.Sprintf("no answer within %v: %v", e.limit, e.last)
 }
 
-func (e *TimeoutError) Unwrap() error { return context.DeadlineExceeded }
+func (e *timeoutError) Unwrap() error { return context.DeadlineExceeded }
 
 // Transient reports whether an error may pass by itself, as when a broker
 // restarts or a leader moves.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/httpjson"
 	"github.com/strake/strake/log"
 )
 
@@ -60,7 +61,7 @@ func (s site) topics(w http.ResponseWriter, r *http.Request) {
 		for i, t := range found {
 			topics[i] = s.describe(t)
 		}
-		reply(w, http.StatusOK, map[string][]topic{"topics": topics})
+		httpjson.Reply(w, http.StatusOK, map[string][]topic{"topics": topics})
 	}
 }
 
@@ -68,12 +69,12 @@ func (s site) topic(w http.ResponseWriter, r *http.Request) {
 	found, ok := s.lookUp(w, r, []string{r.PathValue("name")})
 	switch {
 	case !ok:
-	case errors.Is(found[0].Err, broker.ErrInvalidName):
-		fail(w, http.StatusBadRequest, found[0].Err)
+	case errors.Is(found[0].Err, broker.ErrInvalidTopicName):
+		httpjson.Fail(w, http.StatusBadRequest, found[0].Err)
 	case found[0].Err != nil:
-		fail(w, http.StatusNotFound, found[0].Err)
+		httpjson.Fail(w, http.StatusNotFound, found[0].Err)
 	default:
-		reply(w, http.StatusOK, s.describe(found[0]))
+		httpjson.Reply(w, http.StatusOK, s.describe(found[0]))
 	}
 }
 
@@ -81,13 +82,13 @@ func (s site) topic(w http.ResponseWriter, r *http.Request) {
 func (s site) lookUp(w http.ResponseWriter, r *http.Request, names []string) ([]broker.TopicMetadata, bool) {
 	req, err := parseQuery(r.URL.Query())
 	if err != nil {
-		fail(w, http.StatusBadRequest, err)
+		httpjson.Fail(w, http.StatusBadRequest, err)
 		return nil, false
 	}
 	req.Topics, req.NoAutoCreate = names, true
 	found, err := s.catalog.Metadata(r.Context(), req)
 	if err != nil {
-		fail(w, http.StatusServiceUnavailable, err)
+		httpjson.Fail(w, http.StatusServiceUnavailable, err)
 	}
 	return found.Topics, err == nil
 }

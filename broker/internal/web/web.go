@@ -2,7 +2,6 @@
 package web
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -12,6 +11,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/httpjson"
+	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/log/prom"
 )
@@ -41,7 +42,7 @@ func NewMux(catalog *broker.Catalog, own map[string]*log.Log) *http.ServeMux {
 // partitions labels the broker's own logs with a slash, which no topic has.
 func (s site) partitions(yield func(prom.Partition) bool) {
 	for name, l := range s.own {
-		if !yield(prom.Partition{Topic: "strake-internal/" + name, Log: l}) {
+		if !yield(prom.Partition{Topic: layout.InternalDir + "/" + name, Log: l}) {
 			return
 		}
 	}
@@ -72,18 +73,8 @@ func (s site) health(w http.ResponseWriter, _ *http.Request) {
 		}
 	}
 	if len(problems) > 0 {
-		fail(w, http.StatusServiceUnavailable, errors.Join(problems...))
+		httpjson.Fail(w, http.StatusServiceUnavailable, errors.Join(problems...))
 		return
 	}
-	reply(w, http.StatusOK, map[string]string{"status": "ok"})
-}
-
-func fail(w http.ResponseWriter, status int, err error) {
-	reply(w, status, map[string]string{"error": err.Error()})
-}
-
-func reply(w http.ResponseWriter, status int, body any) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // only the connection can fail
+	httpjson.Reply(w, http.StatusOK, map[string]string{"status": "ok"})
 }

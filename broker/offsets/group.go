@@ -1,0 +1,122 @@
+package offsets
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/strake/strake/broker/internal/peer"
+	"github.com/strake/strake/log"
+)
+
+// A group is what a cluster, or for a self-managed one the request, says of it.
+type group struct {
+	name       string
+	offsets    map[string]map[int32]int64
+	subscribed []string
+	members    int
+}
+
+func listGroups(ctx context.Context, client *kgo.Client) ([]string, error) {
+	listed, err := kadm.NewClient(client).ListGroups(ctx)
+	if shards, ok := errors.AsType[*kadm.ShardErrors](err); ok && len(shards.Errs) > 0 {
+		err = fmt.Errorf("list the groups: %w", shards.Errs[0].Err) // without the talk of shards
+	}
+	return slices.Sorted(maps.Keys(listed)), err
+}
+
+// describeGroup takes an unknown group for an empty one, as Kafka does.
+func describeGroup(ctx context.Context, client *kgo.Client, name string) (group, error) {
+	admin := kadm.NewClient(client)
+	g := group{name: name, offsets: make(map[string]map[int32]int64)}
+	committed, err := admin.FetchOffsets(ctx, name)
+	if err == nil {
+		err = committed.Error()
+	}
+	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return g, fmt.Errorf("fetch the offsets of group %q: %w", name, err)
+	}
+	committed.Each(func(o kadm.OffsetResponse) { g.set(o.Topic, o.Partition, o.At) })
+
+	described, err := admin.DescribeGroups(ctx, name)
+	if err == nil {
+		err = described.Error()
+	}
+	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return g, fmt.Errorf("describe group %q: %w", name, err)
+	}
+	g.subscribed, g.members = described.JoinTopics(), len(described[name].Members)
+	return g, nil
+}
+
+// findGroup is describeGroup for a group that must exist.
+func findGroup(ctx context.Context, client *kgo.Client, name string) (group, error) {
+	g, err := describeGroup(ctx, client, name)
+	if err != nil || g.members > 0 || len(g.offsets) > 0 {
+		return g, err
+	}
+	names, err := listGroups(ctx, client)
+	if err == nil && !slices.Contains(names, name) {
+		err = fmt.Errorf("%w %q", ErrUnknownGroup, name)
+	}
+	return g, err
+}
+
+func (g group) set(topic string, partition int32, offset int64) {
+	if offset < 0 {
+		return
+	}
+	if g.offsets[topic] == nil {
+		g.offsets[topic] = make(map[int32]int64)
+	}
+	g.offsets[topic][partition] = offset
+}
+
+func (g group) topics() []string {
+	topics := slices.AppendSeq(slices.Clone(g.subscribed), maps.Keys(g.offsets))
+	slices.Sort(topics)
+	return slices.Compact(topics)
+}
+
+// allPositions leaves out the topics that do not exist.
+func (g group) allPositions(ctx context.Context, client *kgo.Client) (all []Position, err error) {
+	for _, name := range g.topics() {
+		positions, err := g.positionsIn(ctx, client, name)
+		if err != nil && !errors.Is(err, peer.ErrUnknownTopic) {
+			return nil, err
+		}
+		all = append(all, positions...)
+	}
+	return all, nil
+}
+
+func (g group) positionsIn(ctx context.Context, client *kgo.Client, name string) ([]Position, error) {
+	t, err := peer.Describe(ctx, client, name)
+	if err != nil {
+		return nil, err
+	}
+	return g.positions(ctx, client, t)
+}
+
+// positions asks for the watermarks after the offsets, which so cannot outrun them.
+func (g group) positions(ctx context.Context, client *kgo.Client, t peer.Topic) ([]Position, error) {
+	low, high, err := peer.Bounds(ctx, client, t, log.ReadUncommitted)
+	if err != nil {
+		return nil, err
+	}
+	positions := make([]Position, len(low))
+	for p := range positions {
+		offset, committed := g.offsets[t.Name][int32(p)]
+		if !committed {
+			offset = Unset
+		}
+		positions[p] = Position{g.name, t.Name, int32(p), offset, low[p], high[p]}
+	}
+	return positions, nil
+}
