@@ -1,9 +1,11 @@
 package log
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
+	"path/filepath"
 	"slices"
 
 	"github.com/strake/strake/internal/layout"
@@ -14,7 +16,8 @@ import (
 // [Tier.Open]. The log must not be open for writing. A directory that does not
 // exist is no error, and one with other files in it stays, with an error.
 //
-// A crash in the middle leaves an empty log, unless Kafka wrote it last.
+// A crash in the middle leaves the whole log or an empty one, unless Kafka wrote
+// it last, and Remove can be repeated.
 func Remove(ctx context.Context, dir string, opts Options) error {
 	c, err := newCore(dir, opts)
 	if err != nil {
@@ -23,8 +26,10 @@ func Remove(ctx context.Context, dir string, opts Options) error {
 	if opts.ReadOnly {
 		return ErrReadOnly
 	}
-	if _, err := list(c.files); err != nil {
-		return ignoreMissing(err)
+	if _, err := list(c.files); errors.Is(err, fs.ErrNotExist) {
+		return ignoreMissing(c.files.Parent().Sync()) // an earlier call may have ended just short of it
+	} else if err != nil {
+		return err
 	}
 	lock, err := state.Acquire(c.files)
 	if err != nil {
@@ -58,11 +63,27 @@ func (c *core) void(ctx context.Context) error {
 		f.Resetting, f.LogStart, f.LocalStart, f.HighWatermark, f.Durable, f.TieredEnd = 1, 0, 0, 0, 0, 0
 		f.GapsBelow, f.CleanedEnd = 0, 0
 	})
-	if err = errors.Join(err, facts.Close()); err != nil || status.StoreURL == "" {
+	if err = errors.Join(err, facts.Close()); err != nil {
 		return err
 	}
-	folder, err := c.folder(status.StoreURL, status.StoreName)
+	return c.eraseFolder(ctx, &status.Facts)
+}
+
+// eraseFolder spares a folder that another log has claimed, as one may once an
+// interrupted Remove has erased it. It goes by the options where the log has no
+// store, since a log labels its folder before it remembers it.
+func (c *core) eraseFolder(ctx context.Context, f *state.Facts) error {
+	t := &c.options.Load().Tier
+	storeURL := cmp.Or(f.StoreURL, t.URL)
+	if storeURL == "" {
+		return nil
+	}
+	folder, err := c.folder(storeURL, cmp.Or(f.StoreName, t.Name, filepath.Base(c.files.Path)))
 	if err != nil {
+		return err
+	}
+	label, err := folder.Label(ctx)
+	if err != nil || label != nil && label.ID != f.ID || label == nil && f.StoreURL == "" {
 		return err
 	}
 	return folder.Erase(ctx)

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"path/filepath"
 	"slices"
@@ -20,7 +19,8 @@ import (
 type Repaired struct {
 	// Losses lists what was taken out of the log, by offset.
 	Losses []Loss
-	// Rebuilt lists the damaged files that held no records.
+	// Rebuilt lists the damage that cost no record: to files that held none, and to
+	// segments of which the store has an intact copy.
 	Rebuilt []*CorruptionError
 	// Torn lists what a crash had left unfinished.
 	Torn []TornWrite
@@ -47,6 +47,9 @@ type Loss struct {
 // Where a lost batch may have been a transaction's marker, it sets the
 // transaction's records aside too, so that a later commit cannot adopt them.
 //
+// A damaged segment is replaced by its copy in the store, if that is intact. While
+// the store cannot be asked, Repair fails with [ErrStore].
+//
 // With [Options.ReadOnly] it changes nothing, and returns what it would do.
 func Repair(ctx context.Context, dir string, opts Options) (Repaired, error) {
 	opts.Upkeep = nil
@@ -58,16 +61,22 @@ func Repair(ctx context.Context, dir string, opts Options) (Repaired, error) {
 	if err != nil {
 		return Repaired{}, err
 	}
-	r := &repair{core: c, ctx: ctx, Repaired: Repaired{Rebuilt: found.Rebuildable, Torn: found.Torn}}
+	r := &repair{core: c, ctx: ctx, damage: found.Damage, Repaired: Repaired{Rebuilt: found.Rebuildable, Torn: found.Torn}}
 	if opts.ReadOnly {
-		err := r.withPlan(func() error { return nil })
+		err := r.withLoaded(r.substituteCopies, r.plan)
 		return r.Repaired, err
 	}
 	lock, err := c.lockDir(true)
 	if err != nil {
 		return Repaired{}, err
 	}
-	if err := r.withPlan(r.apply); err != nil {
+	if len(r.damage) > 0 {
+		err = r.withLoaded(r.substituteCopies, r.openFacts, r.fetchSubstitutes)
+	}
+	if err == nil {
+		err = r.withLoaded(r.plan, r.openFacts, r.apply)
+	}
+	if err != nil {
 		return r.Repaired, errors.Join(err, lock.Release())
 	}
 	// Recovery does the rest: it cuts a torn tail, and seals what has no index.
@@ -87,8 +96,9 @@ type repair struct {
 	*core
 	Repaired
 	ctx       context.Context
+	damage    []*CorruptionError // as Verify found it
 	found     *loader
-	stateLost bool
+	stateLost error
 	facts     *state.Store // nil unless the directory is Strake's
 
 	// losses are those of each segment that is to be rewritten, by position.
@@ -99,12 +109,12 @@ type repair struct {
 	voidSnapshots [][2]int64
 }
 
-func (r *repair) withPlan(apply func() error) (err error) {
+// withLoaded loads the directory afresh, and takes steps until one fails.
+func (r *repair) withLoaded(steps ...func() error) error {
 	defer r.remote.close()
 	status, err := r.readStatus()
-	if r.stateLost = errors.Is(err, ErrCorrupt); r.stateLost {
-		r.Warnings = append(r.Warnings, fmt.Errorf(
-			"%w; the log now starts at its first local segment, stands alone and is not tiered, and may end early", err))
+	if errors.Is(err, ErrCorrupt) {
+		r.stateLost = err
 		status, err = r.kafkaStatus()
 	}
 	if err != nil {
@@ -114,17 +124,22 @@ func (r *repair) withPlan(apply func() error) (err error) {
 		return err
 	}
 	defer r.found.abandon()
-	if err := inOrder(r.findDamagedSnapshots, r.plan); err != nil {
-		return err
+	if err = inOrder(steps...); r.facts != nil {
+		err, r.facts = errors.Join(err, r.facts.Close()), nil
 	}
-	defer func() {
-		for _, s := range r.found.segments {
-			for _, loss := range r.losses[s] {
-				r.Losses = append(r.Losses, *loss)
-			}
+	for _, s := range r.found.segments {
+		for _, loss := range r.losses[s] {
+			r.Losses = append(r.Losses, *loss)
 		}
-	}()
-	return apply()
+	}
+	return err
+}
+
+func (r *repair) openFacts() (err error) {
+	if r.found.owned {
+		r.facts, err = state.Open(r.files, r.found.onDisk)
+	}
+	return err
 }
 
 // findDamagedSnapshots adds those that Verify did not get to, as it does not when
@@ -142,17 +157,12 @@ func (r *repair) findDamagedSnapshots() error {
 	return nil
 }
 
-func (r *repair) apply() (err error) {
+func (r *repair) apply() error {
 	l := r.found
-	if r.stateLost {
-		err = r.files.Remove(layout.OwnerFile)
-	} else if l.owned {
-		if r.facts, err = state.Open(r.files, l.onDisk); err == nil {
-			defer func() { err = errors.Join(err, r.facts.Close()) }()
+	if r.stateLost != nil {
+		if err := r.files.Remove(layout.OwnerFile); err != nil {
+			return err
 		}
-	}
-	if err != nil {
-		return err
 	}
 	if err := inOrder(r.saveLosses, r.removeDerived); err != nil {
 		return err
@@ -207,22 +217,33 @@ func (r *repair) removeDerived() error {
 	return inOrder(func() error { return r.files.Remove(names...) }, r.files.Sync)
 }
 
-// rewrite replaces a segment's file with its batches that stay.
-func (r *repair) rewrite(s *segment.Segment, next int64, last bool) error {
-	name, losses := layout.Name(s.Base(), layout.Log), r.losses[s]
-	err := r.files.WriteWith(name+vfs.TempSuffix, func(file io.Writer) error {
+// writeSurvivors writes a file with the batches of a segment that stay.
+func (r *repair) writeSurvivors(s *segment.Segment, name string) error {
+	losses := r.losses[s]
+	return r.files.WriteWith(name, func(file io.Writer) error {
 		w := bufio.NewWriterSize(file, 1<<20)
+		var unplanned error
 		err := s.Scan(r.ctx, func(p segment.Piece) bool {
 			for len(losses) > 0 && losses[0].Damage.Position+losses[0].Damage.Length <= p.Position {
 				losses = losses[1:]
 			}
-			if len(losses) == 0 || p.Position < losses[0].Damage.Position {
+			switch {
+			case len(losses) > 0 && p.Position >= losses[0].Damage.Position:
+			case p.Batch != nil:
 				_, _ = w.Write(p.Batch) // Flush has the error
+			case p.Damage.Length > 0: // this read differs from the one that made the plan
+				unplanned = p.Damage
 			}
-			return true
+			return unplanned == nil
 		})
-		return errors.Join(err, w.Flush())
+		return errors.Join(err, unplanned, w.Flush())
 	})
+}
+
+// rewrite replaces a segment's file with its batches that stay.
+func (r *repair) rewrite(s *segment.Segment, next int64, last bool) error {
+	name := layout.Name(s.Base(), layout.Log)
+	err := r.writeSurvivors(s, name+vfs.TempSuffix)
 	if err != nil {
 		return err
 	}
@@ -233,6 +254,8 @@ func (r *repair) rewrite(s *segment.Segment, next int64, last bool) error {
 	if err == nil && r.facts != nil {
 		err = r.facts.Save(func(f *state.Facts) {
 			f.GapsBelow, f.Epoch = max(f.GapsBelow, r.found.GapsBelow, next), max(f.Epoch, r.found.Epoch)
+			// The copies would bring back what is set aside here, aborted records included.
+			f.TieredEnd = min(f.TieredEnd, s.Base())
 			f.BeginChange()
 		})
 	}

@@ -26,7 +26,20 @@ type planner struct {
 	doubts  map[int64][]doubt
 }
 
+// plan leaves no losses if it fails.
 func (r *repair) plan() error {
+	if r.stateLost != nil {
+		r.Warnings = append(r.Warnings, fmt.Errorf(
+			"%w; the log now starts at its first local segment, stands alone and is not tiered, and may end early", r.stateLost))
+	}
+	err := inOrder(r.findDamagedSnapshots, r.findLosses)
+	if err != nil {
+		r.losses = nil
+	}
+	return err
+}
+
+func (r *repair) findLosses() error {
 	r.losses = make(map[*segment.Segment][]*Loss)
 	p := &planner{repair: r, open: make(map[int64]int64), doubts: make(map[int64][]doubt)}
 	p.decoder.MaxDecompressedBytes = r.options.Load().readLimit()
@@ -39,7 +52,7 @@ func (r *repair) plan() error {
 		if err := p.findDoubtful(s); err != nil {
 			return err
 		}
-		if losses := r.losses[s]; len(losses) > 0 && s.IsRemote() {
+		if losses := r.losses[s]; len(losses) > 0 && s.IsRemote() && !r.isSubstitute(s) {
 			return fmt.Errorf("%w; a repair cannot change the store, so delete the log's records before offset %d",
 				losses[0].Damage, r.nextBase(s))
 		}

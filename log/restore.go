@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"path/filepath"
 
 	"github.com/strake/strake/internal/checkpoint"
@@ -19,9 +20,13 @@ import (
 // Restore rebuilds a lost log in dir from its copies in the store that
 // [Options.Tier] names, up to the last offset that was copied, and opens it. The
 // segments stay in the store. The directory must hold no log, and the lost one
-// must never be opened again.
+// must never be opened again, nor passed to [Remove], which would delete the copies.
 //
-// A local transaction whose marker had not been copied is aborted.
+// A local transaction whose marker had not been copied is aborted, and any other
+// stays open. If the store has lost its oldest copies, [Log.Recovery] has a warning.
+//
+// An interrupted Restore leaves either no log, and can be repeated, or the whole
+// log, for [Open].
 func Restore(ctx context.Context, dir string, opts Options) (*Log, error) {
 	c, err := newCore(dir, opts)
 	if err != nil {
@@ -48,19 +53,39 @@ func Restore(ctx context.Context, dir string, opts Options) (*Log, error) {
 	if err := c.restore(ctx, folder, label); err != nil {
 		return nil, errors.Join(err, lock.Release())
 	}
-	return open(ctx, c, lock)
+	l, err := open(ctx, c, lock)
+	if err != nil {
+		return nil, err
+	}
+	if start := l.Offsets().LogStart; start > label.LogStart {
+		l.recovery.Warnings = append(l.recovery.Warnings, fmt.Errorf("%w: folder %s of %s has lost the offsets from %d to %d",
+			ErrStore, folder.Name, folder.URL, label.LogStart, start-1))
+	}
+	return l, nil
 }
 
-// restore writes the files of a log whose segments are all in the store.
-func (c *core) restore(ctx context.Context, folder *tier.Folder, label *tier.Label) error {
+// clearForRestore removes what an earlier log, or an attempt to restore one, has
+// left, lest it pass for this log's.
+func (c *core) clearForRestore() error {
 	owned, err := c.files.Has(layout.OwnerFile)
 	if err != nil {
 		return err
 	}
-	if names, err := list(c.files); err != nil {
+	names, err := list(c.files)
+	if err != nil {
 		return err
-	} else if owned || len(names.bases) > 0 {
+	}
+	if owned || len(names.bases) > 0 {
 		return fmt.Errorf("restore into %s, which holds a log: %w", c.files.Path, fs.ErrExist)
+	}
+	names.discardRange(0, math.MaxInt64, everything)
+	return c.files.Remove(append(names.leftovers, layout.EpochsFile, layout.TopicIDFile, layout.SummariesFile)...)
+}
+
+// restore writes the files of a log whose segments are all in the store.
+func (c *core) restore(ctx context.Context, folder *tier.Folder, label *tier.Label) error {
+	if err := c.clearForRestore(); err != nil {
+		return err
 	}
 	copies, err := folder.Summaries(ctx)
 	if err != nil {

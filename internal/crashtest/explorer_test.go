@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"math/rand/v2"
 	"slices"
 	"syscall"
@@ -173,7 +172,7 @@ func wasFull(disk *simfs.FS) bool {
 // inspectReadOnly returns no observation if the log has yet to be created.
 func inspectReadOnly(image *simfs.FS, left legacy) (*observation, error) {
 	l, err := open(image, log.Options{ReadOnly: true})
-	if !left.created && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, log.ErrNotLog)) {
+	if !left.created && isNoLog(err) {
 		return nil, nil
 	}
 	if err != nil {

@@ -118,7 +118,8 @@ func (o outset) runTrial(m mishap, at int) error {
 	t.explorer.followEvery = 0
 	t.beforeStep = func(step simfs.Step) {
 		if step.Number == at {
-			t.strike()
+			t.struck = true
+			m.strike(t.disk)
 		}
 	}
 	if err := t.run(); t.explorer.err == nil {
@@ -127,11 +128,11 @@ func (o outset) runTrial(m mishap, at int) error {
 	return t.explorer.err
 }
 
-func (t *trial) strike() {
-	if t.struck = true; t.mishap.fault != nil {
-		t.disk.Inject(*t.mishap.fault)
+func (m mishap) strike(disk *simfs.FS) {
+	if m.fault != nil {
+		disk.Inject(*m.fault)
 	} else {
-		t.disk.SetCapacity(t.disk.Used())
+		disk.SetCapacity(disk.Used())
 	}
 }
 

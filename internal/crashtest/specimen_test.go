@@ -19,9 +19,10 @@ import (
 // A specimen is a small closed log, with all that is true of it.
 type specimen struct {
 	promise
-	disk    *simfs.FS
-	files   map[string][]byte
-	answers map[string]answer
+	leaderEpoch int32
+	disk        *simfs.FS
+	files       map[string][]byte
+	answers     map[string]answer
 }
 
 func transact(id int64, k kind) action {
@@ -74,7 +75,7 @@ func newSpecimen(tb testing.TB, recipe *profile) *specimen {
 	p := newProcess(recipe, disk, newLegacy(), 1)
 	require.NoError(tb, p.explain(script(recipe.actions...)(p)))
 	require.NoError(tb, reopen(p))
-	s := &specimen{promise: p.now()}
+	s := &specimen{promise: p.now(), leaderEpoch: p.leaderEpoch}
 	s.answers = s.ask(p.log)
 	require.NoError(tb, p.close())
 	s.disk = disk.Crash(simfs.LoseAll)
