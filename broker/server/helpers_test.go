@@ -145,8 +145,10 @@ func requireCode(t *testing.T, want error, code int16) {
 // A socket sends requests exactly as they are given, which a client would not.
 type socket struct{ net.Conn }
 
-func (n *node) dial() socket {
-	conn, err := net.Dial("tcp", n.Addr())
+func (n *node) dial() socket { return n.dialPort(n.Addr()) }
+
+func (n *node) dialPort(address string) socket {
+	conn, err := net.Dial("tcp", address)
 	require.NoError(n.t, err)
 	n.t.Cleanup(func() { conn.Close() })
 	require.NoError(n.t, conn.SetDeadline(time.Now().Add(patience)))

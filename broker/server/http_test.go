@@ -82,6 +82,15 @@ func TestABadGetNamesItsFaultAndCreatesNothing(t *testing.T) {
 	require.Empty(t, n.Catalog().Topics())
 }
 
+func TestAnUnknownRouteFailsInJSONToo(t *testing.T) {
+	t.Parallel()
+	n := start(t, server.Options{HTTP: "127.0.0.1:0"})
+	n.Handle("POST /sink", http.NotFoundHandler())
+	require.JSONEq(t, `{"error":"not found: GET /topic"}`, n.get("/topic", 404))
+	require.JSONEq(t, `{"error":"method not allowed: GET /sink"}`, n.get("/sink", 405))
+	require.JSONEq(t, `{"topics":[]}`, n.get("//topics", 200), "a redirect is left as it is")
+}
+
 func TestAnAddedRouteGetsAtMostAMebibyte(t *testing.T) {
 	t.Parallel()
 	n := start(t, server.Options{HTTP: "127.0.0.1:0"})

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/gate"
 	"github.com/strake/strake/log"
 )
 
@@ -31,9 +32,13 @@ type Options struct {
 	// CleanInterval is how often each log is offered retention and compaction:
 	// 30 seconds by default.
 	CleanInterval time.Duration
-	// StallTimeout is how long a client may pause in the middle of a request or a
-	// response: 30 seconds by default.
+	// StallTimeout is how long a client may pause, or fall behind 256 KiB a second,
+	// in the course of a request or a response: 30 seconds by default. An HTTP
+	// request must arrive whole within it.
 	StallTimeout time.Duration
+	// MaxConnections limits those that are open to each of the two ports: 4096 by
+	// default. One more is closed at once.
+	MaxConnections int
 	// Logger, unless nil, gets the events of the logs, and warnings.
 	Logger *slog.Logger
 }
@@ -42,6 +47,7 @@ func (o Options) withDefaults() Options {
 	o.Listen = cmp.Or(o.Listen, "127.0.0.1:0")
 	o.CleanInterval = cmp.Or(o.CleanInterval, 30*time.Second)
 	o.StallTimeout = cmp.Or(o.StallTimeout, 30*time.Second)
+	o.MaxConnections = cmp.Or(o.MaxConnections, 4096)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	o.Catalog.Log.Logger = o.Logger
 	o.Catalog.Log.ProducerExpiry = cmp.Or(o.Catalog.Log.ProducerExpiry, 24*time.Hour)
@@ -55,11 +61,13 @@ func (o Options) check() error {
 			log.ErrInvalidOptions, o.Catalog.ReplicationFactor)
 	case o.Catalog.Cluster != nil || o.Catalog.Log.Mode == log.Replicated:
 		return fmt.Errorf("%w: this server is a single node, and does not replicate", log.ErrInvalidOptions)
-	case o.CleanInterval < 0 || o.StallTimeout < 0:
-		return fmt.Errorf("%w: CleanInterval and StallTimeout cannot be negative", log.ErrInvalidOptions)
+	case o.CleanInterval < 0 || o.StallTimeout < 0 || o.MaxConnections < 0:
+		return fmt.Errorf("%w: CleanInterval, StallTimeout and MaxConnections cannot be negative", log.ErrInvalidOptions)
 	}
 	return nil
 }
+
+func (o Options) newGate() *gate.Gate { return gate.New(o.MaxConnections, o.Logger) }
 
 // advertised returns the address for clients of a server that is bound to another.
 func (o Options) advertised(bound *net.TCPAddr) (host string, port int32, err error) {

@@ -7,28 +7,19 @@ package server
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
 	"sync"
-	"time"
 
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/kafka"
 	"github.com/strake/strake/broker/internal/web"
-	"github.com/strake/strake/broker/internal/wire"
 	"github.com/strake/strake/log"
 )
 
-const (
-	cleaners = 2
-	// httpTimeout bounds a whole HTTP exchange, and the pause between two.
-	httpTimeout = 2 * time.Minute
-	// httpGrace is how long HTTP requests under way may delay Close.
-	httpGrace = 2 * time.Second
-)
+const cleaners = 2
 
 // A Server is a running broker. It is safe for concurrent use.
 type Server struct {
@@ -64,7 +55,7 @@ func Start(dir string, opts Options) (*Server, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	s.stop, s.close = stop, sync.OnceValue(s.shutDown)
 	s.running.Go(func() { s.node.KeepTime(ctx) })
-	s.running.Go(func() { s.node.Serve(ctx, s.kafkaListener, opts.StallTimeout) })
+	s.running.Go(func() { s.node.Serve(ctx, s.kafkaListener, opts.newGate(), opts.StallTimeout) })
 	if s.httpListener != nil {
 		s.running.Go(func() { s.serveHTTP(ctx, opts) })
 	}
@@ -108,43 +99,8 @@ func warnIfExposed(address *net.TCPAddr, logger *slog.Logger) {
 	}
 }
 
-func (s *Server) serveHTTP(ctx context.Context, opts Options) {
-	server := &http.Server{
-		Handler:      http.MaxBytesHandler(s.mux, wire.MaxRequestBytes),
-		BaseContext:  func(net.Listener) context.Context { return ctx },
-		ErrorLog:     slog.NewLogLogger(opts.Logger.Handler(), slog.LevelWarn),
-		ReadTimeout:  opts.StallTimeout,
-		WriteTimeout: httpTimeout,
-		IdleTimeout:  httpTimeout,
-	}
-	s.running.Go(func() {
-		<-ctx.Done()
-		grace, cancel := context.WithTimeout(context.Background(), httpGrace)
-		defer cancel()
-		if server.Shutdown(grace) != nil {
-			server.Close()
-		}
-	})
-	if err := server.Serve(s.httpListener); !errors.Is(err, http.ErrServerClosed) {
-		opts.Logger.Error("no longer serving HTTP", "error", err)
-	}
-}
-
 // Addr returns the HOST:PORT that Kafka's protocol is served on.
 func (s *Server) Addr() string { return s.kafkaListener.Addr().String() }
-
-// HTTPAddr returns the HOST:PORT that HTTP is served on, or "" if it is not.
-func (s *Server) HTTPAddr() string {
-	if s.httpListener == nil {
-		return ""
-	}
-	return s.httpListener.Addr().String()
-}
-
-// Handle adds an HTTP route, as [http.ServeMux.Handle] does, and like that panics
-// if the pattern is taken. Its requests are limited to 1 MiB, and their contexts
-// end when the server closes.
-func (s *Server) Handle(pattern string, handler http.Handler) { s.mux.Handle(pattern, handler) }
 
 // Catalog returns the topics and their logs, which the server closes. Delete a
 // topic through a client instead, so that the groups' offsets in it go too.

@@ -6,14 +6,11 @@ import (
 	"errors"
 	"math"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
-	"github.com/strake/strake/segment"
 )
 
 type cleanCommand struct {
@@ -46,7 +43,7 @@ Compaction and tiering leave out the active segment, unless --roll seals it firs
 	cmd.Flags().BoolVar(&o.Compaction.Enabled, "compact", false, "keep only the latest record of each key")
 	addFlag(cmd, &o.Compaction.TombstoneAge, age, "tombstone-age", "1d", "keep a tombstone for this `DURATION` after its first compaction")
 	addFlag(cmd, &o.Compaction.KeyMapBytes, sizeBetween(1<<10, math.MaxInt64), "key-map-bytes", "128MiB", "hold keys in this `SIZE` of memory; more keys take more passes")
-	addFlag(cmd, &o.SegmentBytes, sizeBetween(record.HeaderSize, segment.MaxSize), "segment-bytes", "1GiB", "join compacted segments up to this `SIZE`")
+	addFlag(cmd, &o.SegmentBytes, parseStoredSize, "segment-bytes", "1GiB", "join compacted segments up to this `SIZE`")
 	addFlag(cmd, &o.Tier.URL, parseStoreURL, "tier", "", "copy segments to the store at this `URL`: file:///path or s3://bucket/prefix")
 	addFlag(cmd, &o.Tier.Local.Age, age, "local-retention", "", "remove copied segments from the local disk after this `DURATION`")
 	addFlag(cmd, &o.Tier.Local.Bytes, size, "local-retention-bytes", "", "remove copied segments from the local disk while at least this `SIZE` is left")
@@ -54,21 +51,6 @@ Compaction and tiering leave out the active segment, unless --roll seals it firs
 	addDryRunFlag(cmd, &c.dryRun)
 	cmd.MarkFlagsMutuallyExclusive("compact", "tier")
 	return cmd
-}
-
-// zeroKeepsNone is for the limits in which the library takes zero for none at all.
-func zeroKeepsNone[T int64 | time.Duration](parse func(string) (T, error)) func(string) (T, error) {
-	return func(text string) (T, error) {
-		limit, err := parse(text)
-		return cmp.Or(limit, log.KeepNone), err
-	}
-}
-
-func parseStoreURL(text string) (string, error) {
-	if scheme, _, found := strings.Cut(strings.ToLower(text), "://"); !found || scheme != "file" && scheme != "s3" {
-		return "", errors.New("want file:///path or s3://bucket/prefix")
-	}
-	return text, log.Options{Tier: log.Tier{URL: text}}.Validate()
 }
 
 func (c *cleanCommand) run(cmd *cobra.Command, dir string) error {

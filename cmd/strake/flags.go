@@ -3,12 +3,8 @@ package main
 import (
 	"errors"
 	"fmt"
-	"math"
-	"strconv"
-	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/strake/strake/internal/recordio"
@@ -49,17 +45,6 @@ func must(err error) {
 	}
 }
 
-// oneOf returns a parser of names, in any case and with _ for -.
-func oneOf[T any](values map[string]T, want string) func(string) (T, error) {
-	return func(text string) (T, error) {
-		value, ok := values[strings.ReplaceAll(strings.ToLower(text), "_", "-")]
-		if !ok {
-			return value, errors.New("want " + want)
-		}
-		return value, nil
-	}
-}
-
 func addIsolationFlag(cmd *cobra.Command, target *log.Isolation) {
 	parse := oneOf(map[string]log.Isolation{
 		"uncommitted": log.ReadUncommitted, "read-uncommitted": log.ReadUncommitted,
@@ -85,63 +70,12 @@ func addToLogEndFlag(cmd *cobra.Command, target *bool) {
 	cmd.Flags().BoolVar(target, "to-log-end", false, "include the records above the high watermark")
 }
 
+func addJSONFlag(cmd *cobra.Command, target *bool) {
+	cmd.Flags().BoolVar(target, "json", false, "print one JSON object a line")
+}
+
 func addDryRunFlag(cmd *cobra.Command, target *bool) {
 	cmd.Flags().BoolVar(target, "dry-run", false, "say what would be done, and change nothing")
-}
-
-func parseSeparator(text string) (string, error) {
-	if text == "" || strings.Contains(text, "\n") {
-		return "", errors.New("want some text without a line break")
-	}
-	return strings.ReplaceAll(text, `\t`, "\t"), nil
-}
-
-func parseSize(text string) (int64, error) {
-	size, err := humanize.ParseBytes(text)
-	// The library drops commas, which would make 15MiB of 1,5MiB.
-	if err != nil || size > math.MaxInt64 || strings.Contains(text, ",") {
-		return 0, errors.New("want a size such as 4096, 64KiB, 1.5GiB or 100MB")
-	}
-	return int64(size), nil
-}
-
-// sizeBetween returns a parser of sizes that have bounds.
-func sizeBetween(least, most int64) func(string) (int64, error) {
-	return func(text string) (int64, error) {
-		size, err := parseSize(text)
-		if err == nil && (size < least || size > most) {
-			err = fmt.Errorf("want between %d and %d bytes", least, most)
-		}
-		return size, err
-	}
-}
-
-// parseDuration is [time.ParseDuration] with days, as in 7d or 1d12h.
-func parseDuration(text string) (time.Duration, error) {
-	const day = 24 * time.Hour
-	days, rest, found := strings.Cut(strings.ToLower(text), "d")
-	if !found {
-		days, rest = "0", days
-	} else if rest == "" {
-		rest = "0"
-	}
-	count, daysErr := strconv.ParseFloat(days, 64)
-	d, err := time.ParseDuration(rest)
-	inRange := count >= 0 && d >= 0 && count < float64((math.MaxInt64-d)/day)
-	if daysErr != nil || err != nil || !inRange {
-		return 0, errors.New("want a duration with its unit, such as 500ms, 30m, 12h or 7d")
-	}
-	return time.Duration(count*float64(day)) + d, nil
-}
-
-// parseNumber reads an offset, an id or a count. Unlike pflag it takes 010 for
-// ten, as in the name of a segment.
-func parseNumber(text string) (int64, error) {
-	n, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || n < 0 {
-		return 0, errors.New("want a whole number, 0 or more")
-	}
-	return n, nil
 }
 
 // looksLikeSeconds reports whether a time in milliseconds lies early in 1970, and

@@ -3,6 +3,9 @@ package main
 import (
 	"context"
 	"io"
+
+	"github.com/strake/strake/internal/recordio"
+	"github.com/strake/strake/record"
 )
 
 // readAhead reads its source on a goroutine of its own, so that it knows when
@@ -67,4 +70,27 @@ func (r *readAhead) next() chunk {
 	case <-r.ctx.Done():
 		return chunk{err: r.ctx.Err()}
 	}
+}
+
+// A peekingReader can show its next record ahead of time.
+type peekingReader struct {
+	*recordio.Reader
+	peeked bool
+	next   record.Record
+	err    error
+}
+
+func (r *peekingReader) peek() (record.Record, error) {
+	r.next, r.err = r.Read()
+	r.peeked = true
+	return r.next, r.err
+}
+
+func (r *peekingReader) Read() (record.Record, error) {
+	if !r.peeked {
+		return r.Reader.Read()
+	}
+	next := r.next
+	r.peeked, r.next = false, record.Record{}
+	return next, r.err
 }

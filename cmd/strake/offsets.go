@@ -114,20 +114,6 @@ func parseOffsetSpec(text string) (int64, error) {
 	return ms, nil
 }
 
-// listOf returns a parser of items with commas between them.
-func listOf[T any](parse func(string) (T, error)) func(string) ([]T, error) {
-	return func(text string) (items []T, err error) {
-		for field := range strings.SplitSeq(text, ",") {
-			item, err := parse(strings.TrimSpace(field))
-			if err != nil {
-				return nil, err
-			}
-			items = append(items, item)
-		}
-		return items, nil
-	}
-}
-
 func parseTopicPattern(text string) (*regexp.Regexp, error) {
 	if text == "" {
 		text = ".*"

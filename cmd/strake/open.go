@@ -73,6 +73,12 @@ func checkDir(dir string) error {
 	return nil
 }
 
+// isVacant reports whether dir is missing or empty.
+func isVacant(dir string) bool {
+	entries, err := os.ReadDir(dir)
+	return len(entries) == 0 && (err == nil || errors.Is(err, fs.ErrNotExist))
+}
+
 func noteRecovery(cmd *cobra.Command, r log.Recovery, readOnly bool) {
 	for _, warning := range r.Warnings {
 		notef(cmd, "warning: %v", warning)

@@ -2,9 +2,7 @@ package main
 
 import (
 	"context"
-	"errors"
 	"net"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,18 +11,6 @@ import (
 	"github.com/strake/strake/broker/offsets"
 	"github.com/strake/strake/broker/server"
 )
-
-// parseCluster reads the addresses of some of a cluster's brokers.
-func parseCluster(text string) ([]kgo.Opt, error) {
-	seeds := strings.Split(text, ",")
-	for _, seed := range seeds {
-		host, port, _ := net.SplitHostPort(seed)
-		if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 || host == "" {
-			return nil, errors.New("want HOST:PORT, or several with commas")
-		}
-	}
-	return []kgo.Opt{kgo.SeedBrokers(seeds...)}, nil
-}
 
 // offsetService is the part of serve that answers about consumer offsets.
 type offsetService struct {

@@ -7,14 +7,12 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/strake/strake/internal/recordio"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
-	"github.com/strake/strake/segment"
 )
 
 // A txnEnding is how produce ends its transaction, if it has one.
@@ -30,6 +28,11 @@ type produceCommand struct {
 	format  recordio.Format
 	options log.Options
 	ending  txnEnding
+
+	input   peekingReader
+	batches batcher
+	// interrupted is that of [watchInterrupts], for a transaction.
+	interrupted func() bool
 }
 
 func newProduceCommand() *cobra.Command {
@@ -41,20 +44,18 @@ func newProduceCommand() *cobra.Command {
 
 Lines are stored as soon as they arrive, and those that arrive together share a
 batch. A bad line stops the command; the lines before it stay in the log, unless
-they are part of a transaction, which is then aborted.`,
+they are part of a transaction, which is then aborted. A new log is created once
+the first record has arrived or the input has ended, so a bad first line leaves nothing.`,
 		Example: `  printf 'one\ntwo\n' | strake produce orders-0
   strake produce prices-0 --key-separator = --compression zstd < prices.txt
   strake consume orders-0 --format json | strake produce copy-0 --format json --txn commit`,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return withLog(cmd, args[0], p.options, func(l *log.Log) error { return p.run(cmd, l) })
-		},
+		RunE: func(cmd *cobra.Command, args []string) error { return p.run(cmd, args[0]) },
 	})
-	batchSize := sizeBetween(record.HeaderSize, segment.MaxSize)
 	addFormatFlags(cmd, &p.format)
 	addFlag(cmd, &p.options.Compression, record.ParseCodec, "compression", "none",
 		"compress batches with this `CODEC`: none, gzip, snappy, lz4 or zstd", "none", "gzip", "snappy", "lz4", "zstd")
-	addFlag(cmd, &p.options.SegmentBytes, batchSize, "segment-bytes", "1GiB", "start a new segment at this `SIZE`")
-	addFlag(cmd, &p.options.MaxBatchBytes, batchSize, "max-batch-bytes", "16MiB", "refuse a record above this `SIZE`")
+	addFlag(cmd, &p.options.SegmentBytes, parseStoredSize, "segment-bytes", "1GiB", "start a new segment at this `SIZE`")
+	addFlag(cmd, &p.options.MaxBatchBytes, parseStoredSize, "max-batch-bytes", "16MiB", "refuse a record above this `SIZE`")
 	addFlag(cmd, &p.options.Sync, parseSync, "sync", "always",
 		"say `WHEN` to force records to the disk: always, never (only at the end) or an interval such as 100ms", "always", "never")
 	addFlag(cmd, &p.ending, oneOf(map[string]txnEnding{"commit": commitTxn, "abort": abortTxn}, "commit or abort"), "txn", "",
@@ -62,27 +63,59 @@ they are part of a transaction, which is then aborted.`,
 	return cmd
 }
 
-func parseSync(text string) (log.SyncPolicy, error) {
-	switch strings.ToLower(text) {
-	case "always":
-		return log.SyncAlways, nil
-	case "never":
-		return log.SyncNever, nil
+func (p *produceCommand) run(cmd *cobra.Command, dir string) error {
+	ctx, cancel := context.WithCancel(cmd.Context())
+	defer cancel()
+	// A quarter fills segments well, and leaves room for a codec that expands.
+	p.batches.limit = min(fullBatchBytes, p.options.SegmentBytes/4, p.options.MaxBatchBytes/4)
+	p.input.Reader = recordio.NewReader(newReadAhead(ctx, cmd.InOrStdin(), p.batches.flush), p.format, p.options.MaxBatchBytes)
+	if p.ending != noTxn {
+		// Ctrl-C also ends the program that feeds the pipe, and that end of input can
+		// overtake the signal.
+		p.interrupted = watchInterrupts()
 	}
-	interval, err := parseDuration(text)
-	if err != nil {
-		return 0, errors.New("want always, never or an interval such as 100ms")
+	// Removing the log after a refusal instead could take another writer's records.
+	if isVacant(dir) {
+		if err := p.checkFirstRecord(); err != nil {
+			return p.conclude(cmd, err)
+		}
 	}
-	return log.SyncEvery(interval), nil
+	return withLog(cmd, dir, p.options, func(l *log.Log) error {
+		if p.ending != noTxn {
+			return p.runTransaction(cmd, l)
+		}
+		return p.conclude(cmd, p.copyInput(cmd, l.Append))
+	})
 }
 
-func (p *produceCommand) run(cmd *cobra.Command, l *log.Log) error {
-	if p.ending != noTxn {
-		return p.runTransaction(cmd, l)
+// checkFirstRecord waits for the input to begin, and returns why none of it would
+// be stored.
+func (p *produceCommand) checkFirstRecord() error {
+	first, err := p.input.peek()
+	if errors.Is(err, io.EOF) {
+		return nil
+	} else if err != nil {
+		return p.nameLimit(err)
 	}
-	stored, err := p.copyInput(cmd, l.Append)
-	switch {
-	case errors.Is(err, context.Canceled) && !isRegularFile(cmd.InOrStdin()):
+	batch, err := record.AppendBatch(nil, record.Encoding{Codec: p.options.Compression}, first)
+	expanded := record.BatchSize(first) - record.HeaderSize
+	switch size := int64(len(batch)); {
+	case err != nil:
+	case size > p.options.MaxBatchBytes,
+		p.options.Compression != record.None && expanded > int64(p.options.WithDefaults().MaxDecompressedBytes):
+		err = log.ErrTooLarge
+	case size > p.options.SegmentBytes:
+		err = log.ErrExceedsSegment
+	default:
+		return nil
+	}
+	return p.nameLimit(&recordio.LineError{Line: p.input.Line(), Err: err})
+}
+
+// conclude adds to an error what has been stored outside a transaction.
+func (p *produceCommand) conclude(cmd *cobra.Command, err error) error {
+	switch stored := p.batches.stored; {
+	case errors.Is(err, context.Canceled) && p.ending == noTxn && !isRegularFile(cmd.InOrStdin()):
 		// That is how a stream, or typing, ends. A file would be left half stored.
 		notef(cmd, "interrupted; %s stored", countOf(stored, "record"))
 	case err != nil:
@@ -98,16 +131,13 @@ func (p *produceCommand) runTransaction(cmd *cobra.Command, l *log.Log) error {
 	} else if err != nil {
 		return err
 	}
-	// Ctrl-C also ends the program that feeds the pipe, and that end of input can
-	// overtake the signal.
-	interrupted := watchInterrupts()
-	stored, err := p.copyInput(cmd, txn.Append)
-	if (interrupted() || cmd.Context().Err() != nil) && err == nil {
+	err = p.copyInput(cmd, txn.Append)
+	if (p.interrupted() || cmd.Context().Err() != nil) && err == nil {
 		err = context.Canceled
 	}
 	switch {
 	case err != nil:
-		return errors.Join(fmt.Errorf("%w; the transaction is aborted, with its %s", err, countOf(stored, "record")), txn.Abort())
+		return errors.Join(fmt.Errorf("%w; the transaction is aborted, with its %s", err, countOf(p.batches.stored, "record")), txn.Abort())
 	case p.ending == abortTxn:
 		return txn.Abort()
 	}
@@ -115,12 +145,9 @@ func (p *produceCommand) runTransaction(cmd *cobra.Command, l *log.Log) error {
 }
 
 // copyInput stores the input up to its end or its first bad line.
-func (p *produceCommand) copyInput(cmd *cobra.Command, store appendFunc) (stored int64, err error) {
-	ctx, cancel := context.WithCancel(cmd.Context())
-	defer cancel()
-	// A quarter fills segments well, and leaves room for a codec that expands.
-	b := batcher{store: store, limit: min(fullBatchBytes, p.options.SegmentBytes/4, p.options.MaxBatchBytes/4)}
-	in := recordio.NewReader(newReadAhead(ctx, cmd.InOrStdin(), b.flush), p.format, p.options.MaxBatchBytes)
+func (p *produceCommand) copyInput(cmd *cobra.Command, store appendFunc) (err error) {
+	in, b := &p.input, &p.batches
+	b.store = store
 	var keyless, inSeconds int64
 	for err == nil {
 		var r record.Record
@@ -144,7 +171,7 @@ func (p *produceCommand) copyInput(cmd *cobra.Command, store appendFunc) (stored
 	if inSeconds > 0 {
 		notef(cmd, "%s of the input fell in 1970; timestamps are milliseconds, not seconds", countOf(inSeconds, "timestamp"))
 	}
-	return b.stored, p.nameLimit(err)
+	return p.nameLimit(err)
 }
 
 // nameLimit words the refusal of a large record in terms of the flags.

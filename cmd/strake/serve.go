@@ -3,15 +3,11 @@ package main
 import (
 	"errors"
 	"log/slog"
-	"math"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/strake/strake/broker/server"
 	"github.com/strake/strake/log"
-	"github.com/strake/strake/record"
-	"github.com/strake/strake/segment"
 )
 
 type serveCommand struct {
@@ -42,6 +38,7 @@ write and delete everything.`,
 	flags.StringVar(&o.Advertise, "advertise", "", "tell clients to connect to `HOST:PORT` (default: the one listened on)")
 	flags.StringVar(&o.HTTP, "http", "127.0.0.1:8080", "serve HTTP on `HOST:PORT`, or not at all if empty")
 	addFlag(cmd, &o.Catalog.Log.Sync, parseSync, "sync", "always", "`WHEN` to sync: always, never, or within a duration such as 100ms", "always", "never")
+	addFlag(cmd, &o.MaxConnections, parseCount, "max-connections", "4096", "refuse more than `N` connections at once on each port")
 	s.addCatalogFlags(cmd)
 	s.offsets.addFlags(cmd)
 	return cmd
@@ -53,7 +50,7 @@ func (s *serveCommand) addCatalogFlags(cmd *cobra.Command) {
 	addFlag(cmd, &c.Partitions, parseCount, "num-partitions", "1", "give a topic `N` partitions by default")
 	addFlag(cmd, &c.ReplicationFactor, parseCount, "default-replication-factor", "1", "give a partition `N` replicas; one node can have only 1")
 	addFlag(cmd, &c.MaxPartitions, parseCount, "max-partitions", "4000", "refuse more than `N` partitions in all")
-	addFlag(cmd, &c.Log.SegmentBytes, sizeBetween(record.HeaderSize, segment.MaxSize), "segment-bytes", "1GiB", "by default, start a new segment at this `SIZE`")
+	addFlag(cmd, &c.Log.SegmentBytes, parseStoredSize, "segment-bytes", "1GiB", "by default, start a new segment at this `SIZE`")
 	addFlag(cmd, &c.Log.Retention.Age, zeroKeepsNone(parseDuration), "retention", "", "by default, drop segments older than this `DURATION`, such as 7d")
 	addFlag(cmd, &c.Log.Retention.Bytes, zeroKeepsNone(parseSize), "retention-bytes", "", "by default, drop a partition's segments while at least this `SIZE` is left")
 	addFlag(cmd, &s.options.CleanInterval, parseInterval, "clean-interval", "30s", "apply retention and compaction once in this `DURATION`")
@@ -81,20 +78,4 @@ func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 	}
 	s.options.Logger.Info("stopped")
 	return nil
-}
-
-func parseCount(text string) (int, error) {
-	n, err := parseNumber(text)
-	if err != nil || n < 1 || n > math.MaxInt32 {
-		return 0, errors.New("want a whole number, 1 or more")
-	}
-	return int(n), nil
-}
-
-func parseInterval(text string) (time.Duration, error) {
-	d, err := parseDuration(text)
-	if err == nil && d == 0 {
-		err = errors.New("want more than zero")
-	}
-	return d, err
 }

@@ -151,6 +151,7 @@ func TestServeRefusesWhatItCannotDo(t *testing.T) {
 		{"--default-replication-factor", "3", "needs as many brokers, and this server is a single node"},
 		{"--advertise", "0.0.0.0:9092", "not a HOST:PORT that clients can connect to"},
 		{"--num-partitions", "0", "1 or more"},
+		{"--max-connections", "0", "1 or more"},
 		{"--num-partitions", "5000", "MaxPartitions"},
 		{"--listen", "9092", "missing port"},
 	} {

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/strake/strake/broker/internal/gate"
 	"github.com/strake/strake/broker/internal/group"
 	"github.com/strake/strake/broker/internal/wire"
 )
@@ -19,24 +20,28 @@ import (
 const (
 	// idleTimeout is how long a connection may lie between requests, as in Kafka.
 	idleTimeout = 10 * time.Minute
-	// slowestRate, in bytes a second, adds to the time that a large transfer may take.
-	slowestRate = 256 << 10
 	// stopGrace is how long a client has to read its last answer.
 	stopGrace = time.Second
 )
 
 // Serve answers connections until ctx is done, and returns once they have
-// closed. A client that pauses for stall within a request or a response is cut off.
-func (n *Node) Serve(ctx context.Context, listener *net.TCPListener, stall time.Duration) {
+// closed. A client that falls behind by stall within a request or a response is
+// cut off.
+func (n *Node) Serve(ctx context.Context, listener *net.TCPListener, entry *gate.Gate, stall time.Duration) {
 	var connections sync.WaitGroup
 	defer connections.Wait()
 	defer listener.Close()
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
 	for ctx.Err() == nil {
 		socket, err := listener.AcceptTCP()
-		if err == nil {
-			connections.Go(func() { n.serveConnection(ctx, socket, stall) })
-		} else if ctx.Err() == nil { // such as running out of descriptors, which passes
+		switch {
+		case err == nil && entry.Admit(socket):
+			connections.Go(func() {
+				defer socket.Close()
+				defer entry.Release(socket) // first, for a client that sees the close and comes back
+				n.serveConnection(ctx, socket, stall)
+			})
+		case err != nil && ctx.Err() == nil: // such as running out of descriptors, which passes
 			n.logger.Error("cannot accept a connection", "error", err)
 			time.Sleep(100 * time.Millisecond)
 		}
@@ -46,16 +51,16 @@ func (n *Node) Serve(ctx context.Context, listener *net.TCPListener, stall time.
 // A connection answers one request at a time, which keeps them in order and
 // lets a client that does not read hold up no more than one response.
 type connection struct {
-	node   *Node
-	socket *net.TCPConn
-	host   string
-	stall  time.Duration
-	in     *bufio.Reader
-	idle   bool // between requests
+	node    *Node
+	socket  *net.TCPConn
+	host    string
+	stall   time.Duration
+	in      *bufio.Reader
+	idle    bool // between requests
+	request pace
 }
 
 func (n *Node) serveConnection(ctx context.Context, socket *net.TCPConn, stall time.Duration) {
-	defer socket.Close()
 	defer context.AfterFunc(ctx, func() {
 		_ = socket.CloseRead() // if it fails, the socket is closed already
 		time.AfterFunc(stopGrace, func() { socket.Close() })
@@ -68,7 +73,7 @@ func (n *Node) serveConnection(ctx context.Context, socket *net.TCPConn, stall t
 		if _, err := c.in.Peek(1); err != nil {
 			return
 		}
-		c.idle = false
+		c.idle, c.request = false, startPace(time.Now(), stall)
 		if err := c.exchange(ctx); err != nil {
 			if ctx.Err() == nil && !hungUp(err) {
 				n.logger.Warn("closing a connection", "client", socket.RemoteAddr(), "error", err)
@@ -80,14 +85,16 @@ func (n *Node) serveConnection(ctx context.Context, socket *net.TCPConn, stall t
 
 // Read implements io.Reader, with a deadline for each read.
 func (c *connection) Read(p []byte) (int, error) {
-	patience := c.stall
-	if c.idle {
-		patience = idleTimeout
+	deadline := time.Now().Add(idleTimeout)
+	if !c.idle {
+		deadline = c.request.deadline(time.Now(), 0)
 	}
-	if err := c.socket.SetReadDeadline(time.Now().Add(patience)); err != nil {
+	if err := c.socket.SetReadDeadline(deadline); err != nil {
 		return 0, err
 	}
-	return c.socket.Read(p)
+	n, err := c.socket.Read(p)
+	c.request.earn(int64(n))
+	return n, err
 }
 
 func (c *connection) exchange(ctx context.Context) (err error) {
@@ -111,9 +118,13 @@ func (c *connection) exchange(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	return c.send(parts)
+}
+
+func (c *connection) send(parts []wire.Part) error {
+	response := startPace(time.Now(), c.stall)
 	for _, part := range parts {
-		patience := c.stall + time.Duration(part.Size())*time.Second/slowestRate
-		if err := c.socket.SetWriteDeadline(time.Now().Add(patience)); err != nil {
+		if err := c.socket.SetWriteDeadline(response.deadline(time.Now(), part.Size())); err != nil {
 			return err
 		}
 		if _, err := part.WriteTo(c.socket); err != nil {

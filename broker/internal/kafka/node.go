@@ -5,13 +5,9 @@ package kafka
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"runtime"
 	"sync"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/group"
@@ -127,94 +123,4 @@ func (n participants) EndOffsets(name, transactionalID string, commit bool) erro
 		return err
 	}
 	return transaction.Sync(n.groups.Log())
-}
-
-// handle answers a request. No response is sent for nil, and an error ends the
-// connection.
-func (n *Node) handle(ctx context.Context, request kmsg.Request, client group.Client) (kmsg.Response, error) {
-	switch req := request.(type) {
-	case *kmsg.ProduceRequest:
-		return n.produce(req)
-	case *kmsg.FetchRequest:
-		return n.fetch(ctx, req), nil
-	case *kmsg.ListOffsetsRequest:
-		return n.listOffsets(ctx, req), nil
-	case *kmsg.OffsetForLeaderEpochRequest:
-		return n.offsetForLeaderEpoch(req), nil
-	case *kmsg.DeleteRecordsRequest:
-		return n.deleteRecords(req), nil
-	case *kmsg.DescribeProducersRequest:
-		return n.describeProducers(ctx, req), nil
-	case *kmsg.DescribeLogDirsRequest:
-		return n.describeLogDirs(req), nil
-
-	case *kmsg.ApiVersionsRequest:
-		return apiVersions(req), nil
-	case *kmsg.MetadataRequest:
-		return n.metadata(ctx, req)
-	case *kmsg.FindCoordinatorRequest:
-		return n.findCoordinator(req), nil
-	case *kmsg.CreateTopicsRequest:
-		return n.createTopics(req), nil
-	case *kmsg.DeleteTopicsRequest:
-		return n.deleteTopics(ctx, req), nil
-	case *kmsg.CreatePartitionsRequest:
-		return n.createPartitions(req), nil
-	case *kmsg.DescribeConfigsRequest:
-		return n.describeConfigs(req), nil
-	case *kmsg.IncrementalAlterConfigsRequest:
-		return n.alterConfigs(req), nil
-
-	case *kmsg.InitProducerIDRequest:
-		return n.initProducerID(req), nil
-	case *kmsg.AddPartitionsToTxnRequest:
-		return n.addPartitionsToTxn(req), nil
-	case *kmsg.AddOffsetsToTxnRequest:
-		return n.addOffsetsToTxn(req), nil
-	case *kmsg.TxnOffsetCommitRequest:
-		return n.txnOffsetCommit(req), nil
-	case *kmsg.EndTxnRequest:
-		return n.endTxn(req), nil
-
-	case *kmsg.JoinGroupRequest:
-		return n.joinGroup(ctx, req, client), nil
-	case *kmsg.SyncGroupRequest:
-		return n.syncGroup(ctx, req), nil
-	case *kmsg.HeartbeatRequest:
-		return &kmsg.HeartbeatResponse{ErrorCode: n.coordinatorCode(n.groups.Heartbeat(req.Group, req.MemberID, req.Generation))}, nil
-	case *kmsg.LeaveGroupRequest:
-		return &kmsg.LeaveGroupResponse{ErrorCode: n.coordinatorCode(n.groups.Leave(req.Group, req.MemberID))}, nil
-	case *kmsg.OffsetCommitRequest:
-		return n.offsetCommit(req), nil
-	case *kmsg.OffsetFetchRequest:
-		return n.offsetFetch(req), nil
-	case *kmsg.ListGroupsRequest:
-		return n.listGroups(req), nil
-	case *kmsg.DescribeGroupsRequest:
-		return n.describeGroups(req), nil
-	case *kmsg.DeleteGroupsRequest:
-		return n.deleteGroups(req), nil
-	}
-	return nil, fmt.Errorf("no handler for %s", kmsg.NameForKey(request.Key()))
-}
-
-// turns admits one goroutine for each processor.
-type turns chan struct{}
-
-func newTurns() turns { return make(turns, runtime.GOMAXPROCS(0)) }
-
-func (t turns) take() (release func()) {
-	t <- struct{}{}
-	return func() { <-t }
-}
-
-// A set lets a handler answer once for a name that a request repeats, where
-// the answer is much larger than the name.
-type set[T comparable] map[T]struct{}
-
-// add reports whether v is new.
-func (s set[T]) add(v T) bool {
-	_, had := s[v]
-	s[v] = struct{}{}
-	return !had
 }
