@@ -74,15 +74,17 @@ func (c *consumeCommand) run(cmd *cobra.Command, l *log.Log, dir string) (err er
 			return err
 		}
 	}
-	if c.remaining == 0 {
-		return nil
-	}
 	out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
-	if c.follow {
+	switch {
+	case c.remaining == 0: // which still has its start checked
+		err = l.Scan(ctx, c.from, c.isolation, func(*record.View) bool { return false })
+	case c.follow:
 		noteHiddenTail(cmd, dir, l.Offsets())
 		err = c.followLog(ctx, l, out)
-	} else if err = c.scanLog(ctx, l, out); err == nil && c.remaining > 0 {
-		c.noteWhatIsLeft(cmd, dir, l.Offsets())
+	default:
+		if err = c.scanLog(ctx, l, out); err == nil && c.remaining > 0 {
+			c.noteWhatIsLeft(cmd, dir, l.Offsets())
+		}
 	}
 	if errors.Is(err, log.ErrOffsetOutOfRange) {
 		err = fmt.Errorf("%w; choose --from in that range, or earliest or latest", err)

@@ -49,7 +49,7 @@ batches, never reserved space.`,
 			})
 		},
 	})
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object a line")
+	addJSONFlag(cmd, &asJSON)
 	return cmd
 }
 

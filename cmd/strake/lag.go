@@ -36,7 +36,7 @@ the high watermark. With no position ("-", or -1 in JSON) it is from the low one
 	addFlag(cmd, &l.cluster, parseCluster, "bootstrap-server", "", "a broker's `HOST:PORT`")
 	must(cmd.MarkFlagRequired("bootstrap-server"))
 	cmd.Flags().StringArrayVar(&l.request.Groups, "group", nil, "show only the group with this `NAME`; may be repeated")
-	cmd.Flags().BoolVar(&l.asJSON, "json", false, "print one JSON object a line")
+	addJSONFlag(cmd, &l.asJSON)
 	addFlag(cmd, &l.request.Timeout, parseInterval, "timeout", "10s", "give up on a cluster that takes this `DURATION` over a group")
 	return cmd
 }

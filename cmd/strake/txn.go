@@ -42,7 +42,7 @@ func newTxnListCommand() *cobra.Command {
 			})
 		},
 	})
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object a line")
+	addJSONFlag(cmd, &asJSON)
 	return cmd
 }
 

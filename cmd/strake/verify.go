@@ -27,7 +27,7 @@ it off. Nothing is changed, and a writer may be running.`,
 			return eachPartition(cmd, findPartitions(dirs), func(p partitionDir) error { return verify(cmd, p, asJSON) })
 		},
 	})
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object for each log")
+	addJSONFlag(cmd, &asJSON)
 	return cmd
 }
 
