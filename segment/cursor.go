@@ -78,7 +78,7 @@ func (c *Cursor) unpin() {
 
 func (s *Segment) beginToSuspect() bool {
 	s.mu.Lock()
-	h, fresh := s.handle, !s.suspect && !s.growing
+	h, fresh := s.handle, !s.suspect && s.growing == nil
 	if fresh {
 		s.suspect, s.scanned = true, false
 	}

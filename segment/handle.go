@@ -67,9 +67,9 @@ func (s *Segment) pin(ctx context.Context, c *Cursor) error {
 		h, retired := s.handle, s.retired
 		if h != nil && !retired {
 			h.references.Add(1)
-			c.handle, c.summary, c.damage, c.indexes = h, s.state.Summary, s.damage, h.indexes
-			if s.growing {
-				c.indexes = s.state.indexes.Set
+			c.handle, c.summary, c.damage, c.indexes = h, s.summary, s.damage, h.indexes
+			if s.growing != nil {
+				c.indexes = s.growing.Set
 			}
 			s.mu.Unlock()
 			if !h.used.Load() {
@@ -91,10 +91,9 @@ func (s *Segment) pin(ctx context.Context, c *Cursor) error {
 func (s *Segment) adopt(h *handle) {
 	s.mu.Lock()
 	old, retired := s.handle, s.retired
-	if s.growing = false; !retired {
+	if s.growing = nil; !retired {
 		s.handle = h
 	}
-	s.state.indexes = index.Builder{}
 	// Entering the budget under the segment's lock keeps drop from coming first.
 	var evicted []*handle
 	if !retired {

@@ -94,7 +94,7 @@ func (s *Segment) loadIndex(h *handle, extension string, size int64) ([]byte, er
 // no summary to vouch for them they are never used, and count as intact.
 func (s *Segment) IndexesIntact(ctx context.Context) (bool, error) {
 	s.mu.Lock()
-	summary, indexed := s.state.Summary, s.indexed
+	summary, indexed := s.summary, s.indexed
 	s.mu.Unlock()
 	if !indexed {
 		return true, nil
@@ -108,8 +108,8 @@ func (s *Segment) IndexesIntact(ctx context.Context) (bool, error) {
 func (s *Segment) Indexes(ctx context.Context) (indexes index.Set, err error) {
 	err = s.Read(ctx, func(c *Cursor) error {
 		s.mu.Lock()
-		if indexes = c.indexes; s.growing {
-			indexes = s.state.indexes.Final()
+		if indexes = c.indexes; s.growing != nil {
+			indexes = s.growing.Final()
 		}
 		s.mu.Unlock()
 		for _, view := range indexViews(&indexes) {
@@ -172,7 +172,7 @@ func (s *Segment) Commit(summary Summary) error {
 	s.mu.Lock()
 	s.trust(summary)
 	s.scanned = true
-	h, growing := s.handle, s.growing
+	h, growing := s.handle, s.growing != nil
 	s.mu.Unlock()
 	if !growing {
 		s.drop(h)

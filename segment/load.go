@@ -39,7 +39,7 @@ func (s *Segment) loadOrWait(ctx context.Context) error {
 // load gives a finished segment a handle, with indexes that can be trusted.
 func (s *Segment) load(ctx context.Context) (err error) {
 	s.mu.Lock()
-	loaded, summary, indexed := s.handle != nil, s.state.Summary, s.indexed
+	loaded, summary, indexed := s.handle != nil, s.summary, s.indexed
 	// A copy was checked on its way into the store, and is not downloaded whole
 	// just to place a change of epoch.
 	unchecked := !s.scanned && (s.suspect || summary.gaps || !summary.regular() && s.remote == nil)
@@ -157,7 +157,7 @@ func (s *Segment) Check(ctx context.Context, visit func(Piece)) ([]*CorruptionEr
 // survey scans the segment, and keeps what it learns.
 func (s *Segment) survey(ctx context.Context, visit func(*tally, Piece)) (tally, error) {
 	s.mu.Lock()
-	expected, trusted := s.state.Summary, s.trusted
+	expected, trusted := s.summary, s.trusted
 	s.mu.Unlock()
 	t := s.dir.newTally(s.base)
 	var damage []*CorruptionError
@@ -183,7 +183,7 @@ func (s *Segment) survey(ctx context.Context, visit func(*tally, Piece)) (tally,
 	s.damage, s.scanned = damage, true
 	if !s.known {
 		t.Next, t.ModTime = expected.Next, expected.ModTime
-		s.state.Summary, s.known = t.Summary, true
+		s.summary, s.known = t.Summary, true
 	}
 	return t, nil
 }
@@ -204,7 +204,7 @@ func (s *Segment) compare(found, expected *Summary) []*CorruptionError {
 // known of it. It uses neither indexes nor mappings.
 func (s *Segment) Scan(ctx context.Context, visit func(Piece) bool) error {
 	s.mu.Lock()
-	summary, rules, known, trusted, damage := s.state.Summary, s.rules, s.known, s.trusted, s.damage
+	summary, rules, known, trusted, damage := s.summary, s.rules, s.known, s.trusted, s.damage
 	s.mu.Unlock()
 
 	var end int64 // that the batches must reach

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/strake/strake/index"
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/txn"
@@ -33,7 +34,9 @@ type Dir struct {
 
 func (d *Dir) files() vfs.Dir { return vfs.At(d.Path) }
 
-func (d *Dir) newTally(base int64) tally { return newTally(base, cmp.Or(d.IndexInterval, 4096)) }
+func (d *Dir) newTally(base int64) tally {
+	return tally{emptySummary(base), index.NewBuilder(cmp.Or(d.IndexInterval, 4096))}
+}
 
 // A Remote holds the files of one segment somewhere else.
 type Remote interface {
@@ -52,15 +55,15 @@ type Segment struct {
 
 	mu      sync.Mutex
 	suffix  string // follows ".log" in the file's name
-	state   tally  // has indexes only while growing
-	rules   Rules  // for a scan, unless the summary is trusted
-	known   bool   // the summary describes the batches, not just the file
-	trusted bool   // it was made by their writer, so a scan must agree with it
-	indexed bool   // it vouches for the index files
-	scanned bool   // every batch has been checked, and damage lists what failed
-	suspect bool   // a reader has met damage, so the next load scans
-	growing bool   // a Tail or Writer has the handle and publishes state
+	summary Summary
+	rules   Rules // for a scan, unless the summary is trusted
+	known   bool  // the summary describes the batches, not just the file
+	trusted bool  // it was made by their writer, so a scan must agree with it
+	indexed bool  // it vouches for the index files
+	scanned bool  // every batch has been checked, and damage lists what failed
+	suspect bool  // a reader has met damage, so the next load scans
 	retired bool
+	growing *index.Builder     // nil unless a Tail or Writer has the handle, and publishes these
 	damage  []*CorruptionError // by position
 	handle  *handle
 	loading chan struct{} // closed when the I/O that is making a handle has ended
@@ -82,10 +85,10 @@ func (d *Dir) Open(name string, summary *Summary, rules Rules) (*Segment, error)
 	if summary != nil && info.Size <= summary.Size {
 		s.trust(*summary)
 	} else {
-		s.state.Size, s.state.Next = info.Size, rules.Next
+		s.summary.Size, s.summary.Next = info.Size, rules.Next
 	}
-	s.state.ModTime = info.ModTime.UnixMilli()
-	if info.Size < s.state.Size {
+	s.summary.ModTime = info.ModTime.UnixMilli()
+	if info.Size < s.summary.Size {
 		_, err = s.Check(context.Background(), nil)
 	}
 	return s, err
@@ -101,10 +104,10 @@ func (d *Dir) OpenRemote(summary Summary, remote Remote) *Segment {
 // Missing returns a stand-in for the lost segments from base up to next, which
 // fails every read with a [*CorruptionError]. If next is base, it is just empty.
 func (d *Dir) Missing(base, next int64) *Segment {
-	s := &Segment{dir: d, base: base, state: d.newTally(base), known: true, scanned: true}
-	if s.state.Next = next; next > base {
+	s := &Segment{dir: d, base: base, summary: emptySummary(base), known: true, scanned: true}
+	if s.summary.Next = next; next > base {
 		s.damage = []*CorruptionError{{Path: s.Path(), Offset: base, EndOffset: next, Reason: "the segment is missing"}}
-		s.state.skip(s.damage[0])
+		s.summary.skip(s.damage[0])
 	}
 	return s
 }
@@ -115,11 +118,11 @@ func (d *Dir) newSegment(name string) (*Segment, error) {
 	if !ok {
 		return nil, fmt.Errorf("%q is not a segment's name: want 20 digits and %s", name, layout.Log)
 	}
-	return &Segment{dir: d, base: base, suffix: suffix, state: d.newTally(base)}, nil
+	return &Segment{dir: d, base: base, suffix: suffix, summary: emptySummary(base)}, nil
 }
 
 func (s *Segment) trust(summary Summary) {
-	s.state.Summary, s.known, s.trusted, s.indexed = summary, true, true, true
+	s.summary, s.known, s.trusted, s.indexed = summary, true, true, true
 }
 
 // Base returns the offset that names the segment. No batch begins below it.
@@ -147,7 +150,7 @@ func (s *Segment) name(extension string) string {
 func (s *Segment) Summary() (summary Summary, known bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.state.Summary, s.known
+	return s.summary, s.known
 }
 
 // Summarize returns the summary, scanning the segment first if need be.

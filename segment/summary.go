@@ -141,14 +141,21 @@ type tally struct {
 	indexes index.Builder
 }
 
-func newTally(base, indexInterval int64) tally {
-	return tally{
-		Summary: Summary{
-			Base: base, End: base, Stable: -1,
-			FirstTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp,
-		},
-		indexes: index.NewBuilder(indexInterval),
-	}
+func emptySummary(base int64) Summary {
+	return Summary{Base: base, End: base, Stable: -1, FirstTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp}
+}
+
+// publishLocked shows readers a growing segment's state.
+func (s *Segment) publishLocked(t *tally) {
+	s.summary = t.Summary
+	*s.growing = t.indexes
+}
+
+// published is the reverse.
+func (s *Segment) published() tally {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return tally{s.summary, *s.growing}
 }
 
 // add needs only the batch's header.
@@ -183,7 +190,7 @@ func (t *tally) abort(a index.Aborted) {
 }
 
 // skip passes over damage, which may have been anything.
-func (t *tally) skip(damage *CorruptionError) {
-	t.Size, t.End = damage.Position+damage.Length, max(t.End, damage.EndOffset)
-	t.Partial, t.HasProducers, t.HasAborts, t.Stable = true, true, true, -1
+func (s *Summary) skip(damage *CorruptionError) {
+	s.Size, s.End = damage.Position+damage.Length, max(s.End, damage.EndOffset)
+	s.Partial, s.HasProducers, s.HasAborts, s.Stable = true, true, true, -1
 }

@@ -33,7 +33,7 @@ func (d *Dir) OpenTail(name string) (*Tail, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Tail{segment: s, handle: h, state: s.state, lastPosition: -1}, nil
+	return &Tail{segment: s, handle: h, state: s.published(), lastPosition: -1}, nil
 }
 
 // openGrowing returns a segment whose handle has one reference for the caller.
@@ -52,8 +52,8 @@ func (d *Dir) openGrowing(name string, mode vfs.Mode) (*Segment, *handle, error)
 		return nil, nil, err
 	}
 	h.references.Add(1)
-	s.fileID, s.state.ModTime, s.rules = info.ID, info.ModTime.UnixMilli(), NoRules()
-	s.handle, s.known, s.scanned, s.growing = h, true, true, true
+	s.fileID, s.summary.ModTime, s.rules = info.ID, info.ModTime.UnixMilli(), NoRules()
+	s.handle, s.known, s.scanned, s.growing = h, true, true, new(d.newTally(s.base).indexes)
 	return s, h, nil
 }
 
@@ -119,7 +119,8 @@ func (t *Tail) publish(damage []*CorruptionError) {
 	s := t.segment
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.state, s.rules = t.state, t.scanner.rules
+	s.publishLocked(&t.state)
+	s.rules = t.scanner.rules
 	if t.state.largest > 0 { // later scans apply the epochs' span above Durable too
 		s.rules.MinEpoch, s.rules.MaxEpoch = min(s.rules.MinEpoch, t.state.MinEpoch), max(s.rules.MaxEpoch, t.state.MaxEpoch)
 	}
@@ -166,7 +167,7 @@ func (s *Segment) finish(growing *handle, final *tally) {
 	}
 	s.mu.Lock()
 	held := s.handle == growing
-	s.handle, s.growing, s.state = nil, false, tally{Summary: s.state.Summary}
+	s.handle, s.growing = nil, nil
 	s.mu.Unlock()
 	if held {
 		growing.release()

@@ -23,6 +23,8 @@ const (
 	largeWrite = 256 << 10
 	// maxBuffered is the most that is held back for one system call.
 	maxBuffered = 1 << 20
+	// paveStep is how many reserved bytes a small buffered write paves at once.
+	paveStep = 256 << 10
 )
 
 // A Writer appends batches to a segment: it stages any number, flushes them to
@@ -40,6 +42,7 @@ type Writer struct {
 	staged   tally
 	capacity int64
 	reserved int64 // the length of the file
+	paved    int64 // where the blocks that have never been written begin
 	buffer   *[]byte
 	pager    pager
 	// littered says that a failed write may have left bytes after the batches.
@@ -75,11 +78,11 @@ func (d *Dir) openWriter(name string, mode vfs.Mode, capacity int64, state *tall
 		return nil, err
 	}
 	if state != nil {
-		s.state = *state
+		s.publishLocked(state) // nobody else has it yet
 	}
 	info, err := h.file.Stat()
-	if err == nil && info.Size != s.state.Size {
-		err = fmt.Errorf("%s has %d bytes, and its batches %d", s.Path(), info.Size, s.state.Size)
+	if err == nil && info.Size != s.summary.Size {
+		err = fmt.Errorf("%s has %d bytes, and its batches %d", s.Path(), info.Size, s.summary.Size)
 	}
 	if err == nil && !d.Unmapped {
 		h.data, err = mapData(h.file, capacity)
@@ -89,7 +92,7 @@ func (d *Dir) openWriter(name string, mode vfs.Mode, capacity int64, state *tall
 		h.release()
 		return nil, err
 	}
-	w := &Writer{segment: s, handle: h, staged: s.state, capacity: capacity, reserved: info.Size}
+	w := &Writer{segment: s, handle: h, staged: s.published(), capacity: capacity, reserved: info.Size}
 	w.pager.init(d.files().FS, info.Size)
 	return w, nil
 }
@@ -200,7 +203,19 @@ func (w *Writer) Flush() error {
 		return nil
 	}
 	defer w.releaseBuffer()
-	return w.writeAt(*w.buffer, w.staged.Size-int64(len(*w.buffer)))
+	position := w.staged.Size - int64(len(*w.buffer))
+	w.pave()
+	return w.writeAt(*w.buffer, position)
+}
+
+// pave adds zeros to a small write that enters fresh blocks. The first write to
+// a reserved block changes the file's extents, and syncing those costs a second
+// trip to the disk. This way one sync in many pays for it.
+func (w *Writer) pave() {
+	if end := w.staged.Size; end > w.paved && len(*w.buffer) <= paveStep/4 {
+		w.paved = min(end-end%paveStep+paveStep, w.reserved)
+		*w.buffer = append(*w.buffer, make([]byte, w.paved-end)...)
+	}
 }
 
 func (w *Writer) releaseBuffer() {
@@ -215,7 +230,7 @@ func (w *Writer) Publish(modTime int64) {
 	w.staged.ModTime = modTime
 	s := w.segment
 	s.mu.Lock()
-	s.state = w.staged
+	s.publishLocked(&w.staged)
 	s.mu.Unlock()
 }
 
@@ -227,10 +242,7 @@ func (w *Writer) Discard() error {
 		written -= int64(len(*w.buffer))
 		w.releaseBuffer()
 	}
-	s := w.segment
-	s.mu.Lock()
-	w.staged = s.state
-	s.mu.Unlock()
+	w.staged = w.segment.published()
 	w.littered = w.littered || written > w.staged.Size
 	return w.scrub()
 }
@@ -256,7 +268,7 @@ func (w *Writer) trim() error {
 	if err := w.handle.file.Truncate(w.staged.Size); err != nil {
 		return err
 	}
-	w.reserved = w.staged.Size
+	w.reserved, w.paved = w.staged.Size, w.staged.Size
 	return w.Sync()
 }
 
