@@ -57,6 +57,7 @@ func (l *Log) SubmitBatch(b record.Batch) *Pending {
 }
 
 // A Pending is an append that has been submitted. It serves one goroutine.
+// The append goes ahead whether or not anyone waits for it.
 type Pending struct {
 	queued *request
 	queue  *commit.Queue[*request]
@@ -66,7 +67,7 @@ type Pending struct {
 }
 
 // Wait returns the outcome, once the append is as durable as the log's
-// [SyncPolicy] promises.
+// [SyncPolicy] promises, or has failed. Later calls return the same.
 func (p *Pending) Wait() (AppendInfo, error) {
 	if p.queued != nil {
 		p.queue.Wait(p.ticket)

@@ -26,5 +26,17 @@
 // Match errors with [errors.Is] and [errors.As]. An append that is refused has
 // changed nothing. Besides this package's errors it may return those of
 // packages record, for a malformed batch, and txn, for one that does not fit
-// its producer's state.
+// its producer's state. So [record.ErrCorrupt] blames the bytes that were passed
+// in, and [ErrCorrupt] those on the disk.
+//
+// # Times
+//
+// A time is a [time.Time], except where a broker passes it to Kafka's protocol.
+// There it is Unix milliseconds.
+//
+// # Compatibility
+//
+// Programs keep working with later releases. Those may add fields to any struct
+// in this module, so name the fields in a literal, and may add constants, events
+// and errors. They add no method to an interface that users implement.
 package log

@@ -8,7 +8,7 @@ import (
 
 // An Event is something that a log has done besides appending: a [Recovery],
 // [Rolled], [Deleted], [Compacted], [Tiered] or [BackgroundFailure]. Later
-// releases may add others.
+// releases may add others. An event may be kept, but not changed.
 type Event interface {
 	describe() (level slog.Level, message string, attributes []any)
 }
@@ -41,7 +41,7 @@ type Tiered struct {
 
 // BackgroundFailure reports an error that no caller was there to get.
 type BackgroundFailure struct {
-	// Task is "sync", "seal" or "clean".
+	// Task is "sync", "seal" or "clean". Later releases may add others.
 	Task string
 	Err  error
 }

@@ -38,7 +38,7 @@ type Fetched struct {
 // Fetch returns batches for a broker to pass on, starting with the one that
 // holds the offset, or none if that is at the isolation level's bound. It does
 // not wait: see [Log.Notify]. It checks the batches' headers, and leaves their
-// CRCs to the receiver.
+// CRCs to the receiver. The caller must close the result, whose fields stay valid.
 func (l *Log) Fetch(ctx context.Context, req FetchRequest) (*Fetched, error) {
 	if err := cmp.Or(req.Isolation.check(), l.refresh(ctx)); err != nil {
 		return nil, err

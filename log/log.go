@@ -59,8 +59,8 @@ func open(ctx context.Context, c *core, lock *state.Lock) (l *Log, err error) {
 }
 
 // Close syncs the log, aborts its open local transactions and releases it.
-// Reads under way end with [ErrClosed]; bytes already lent stay valid. Later
-// calls return what the first did.
+// Reads under way end with [ErrClosed], though bytes that [Log.Scan] or
+// [Log.Fetch] has lent last as long as ever. Later calls return what the first did.
 func (l *Log) Close() error { return l.close() }
 
 func (l *Log) shutDown() error {
@@ -79,7 +79,7 @@ func (l *Log) shutDown() error {
 // Dir returns the absolute path of the log's directory.
 func (l *Log) Dir() string { return l.core.files.Path }
 
-// Recovery returns what [Open] found amiss.
+// Recovery returns what [Open] found amiss. Its slices must not be changed.
 func (l *Log) Recovery() Recovery { return l.recovery }
 
 // Offsets returns the log's bounds. Those of a closed log, or of a read-only one
@@ -94,6 +94,7 @@ func (l *Log) latest() snapshot {
 // Notify sends on changed, without blocking, whenever the log's offsets may have
 // moved and when it closes, until stop is called. The channel needs a buffer,
 // and one channel may serve many logs. Register it before looking at the log.
+// Nothing is sent once stop has returned, which may be called again, or after Close.
 func (l *Log) Notify(changed chan<- struct{}) (stop func()) {
 	l.core.view.watch(changed)
 	if l.observer != nil {
@@ -117,8 +118,9 @@ func (l *Log) Roll() error { return l.write((*writer).rollNow) }
 // Options returns the options in force, with their defaults filled in.
 func (l *Log) Options() Options { return *l.core.options.Load() }
 
-// Reconfigure replaces the options of an open log. ReadOnly, Mode, TopicID,
-// IndexInterval and Upkeep must stay as they are.
+// Reconfigure replaces all the options of an open log, so start from
+// [Log.Options]. ReadOnly, Mode, TopicID, IndexInterval and Upkeep must stay as
+// they are.
 func (l *Log) Reconfigure(opts Options) error {
 	next, err := opts.resolve()
 	if err != nil {

@@ -57,6 +57,7 @@ type MetadataFilter struct {
 // Metadata returns what a broker's metadata API reports. It neither blocks
 // appends nor maps a segment. In a directory that Kafka wrote, opened read-only,
 // it reads each listed segment once, since Kafka's indexes are not trusted.
+// The result is the caller's to keep.
 func (l *Log) Metadata(ctx context.Context, filter MetadataFilter) (m Metadata, err error) {
 	if err := l.refresh(ctx); err != nil {
 		return m, err
@@ -140,7 +141,7 @@ type Producer struct {
 
 // Producers returns the known producers, by id. The open transaction with the
 // lowest first offset is what holds the last stable offset back. Unlike other
-// reads it waits for an append under way.
+// reads it waits for an append under way. The result is the caller's to keep.
 func (l *Log) Producers(ctx context.Context) ([]Producer, error) {
 	if err := l.refresh(ctx); err != nil {
 		return nil, err

@@ -101,6 +101,7 @@ type Options struct {
 	Upkeep *Upkeep
 
 	// Clock, unless nil, replaces [time.Now] for timestamps, rolling and expiry.
+	// It may be called from any goroutine, and must not use the log.
 	Clock func() time.Time
 	// Logger, unless nil, gets each event, and warnings.
 	Logger *slog.Logger
@@ -109,7 +110,8 @@ type Options struct {
 	// call [Log.Producers].
 	OnEvent func(Event)
 	// Progress, unless nil, is told how many bytes [Log.Clean], [Verify] or
-	// [Repair] has been through, of how many.
+	// [Repair] has been through, of how many. It runs on the goroutine that does
+	// the work, and must not change the log.
 	Progress func(done, total int64)
 }
 

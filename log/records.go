@@ -10,7 +10,8 @@ import (
 // Records yields the records from an offset, [Earliest] or [Latest], up to where
 // the isolation level's bound was when the loop began. They are copies, safe to
 // keep, and the loop's body may do anything with the log. An error ends the
-// sequence.
+// sequence, and an offset outside the log is [ErrOffsetOutOfRange]. A read from a
+// store is bounded by [Tier.Timeout].
 //
 // Records read together share their memory, up to 64 KiB or one batch, so clone
 // the few that are to be kept for long.
@@ -56,7 +57,7 @@ func (l *Log) Follow(ctx context.Context, from int64, isolation Isolation) iter.
 // Scan shows visit each record that [Log.Records] would yield, until it returns
 // false, without copying or allocating. The view and its bytes lie in the log's
 // mapping: they are read-only, last only until visit returns, and must not be
-// handed to another goroutine.
+// handed to another goroutine. Visit may do anything with the log.
 func (l *Log) Scan(ctx context.Context, from int64, isolation Isolation, visit func(*record.View) bool) error {
 	r := l.newReader(ctx, from, isolation)
 	if err := r.begin(); err != nil {

@@ -48,7 +48,7 @@ type Latency struct {
 	Count int64
 	Sum   time.Duration
 	// Buckets[i] counts those of at most 2^i microseconds that no earlier bucket
-	// has. The longer ones are in Count alone.
+	// has. The longer ones, of over eight seconds, are in Count alone.
 	Buckets [24]int64
 }
 

@@ -25,7 +25,8 @@ type Tier struct {
 	// Name is the log's folder in the store, by default its directory's name. The
 	// log remembers that too. No two logs, replicas included, may share a folder.
 	Name string
-	// Open opens the store at a URL, on first use. The default is [OpenDirStore].
+	// Open opens the store at a URL, on first use and from any goroutine. The log
+	// never closes the store. The default is [OpenDirStore].
 	Open func(url string) (Store, error)
 	// Local removes local segments that have been copied. The zero value keeps them.
 	Local Retention
@@ -43,6 +44,7 @@ type Tier struct {
 // called concurrently, and must return once their context is done.
 type Store interface {
 	// Put durably creates or replaces an object, all at once, with size bytes.
+	// It must not use data once it has returned.
 	Put(ctx context.Context, name string, data io.Reader, size int64) error
 	// Get reads length bytes from position on, or all if length is negative. The
 	// error for a missing object matches [io/fs.ErrNotExist].

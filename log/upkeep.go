@@ -8,7 +8,7 @@ import (
 
 // An Upkeep cleans logs in the background with a few workers, however many logs
 // share it. Name it in [Options.Upkeep]. A failed pass is a [BackgroundFailure]
-// event, and is tried again in the next round.
+// event, and is tried again in the next round. It is safe for concurrent use.
 type Upkeep struct {
 	cancel  context.CancelFunc
 	stopped sync.WaitGroup
@@ -31,7 +31,8 @@ func NewUpkeep(workers int, interval time.Duration) *Upkeep {
 	return u
 }
 
-// Close cancels the passes under way and waits for them. The logs stay open.
+// Close cancels the passes under way and waits for them. The logs stay open, but
+// are cleaned no more. It may be called again.
 func (u *Upkeep) Close() {
 	u.cancel()
 	u.stopped.Wait()

@@ -34,7 +34,8 @@ type Verification struct {
 // records, the header fields that no CRC covers, indexes, snapshots and Strake's
 // own files. It changes nothing, takes no lock, and works beside a writer.
 //
-// Damage is reported in the result. An error means that it could not look.
+// Damage is reported in the result. An error means that it could not look. Of
+// the options it needs only [Tier.Open], for a tiered log.
 func Verify(ctx context.Context, dir string, opts Options) (Verification, error) {
 	opts.ReadOnly, opts.Upkeep = true, nil
 	c, err := newCore(dir, opts)

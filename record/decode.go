@@ -23,7 +23,8 @@ type View struct {
 	headers []byte
 }
 
-// Headers yields the key and value of each header, without copying them.
+// Headers yields the key and value of each header, without copying them. They
+// last as long as the view's Key and Value.
 func (v *View) Headers() iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
 		raw := v.headers

@@ -13,7 +13,7 @@ type Rewrite struct {
 	// batch has.
 	DeleteHorizon int64
 	// Keep is asked once about each record, in order, and must not use the
-	// decoder. Nil keeps them all.
+	// decoder, or the view after it returns. Nil keeps them all.
 	Keep func(*View) bool
 }
 

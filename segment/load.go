@@ -143,7 +143,8 @@ func stableOffset(producers *txn.State, end int64) int64 {
 }
 
 // Check reads every byte of the batches and returns the damage, which later
-// reads go around. It also shows each piece to visit, unless that is nil.
+// reads go around, and which the caller must not change. It also shows each
+// piece to visit, unless that is nil.
 func (s *Segment) Check(ctx context.Context, visit func(Piece)) ([]*CorruptionError, error) {
 	_, err := s.survey(ctx, func(t *tally, p Piece) {
 		t.HasAborts = t.HasAborts || p.Batch != nil && p.Batch.IsControl()

@@ -9,7 +9,7 @@ import (
 )
 
 // A Region is a range of a segment's bytes that stays as it is until Close,
-// whatever happens to the segment.
+// whatever happens to the segment. It serves one goroutine.
 type Region struct {
 	position, size int64
 	file           vfs.File

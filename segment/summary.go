@@ -58,12 +58,10 @@ func (s *Summary) Fingerprint() uint64 { return s.headerHash }
 // before it, so that a reader can check them as it goes.
 func (s *Summary) regular() bool { return !s.gaps && s.MinEpoch == s.MaxEpoch }
 
-// SummarySize is the size of an encoded Summary.
-const SummarySize = 128
-
 // An encoded summary starts with an xxhash of the rest and a version, which
 // every version keeps in place.
 const (
+	summarySize      = 128
 	summaryVersion   = 1
 	summaryVersionAt = 8
 	summaryFlagsAt   = 9
@@ -82,9 +80,10 @@ func (s *Summary) narrowFields() [4]*int64 {
 	return [...]*int64{&s.largest, &s.indexSizes[0], &s.indexSizes[1], &s.indexSizes[2]}
 }
 
-// AppendBinary appends SummarySize bytes, with a checksum. It never fails.
+// AppendBinary appends the summary with a checksum, in the same number of bytes
+// for every summary. It never fails.
 func (s *Summary) AppendBinary(dst []byte) ([]byte, error) {
-	var entry [SummarySize]byte
+	var entry [summarySize]byte
 	entry[summaryVersionAt] = summaryVersion
 	for bit, flag := range s.flags() {
 		if *flag {
@@ -107,7 +106,7 @@ func (s *Summary) AppendBinary(dst []byte) ([]byte, error) {
 // UnmarshalBinary is the inverse of AppendBinary. The error for a later format
 // matches [errors.ErrUnsupported].
 func (s *Summary) UnmarshalBinary(entry []byte) error {
-	if len(entry) != SummarySize || be.Uint64(entry) != xxhash.Sum64(entry[summaryVersionAt:]) {
+	if len(entry) != summarySize || be.Uint64(entry) != xxhash.Sum64(entry[summaryVersionAt:]) {
 		return errors.New("segment summary fails its checksum")
 	}
 	if version := entry[summaryVersionAt]; version != summaryVersion {

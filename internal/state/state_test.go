@@ -95,7 +95,7 @@ func TestOnlyTheLastEightTruncationsAreRemembered(t *testing.T) {
 func TestADamagedSummaryVoidsThoseItMayHaveReplaced(t *testing.T) {
 	dir := vfs.At(t.TempDir())
 	data := encode([]segment.Summary{{}, {Size: 9}, {Base: 5, End: 5, Next: 5}})
-	data[segment.SummarySize+20] ^= 1
+	data[len(data)/2] ^= 1
 	require.NoError(t, dir.WriteFile(layout.SummariesFile, data))
 	file, byBase, err := ReadSummaries(dir, layout.SummariesFile)
 	require.NoError(t, err)

@@ -11,6 +11,8 @@ import (
 	"github.com/strake/strake/segment"
 )
 
+var summarySize = len(encode(make([]segment.Summary, 1)))
+
 // Summaries is an append-only file of segment summaries, in which a later entry
 // replaces an earlier one with the same base. It serves one goroutine at a time
 // and holds no descriptor.
@@ -32,12 +34,12 @@ func ReadSummaries(dir vfs.Dir, name string) (*Summaries, map[int64]*segment.Sum
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, err
 	}
-	file := &Summaries{dir: dir, name: name, entries: len(data) / segment.SummarySize}
+	file := &Summaries{dir: dir, name: name, entries: len(data) / summarySize}
 	parsed := make([]segment.Summary, file.entries)
 	byBase := make(map[int64]*segment.Summary, file.entries)
-	file.Damaged = len(data)%segment.SummarySize != 0
+	file.Damaged = len(data)%summarySize != 0
 	for i := range parsed {
-		entry := data[i*segment.SummarySize:][:segment.SummarySize]
+		entry := data[i*summarySize:][:summarySize]
 		switch err := parsed[i].UnmarshalBinary(entry); {
 		case err == nil:
 			byBase[parsed[i].Base] = &parsed[i]
@@ -63,7 +65,7 @@ func (f *Summaries) Append(summaries ...segment.Summary) error {
 		return err
 	}
 	// After a failure the next entries overwrite these.
-	if _, err = file.WriteAt(encode(summaries), int64(f.entries)*segment.SummarySize); err == nil {
+	if _, err = file.WriteAt(encode(summaries), int64(f.entries*summarySize)); err == nil {
 		err = file.Sync()
 	}
 	if err == nil {
@@ -100,7 +102,7 @@ func (f *Summaries) Replace(summaries []segment.Summary) error {
 }
 
 func encode(summaries []segment.Summary) []byte {
-	data := make([]byte, 0, len(summaries)*segment.SummarySize)
+	var data []byte
 	for i := range summaries {
 		data, _ = summaries[i].AppendBinary(data) // it cannot fail
 	}
