@@ -19,8 +19,8 @@ import (
 	"github.com/strake/strake/log"
 )
 
-// SyncTopic, "strake-offset-syncs", is where at the destination a mirror records
-// pairs of offsets.
+// SyncTopic is "strake-offset-syncs", the destination's topic in which a mirror
+// records pairs of offsets.
 const SyncTopic = pairs.Topic
 
 const restartDelay = time.Second

@@ -12,7 +12,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"go.uber.org/goleak"
 
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/brokertest"
@@ -20,7 +19,7 @@ import (
 	"github.com/strake/strake/log"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { brokertest.Main(m) }
 
 // A link is two brokers, of which the first has topic t with two partitions.
 type link struct {

@@ -118,11 +118,7 @@ func keepForever(ctx context.Context, client *kgo.Client, topic string) error {
 // ensureTopic returns once the topic has at least that many partitions.
 func ensureTopic(ctx context.Context, client *kgo.Client, name string, partitions int, settings map[string]*string) (t peer.Topic, batchBytes int32, err error) {
 	err = peer.Retry(ctx, func() (err error) {
-		t, err = peer.Describe(ctx, client, name)
-		if missing := errors.Is(err, peer.ErrUnknownTopic); missing || err == nil && len(t.Leaders) < partitions {
-			// Asking again is the way to learn when the change has reached the broker.
-			return cmp.Or(grow(ctx, kadm.NewClient(client), name, missing, partitions, settings), error(kerr.LeaderNotAvailable))
-		} else if err != nil {
+		if t, err = describeGrown(ctx, client, name, partitions, settings); err != nil {
 			return err
 		}
 		actual, err := describeSettings(ctx, client, name)
@@ -137,6 +133,24 @@ func ensureTopic(ctx context.Context, client *kgo.Client, name string, partition
 		return nil
 	})
 	return t, batchBytes, err
+}
+
+// describeGrown describes a topic after giving it that many partitions if need be.
+// Its error is transient while the change has yet to reach the broker.
+func describeGrown(ctx context.Context, client *kgo.Client, name string, partitions int, settings map[string]*string) (peer.Topic, error) {
+	for grown := false; ; grown = true {
+		t, err := peer.Describe(ctx, client, name)
+		missing := errors.Is(err, peer.ErrUnknownTopic)
+		switch {
+		case !missing && (err != nil || len(t.Leaders) >= partitions):
+			return t, err
+		case grown:
+			return t, kerr.LeaderNotAvailable
+		}
+		if err := grow(ctx, kadm.NewClient(client), name, missing, partitions, settings); err != nil {
+			return t, err
+		}
+	}
 }
 
 // grow creates a topic or adds to it, unless somebody has just done so.

@@ -9,7 +9,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"go.uber.org/goleak"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
@@ -19,7 +18,7 @@ import (
 	pb "github.com/strake/strake/broker/offsets/offsetspb"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { brokertest.Main(m) }
 
 const (
 	kafka10     = pb.ConsumerOffsetStore_CONSUMER_OFFSET_STORE_KAFKA_10
