@@ -6,10 +6,6 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/httpjson"
 	"github.com/strake/strake/internal/layout"
@@ -25,17 +21,11 @@ type site struct {
 // NewMux returns the routes for a catalog and the broker's own logs.
 func NewMux(catalog *broker.Catalog, own map[string]*log.Log) *http.ServeMux {
 	s := site{catalog, own}
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(
-		prom.NewCollector(s.partitions, prom.Options{}),
-		collectors.NewGoCollector(),
-		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-	)
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /topics", s.topics)
 	mux.HandleFunc("GET /topics/{name}", s.topic)
 	mux.HandleFunc("GET /healthz", s.health)
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	mux.Handle("GET /metrics", prom.NewHandler(s.partitions, prom.Options{}))
 	return mux
 }
 
