@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"cmp"
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/strake/strake/broker"
 	"github.com/strake/strake/log"
 )
 
@@ -125,7 +125,7 @@ func (d description) topicID() string {
 	if d.TopicID == [16]byte{} {
 		return ""
 	}
-	return base64.RawURLEncoding.EncodeToString(d.TopicID[:])
+	return broker.ID(d.TopicID).String()
 }
 
 type descriptionJSON struct {

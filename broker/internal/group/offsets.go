@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/strake/strake/broker/internal/table"
 )
 
 // MaxMetadataBytes limits [Offset.Metadata], as in Kafka.
@@ -13,12 +15,6 @@ const MaxMetadataBytes = 4096
 
 // rowsPerWrite keeps a write that need not be atomic within the batch limit.
 const rowsPerWrite = 250
-
-// A Partition names what an offset is in.
-type Partition struct {
-	Topic string `json:"topic"`
-	Index int32  `json:"partition"`
-}
 
 // An Offset is a group's position: the next offset to read.
 type Offset struct {
@@ -31,7 +27,7 @@ type Offset struct {
 // row of its own until that ends.
 type row struct {
 	Group string `json:"group"`
-	Partition
+	table.Partition
 	Transaction string `json:"transaction,omitempty"`
 }
 
@@ -45,7 +41,7 @@ type Commit struct {
 	Generation int32
 	// Transaction, unless empty, holds the offsets back until [Coordinator.EndTransaction].
 	Transaction string
-	Offsets     map[Partition]Offset
+	Offsets     map[table.Partition]Offset
 }
 
 // Commit stores all the offsets or none.
@@ -82,8 +78,8 @@ func (g *membership) checkCommit(commit Commit) error {
 
 // Offsets returns what a group has committed, and the partitions for which an
 // open transaction may change that.
-func (c *Coordinator) Offsets(name string) (committed map[Partition]Offset, unstable map[Partition]bool, err error) {
-	committed, unstable = map[Partition]Offset{}, map[Partition]bool{}
+func (c *Coordinator) Offsets(name string) (committed map[table.Partition]Offset, unstable map[table.Partition]bool, err error) {
+	committed, unstable = map[table.Partition]Offset{}, map[table.Partition]bool{}
 	err = c.with(name, func(g *group) error {
 		for r, offset := range g.offsets {
 			if r.pending() {

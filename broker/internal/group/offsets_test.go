@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/log"
 )
 
@@ -16,10 +17,10 @@ func open(t *testing.T, dir string) *Coordinator {
 	return c
 }
 
-func commitAll(t *testing.T, c *Coordinator, transaction string, partitions int32, offset int64) map[Partition]Offset {
-	offsets := map[Partition]Offset{}
+func commitAll(t *testing.T, c *Coordinator, transaction string, partitions int32, offset int64) map[table.Partition]Offset {
+	offsets := map[table.Partition]Offset{}
 	for p := range partitions {
-		offsets[Partition{"t", p}] = Offset{Offset: offset}
+		offsets[table.Partition{Topic: "t", Index: p}] = Offset{Offset: offset}
 	}
 	require.NoError(t, c.Commit(Commit{Group: "g", Generation: -1, Transaction: transaction, Offsets: offsets}))
 	return offsets
@@ -31,7 +32,7 @@ func TestTheLatestCommitSurvivesCompaction(t *testing.T) {
 	c := open(t, dir)
 	commitAll(t, c, "", partitions, 1)
 	want := commitAll(t, c, "x", partitions, 2)
-	want[Partition{"t", 0}] = commitAll(t, c, "", 1, 3)[Partition{"t", 0}]
+	want[table.Partition{Topic: "t", Index: 0}] = commitAll(t, c, "", 1, 3)[table.Partition{Topic: "t", Index: 0}]
 	require.NoError(t, c.EndTransaction("g", "x", true))
 	require.NoError(t, c.EndTransaction("g", "x", true))
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/group"
+	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/broker/internal/transaction"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
@@ -48,7 +49,7 @@ func Open(dir string, opts broker.Options) (_ *Node, err error) {
 		// A transaction could never end in a partition that has no room for a marker.
 		o.SegmentBytes = max(o.WithDefaults().SegmentBytes, markerBytes)
 		o.VerifyTransaction = func(id int64, epoch int16) error {
-			return n.transactions.Verify(transaction.Partition{Topic: topic, Index: partition}, transaction.Producer{ID: id, Epoch: epoch})
+			return n.transactions.Verify(table.Partition{Topic: topic, Index: partition}, transaction.Producer{ID: id, Epoch: epoch})
 		}
 	}
 	if n.catalog, err = broker.Open(dir, opts); err != nil {
@@ -110,7 +111,7 @@ func (n *Node) forgetDeletedTopics() error {
 
 type participants struct{ *Node }
 
-func (n participants) Log(p transaction.Partition) (*log.Log, error) {
+func (n participants) Log(p table.Partition) (*log.Log, error) {
 	l, err := n.catalog.Log(p.Topic, p.Index)
 	if errors.Is(err, broker.ErrUnknownTopic) || errors.Is(err, broker.ErrUnknownPartition) {
 		return nil, nil

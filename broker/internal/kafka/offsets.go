@@ -11,6 +11,7 @@ import (
 
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/group"
+	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/broker/internal/transaction"
 	"github.com/strake/strake/log"
 )
@@ -18,16 +19,16 @@ import (
 // A commit gathers one request's offsets. Those that are refused do not stop the rest.
 type commit struct {
 	group.Commit
-	refused map[group.Partition]int16
+	refused map[table.Partition]int16
 	outcome int16
 }
 
 func newCommit(c group.Commit) *commit {
-	c.Offsets = map[group.Partition]group.Offset{}
-	return &commit{Commit: c, refused: map[group.Partition]int16{}}
+	c.Offsets = map[table.Partition]group.Offset{}
+	return &commit{Commit: c, refused: map[table.Partition]int16{}}
 }
 
-func (c *commit) add(catalog *broker.Catalog, p group.Partition, offset int64, leaderEpoch int32, metadata *string) {
+func (c *commit) add(catalog *broker.Catalog, p table.Partition, offset int64, leaderEpoch int32, metadata *string) {
 	o := group.Offset{Offset: offset, LeaderEpoch: leaderEpoch}
 	if metadata != nil {
 		o.Metadata = []byte(*metadata)
@@ -51,7 +52,7 @@ func (c *commit) store(groups *group.Coordinator) error {
 }
 
 func (c *commit) code(topic string, partition int32) int16 {
-	return cmp.Or(c.refused[group.Partition{Topic: topic, Index: partition}], c.outcome)
+	return cmp.Or(c.refused[table.Partition{Topic: topic, Index: partition}], c.outcome)
 }
 
 func (n *Node) offsetCommit(req *kmsg.OffsetCommitRequest) kmsg.Response {
@@ -60,7 +61,7 @@ func (n *Node) offsetCommit(req *kmsg.OffsetCommitRequest) kmsg.Response {
 	c := newCommit(group.Commit{Group: req.Group, MemberID: req.MemberID, Generation: req.Generation})
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			c.add(n.catalog, group.Partition{Topic: t.Topic, Index: p.Partition}, p.Offset, p.LeaderEpoch, p.Metadata)
+			c.add(n.catalog, table.Partition{Topic: t.Topic, Index: p.Partition}, p.Offset, p.LeaderEpoch, p.Metadata)
 		}
 	}
 	c.outcome = n.coordinatorCode(c.store(n.groups))
@@ -82,7 +83,7 @@ func (n *Node) txnOffsetCommit(req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
 	c := newCommit(group.Commit{Group: req.Group, MemberID: req.MemberID, Generation: req.Generation, Transaction: req.TransactionalID})
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			c.add(n.catalog, group.Partition{Topic: t.Topic, Index: p.Partition}, p.Offset, p.LeaderEpoch, p.Metadata)
+			c.add(n.catalog, table.Partition{Topic: t.Topic, Index: p.Partition}, p.Offset, p.LeaderEpoch, p.Metadata)
 		}
 	}
 	err := n.transactions.Within(req.TransactionalID, transaction.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, req.Group, func() error {
@@ -107,18 +108,16 @@ func (n *Node) txnOffsetCommit(req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
 func (n *Node) offsetFetch(req *kmsg.OffsetFetchRequest) kmsg.Response {
 	committed, unstable, err := n.groups.Offsets(req.Group)
 	resp := &kmsg.OffsetFetchResponse{ErrorCode: n.coordinatorCode(err)}
-	var wanted []group.Partition
+	var wanted []table.Partition
 	if req.Topics == nil {
 		wanted = slices.Collect(maps.Keys(committed))
 	}
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			wanted = append(wanted, group.Partition{Topic: t.Topic, Index: p})
+			wanted = append(wanted, table.Partition{Topic: t.Topic, Index: p})
 		}
 	}
-	slices.SortFunc(wanted, func(a, b group.Partition) int {
-		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Index, b.Index))
-	})
+	slices.SortFunc(wanted, table.Partition.Compare)
 	for _, p := range slices.Compact(wanted) {
 		partition := kmsg.OffsetFetchResponseTopicPartition{Partition: p.Index, Offset: -1, LeaderEpoch: -1, Metadata: new(""), ErrorCode: resp.ErrorCode}
 		if o, ok := committed[p]; req.RequireStable && unstable[p] {

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/strake/strake/broker/internal/group"
+	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/broker/internal/transaction"
 )
 
@@ -42,7 +43,7 @@ func (n *Node) initProducerID(req *kmsg.InitProducerIDRequest) kmsg.Response {
 // addPartitionsToTxn adds all the partitions or none.
 func (n *Node) addPartitionsToTxn(req *kmsg.AddPartitionsToTxnRequest) kmsg.Response {
 	var (
-		partitions []transaction.Partition
+		partitions []table.Partition
 		outcome    error
 	)
 	resp := kmsg.NewPtrAddPartitionsToTxnResponse()
@@ -53,7 +54,7 @@ func (n *Node) addPartitionsToTxn(req *kmsg.AddPartitionsToTxnRequest) kmsg.Resp
 			if err != nil {
 				outcome = kerr.OperationNotAttempted
 			}
-			partitions = append(partitions, transaction.Partition{Topic: t.Topic, Index: p})
+			partitions = append(partitions, table.Partition{Topic: t.Topic, Index: p})
 			topic.Partitions = append(topic.Partitions, kmsg.AddPartitionsToTxnResponseTopicPartition{Partition: p, ErrorCode: n.code(err)})
 		}
 		resp.Topics = append(resp.Topics, topic)

@@ -38,16 +38,10 @@ type Producer struct {
 	Epoch int16 `json:"epoch"`
 }
 
-// A Partition is one that a transaction writes to.
-type Partition struct {
-	Topic string `json:"topic"`
-	Index int32  `json:"partition"`
-}
-
 // Participants are what transactions write to.
 type Participants interface {
 	// Log returns a partition's log, or nil if its topic has been deleted.
-	Log(p Partition) (*log.Log, error)
+	Log(p table.Partition) (*log.Log, error)
 	// EndOffsets durably applies or drops the offsets that a transaction has
 	// committed for a group. It may be called again.
 	EndOffsets(group, transactionalID string, commit bool) error
@@ -70,12 +64,12 @@ type status struct {
 	Producer Producer `json:"producer"`
 	// Previous, unless nil, may still ask for Producer: it was not replaced by a
 	// rival, but timed out or has not heard the answer to its own request.
-	Previous   *Producer     `json:"previous,omitempty"`
-	Timeout    time.Duration `json:"timeout_ns,omitempty"`
-	Phase      phase         `json:"phase,omitempty"`
-	Since      time.Time     `json:"since,omitzero"`       // when the phase began
-	Partitions []Partition   `json:"partitions,omitempty"` // sorted
-	Groups     []string      `json:"groups,omitempty"`     // sorted
+	Previous   *Producer         `json:"previous,omitempty"`
+	Timeout    time.Duration     `json:"timeout_ns,omitempty"`
+	Phase      phase             `json:"phase,omitempty"`
+	Since      time.Time         `json:"since,omitzero"`       // when the phase began
+	Partitions []table.Partition `json:"partitions,omitempty"` // sorted
+	Groups     []string          `json:"groups,omitempty"`     // sorted
 }
 
 // A session is one transactional id. Its lock orders the id's requests, and is
@@ -188,7 +182,7 @@ func (c *Coordinator) publish(s *session, next status) {
 
 // Verify is [log.Options.VerifyTransaction] for a partition. It refuses a batch
 // that would open a transaction which the coordinator would never end.
-func (c *Coordinator) Verify(partition Partition, p Producer) error {
+func (c *Coordinator) Verify(partition table.Partition, p Producer) error {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	s := c.byProducer[p.ID]
@@ -196,7 +190,7 @@ func (c *Coordinator) Verify(partition Partition, p Producer) error {
 		return kerr.InvalidProducerEpoch
 	}
 	if s != nil && s.Phase == ongoing {
-		if _, added := slices.BinarySearchFunc(s.Partitions, partition, comparePartitions); added {
+		if _, added := slices.BinarySearchFunc(s.Partitions, partition, table.Partition.Compare); added {
 			return nil
 		}
 	}

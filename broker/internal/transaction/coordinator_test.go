@@ -9,12 +9,13 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
 )
 
 var (
-	both       = []Partition{{"t", 0}, {"t", 1}}
+	both       = []table.Partition{{Topic: "t", Index: 0}, {Topic: "t", Index: 1}}
 	errOffline = errors.New("offline")
 )
 
@@ -30,7 +31,7 @@ type cluster struct {
 
 type clusterParticipants struct{ *cluster }
 
-func (c clusterParticipants) Log(p Partition) (*log.Log, error) {
+func (c clusterParticipants) Log(p table.Partition) (*log.Log, error) {
 	if p.Index == 1 {
 		if c.uses++; c.failFrom > 0 && c.uses >= c.failFrom {
 			return nil, errOffline

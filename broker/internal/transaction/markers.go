@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/txn"
@@ -59,7 +60,7 @@ func (c *Coordinator) finish(s *session) error {
 
 // eachLog visits all the partitions that still exist, and returns those that
 // failed with the first error.
-func (c *Coordinator) eachLog(partitions []Partition, visit func(*log.Log) error) (failed []Partition, err error) {
+func (c *Coordinator) eachLog(partitions []table.Partition, visit func(*log.Log) error) (failed []table.Partition, err error) {
 	var visits errgroup.Group
 	visits.SetLimit(parallelLogs)
 	errs := make([]error, len(partitions))

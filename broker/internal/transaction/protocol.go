@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/strake/strake/broker/internal/table"
 )
 
 // lastEpoch is the highest that a producer gets, which leaves one to fence it with.
@@ -57,11 +59,11 @@ func (c *Coordinator) as(id string, p Producer, use func(*session) error) error 
 
 // Add puts partitions and groups in the producer's transaction, and begins one
 // if none is open.
-func (c *Coordinator) Add(id string, p Producer, partitions []Partition, groups []string) error {
+func (c *Coordinator) Add(id string, p Producer, partitions []table.Partition, groups []string) error {
 	return c.as(id, p, func(s *session) error {
 		next := s.status
 		next.Phase, next.Previous = ongoing, nil
-		next.Partitions = union(s.Partitions, partitions, comparePartitions)
+		next.Partitions = union(s.Partitions, partitions, table.Partition.Compare)
 		next.Groups = union(s.Groups, groups, cmp.Compare)
 		if len(next.Groups) > maxGroups {
 			return fmt.Errorf("a transaction has at most %d groups: %w", maxGroups, kerr.InvalidRequest)
@@ -109,10 +111,6 @@ func (c *Coordinator) fence(s *session, mayRecover *Producer) error {
 	next.Phase, next.Previous = aborting, mayRecover
 	next.Producer.Epoch++
 	return c.decide(s, next)
-}
-
-func comparePartitions(a, b Partition) int {
-	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Index, b.Index))
 }
 
 func union[T comparable](a, b []T, compare func(T, T) int) []T {
