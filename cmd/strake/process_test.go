@@ -182,6 +182,21 @@ func TestProduceHoldsNoLineBackAndStopsAtAnInterrupt(t *testing.T) {
 	assert.Equal(t, "whole\n", strakeOutput(t, "", "consume", dir))
 }
 
+func TestAnInterruptBeforeTheFirstRecordCreatesNoLog(t *testing.T) {
+	for status, flags := range map[int][]string{exitOK: nil, exitFailure: {"--txn", "commit"}} {
+		dir := filepath.Join(t.TempDir(), "t-0")
+		producer := startStrake(t, append([]string{"produce", dir}, flags...)...)
+		// This is more than a pipe holds, so the command is reading once it is sent.
+		producer.send(t, strings.Repeat("half a line ", 200_000))
+		require.NoError(t, producer.Process.Signal(os.Interrupt))
+		require.NoError(t, producer.in.Close())
+
+		assert.Equal(t, status, producer.exitStatus())
+		assert.Equal(t, "strake: interrupted; 0 records stored\n", producer.stderr.String())
+		assert.NoDirExists(t, dir)
+	}
+}
+
 func TestFollowPrintsAsRecordsArriveAndEndsCleanly(t *testing.T) {
 	for name, end := range map[string]func(*process) error{
 		"interrupt":   func(p *process) error { return p.Process.Signal(os.Interrupt) },

@@ -31,8 +31,6 @@ type produceCommand struct {
 
 	input   peekingReader
 	batches batcher
-	// interrupted is that of [watchInterrupts], for a transaction.
-	interrupted func() bool
 }
 
 func newProduceCommand() *cobra.Command {
@@ -69,14 +67,9 @@ func (p *produceCommand) run(cmd *cobra.Command, dir string) error {
 	// A quarter fills segments well, and leaves room for a codec that expands.
 	p.batches.limit = min(fullBatchBytes, p.options.SegmentBytes/4, p.options.MaxBatchBytes/4)
 	p.input.Reader = recordio.NewReader(newReadAhead(ctx, cmd.InOrStdin(), p.batches.flush), p.format, p.options.MaxBatchBytes)
-	if p.ending != noTxn {
-		// Ctrl-C also ends the program that feeds the pipe, and that end of input can
-		// overtake the signal.
-		p.interrupted = watchInterrupts()
-	}
 	// Removing the log after a refusal instead could take another writer's records.
 	if isVacant(dir) {
-		if err := p.checkFirstRecord(); err != nil {
+		if err := unlessInterrupted(ctx, p.checkFirstRecord); err != nil {
 			return p.conclude(cmd, err)
 		}
 	}
@@ -131,10 +124,7 @@ func (p *produceCommand) runTransaction(cmd *cobra.Command, l *log.Log) error {
 	} else if err != nil {
 		return err
 	}
-	err = p.copyInput(cmd, txn.Append)
-	if (p.interrupted() || cmd.Context().Err() != nil) && err == nil {
-		err = context.Canceled
-	}
+	err = unlessInterrupted(cmd.Context(), func() error { return p.copyInput(cmd, txn.Append) })
 	switch {
 	case err != nil:
 		return errors.Join(fmt.Errorf("%w; the transaction is aborted, with its %s", err, countOf(p.batches.stored, "record")), txn.Abort())
