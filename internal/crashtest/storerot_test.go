@@ -19,12 +19,13 @@ const labelObject = "store/" + logDir + "/strake-log"
 
 // rotEach checks a seeded share of the blemishes of the objects in the store.
 func (s *specimen) rotEach(t *testing.T, check func(blemish) error) {
-	random := rand.New(rand.NewPCG(0, 0))
-	flips, others := s.blemishes(random)
-	flips = slices.DeleteFunc(flips, func(b blemish) bool { return !isInStore(b.name) || random.IntN(share(60, 1)) != 0 })
+	flips, others := s.blemishes(rand.New(rand.NewPCG(0, 0)))
+	// The label's length varies with the log's id, so its flips take the last draws.
+	random := rand.New(rand.NewPCG(0, 1))
 	others = slices.DeleteFunc(others, func(b blemish) bool {
 		return !isInStore(b.name) || b.contents != nil && random.IntN(share(10, 1)) != 0
 	})
+	flips = slices.DeleteFunc(flips, func(b blemish) bool { return !isInStore(b.name) || random.IntN(share(60, 1)) != 0 })
 	require.NotEmpty(t, flips)
 	for _, b := range slices.Concat(flips, others) {
 		if err := check(b); err != nil {
