@@ -247,6 +247,7 @@ func (l *link) awaitEnd(topic string, end int64, ended <-chan error) {
 }
 
 func TestAFollowerStopsWhenTheDestinationLosesRecords(t *testing.T) {
+	t.Parallel()
 	for _, left := range []int64{0, 1} {
 		t.Run(fmt.Sprint(left, " left"), func(t *testing.T) {
 			l := newLink(t, nil)
