@@ -50,6 +50,9 @@ func (l *Log) ListOffset(ctx context.Context, spec int64, isolation Isolation) (
 		bound := isolation.bound(&now.Offsets)
 		switch found = noOffset; spec {
 		case Latest: // as in Kafka, with the present epoch, whichever wrote the offset
+			if isolation == ReadCommitted && now.damage != nil { // it may have begun or ended a transaction
+				return now.damage
+			}
 			found.Offset, found.LeaderEpoch = bound, now.epochs.Latest()
 			return nil
 		case Earliest:

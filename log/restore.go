@@ -128,6 +128,9 @@ func (c *core) restoreState(ctx context.Context, folder *tier.Folder, last *segm
 		{layout.Epochs, layout.EpochsFile},
 	} {
 		data, err := folder.Download(ctx, last, file.extension)
+		if file.extension == layout.Epochs {
+			data = tier.Checked(data)
+		}
 		if err == nil && data != nil {
 			err = c.files.WriteFile(file.name, data)
 		}
@@ -135,7 +138,7 @@ func (c *core) restoreState(ctx context.Context, folder *tier.Folder, last *segm
 			return err
 		}
 		if file.extension == layout.Epochs {
-			history, _ := epoch.Parse(data) // opening rebuilds what is malformed
+			history, _ := epoch.Parse(data) // opening rebuilds what is missing
 			facts.Epoch = int64(max(history.Latest(), last.MaxEpoch, 0))
 			facts.EpochHashes[0] = hashEpochs(data)
 		}

@@ -122,7 +122,7 @@ func (t *tiering) copySegment(ctx context.Context, folder *tier.Folder, now snap
 	*summary = summary.WithIndexes(&indexes, now.after(s).Base())
 	others := map[string][]byte{
 		layout.Index: indexes.Offsets, layout.TimeIndex: indexes.Times, layout.TxnIndex: indexes.Aborts,
-		layout.Epochs: now.epochs.Below(summary.Next).Format(),
+		layout.Epochs: tier.WithChecksum(now.epochs.Below(summary.Next).Format()),
 	}
 	producers, err := replayProducers(ctx, t.files, now.contents, summary.Next, summary.Next)
 	if err != nil {

@@ -82,7 +82,7 @@ func (s *specimen) escapesRestore(b blemish) bool {
 	if b.contents == nil {
 		return b.name == s.lastSummary()
 	}
-	return s.isInEpochField(b) || b.name == labelObject || strings.HasSuffix(b.name, layout.Epochs)
+	return s.isInEpochField(b)
 }
 
 func TestRotInTheStoreNeverMakesARestoreWrong(t *testing.T) {
