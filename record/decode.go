@@ -159,9 +159,8 @@ func (d *Decoder) fail(err error) error {
 	return err
 }
 
-// Next returns the next record, or nil at the end of the batch or on an error.
-// The next call overwrites the View, though not the bytes that it points to.
-func (d *Decoder) Next() *View {
+// nextAny is [Decoder.Next] for a record of any shape.
+func (d *Decoder) nextAny() *View {
 	if d.left == 0 {
 		if d.at == len(d.records) {
 			return nil

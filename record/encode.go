@@ -139,6 +139,10 @@ func (h *header) appendRecords(dst []byte, now int64, records []Record) ([]byte,
 		h.maxTimestamp = max(h.maxTimestamp, timestamp)
 
 		delta := timestamp - h.baseTimestamp
+		if end := putSmall(buf, at, delta, int64(i), r); end > 0 {
+			at = end
+			continue
+		}
 		size := leadSize(delta, int64(i)) + fieldSize(len(r.Key)) + fieldSize(len(r.Value)) + 1
 		if len(r.Headers) > 0 {
 			size += headersSize(r.Headers) - 1

@@ -19,6 +19,8 @@ const nullLength = -1
 
 func zigzag(v int64) uint64 { return uint64(v<<1) ^ uint64(v>>63) }
 
+func unzigzag(u uint64) int64 { return int64(u>>1) ^ -int64(u&1) }
+
 func varintSize(v int64) int { return (bits.Len64(zigzag(v)|1)*9 + 64) >> 6 }
 
 // putVarint writes v at b[i:] and returns the position after it.
@@ -42,7 +44,7 @@ func varint(b []byte, i int, maxBits uint) (v int64, next int) {
 		i++
 		u |= uint64(c&0x7f) << (shift & 63)
 		if c < 0x80 {
-			return int64(u>>1) ^ -int64(u&1), i
+			return unzigzag(u), i
 		}
 	}
 	return math.MinInt64, -1
