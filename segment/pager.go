@@ -1,7 +1,6 @@
 package segment
 
 import (
-	"fmt"
 	"sync"
 	"sync/atomic"
 
@@ -19,15 +18,16 @@ const (
 )
 
 // A pager owns a writer's writable mapping. While appends are busy it has
-// another goroutine take the page faults ahead of them, and start the writeback
-// behind them.
+// another goroutine reserve blocks and take the page faults ahead of them, and
+// start the writeback behind them.
 type pager struct {
 	fs        vfs.FS
+	space     *space
 	bytes     []byte
 	nextRound int64 // the position at which to ask for a round
 
-	position, reserved atomic.Int64 // as of the last request
-	requested          atomic.Bool
+	position  atomic.Int64 // as of the last request
+	requested atomic.Bool
 
 	// mu keeps the mapping in place during a round: advice for addresses that
 	// had gone to another owner would destroy its memory.
@@ -36,13 +36,13 @@ type pager struct {
 	populated, released int64
 }
 
-func (p *pager) init(fs vfs.FS, position int64) {
-	p.fs, p.nextRound, p.released = fs, position+pageStep, position
+func (p *pager) init(fs vfs.FS, space *space, position int64) {
+	p.fs, p.space, p.nextRound, p.released = fs, space, position+pageStep, position
 }
 
-func (p *pager) store(w *Writer, position int64, head, rest []byte) error {
+func (p *pager) store(position int64, head, rest []byte) error {
 	if p.bytes == nil {
-		mapping, err := w.handle.file.Map(w.capacity, true)
+		mapping, err := p.space.file.Map(p.space.capacity, true)
 		if err != nil {
 			return err
 		}
@@ -54,19 +54,15 @@ func (p *pager) store(w *Writer, position int64, head, rest []byte) error {
 		}
 		return nil
 	})
-	if err != nil {
-		return fmt.Errorf("write %s: %w", w.segment.Path(), err)
-	}
 	if position >= p.nextRound {
-		p.request(position, w.reserved)
+		p.request(position)
 	}
-	return nil
+	return err
 }
 
-func (p *pager) request(position, reserved int64) {
+func (p *pager) request(position int64) {
 	p.nextRound = position + pageStep
 	p.position.Store(position)
-	p.reserved.Store(reserved)
 	if !p.requested.Swap(true) {
 		p.fs.Go(p.round)
 	}
@@ -80,7 +76,8 @@ func (p *pager) round() {
 		return
 	}
 	position := p.position.Load()
-	if from, to := max(p.populated, position), min(position+pageAhead, p.reserved.Load()); from < to {
+	p.space.reserveAhead(position)
+	if from, to := max(p.populated, position), min(position+pageAhead, p.space.end.Load()); from < to {
 		p.mapping.Populate(from, to)
 		p.populated = to
 	}

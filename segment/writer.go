@@ -17,8 +17,6 @@ import (
 const MaxSize = math.MaxInt32
 
 const (
-	minReserve = 64 << 10
-	maxReserve = 64 << 20
 	// largeWrite is the size from which a system call beats a mapped copy.
 	largeWrite = 256 << 10
 	// maxBuffered is the most that is held back for one system call.
@@ -37,14 +35,13 @@ type Writer struct {
 	// nothing is staged.
 	Buffered bool
 
-	segment  *Segment
-	handle   *handle
-	staged   tally
-	capacity int64
-	reserved int64 // the length of the file
-	paved    int64 // where the blocks that have never been written begin
-	buffer   *[]byte
-	pager    pager
+	segment *Segment
+	handle  *handle
+	staged  tally
+	space   space
+	paved   int64 // where the blocks that have never been written begin
+	buffer  *[]byte
+	pager   pager
 	// littered says that a failed write may have left bytes after the batches.
 	littered bool
 
@@ -92,8 +89,9 @@ func (d *Dir) openWriter(name string, mode vfs.Mode, capacity int64, state *tall
 		h.release()
 		return nil, err
 	}
-	w := &Writer{segment: s, handle: h, staged: s.published(), capacity: capacity, reserved: info.Size}
-	w.pager.init(d.files().FS, info.Size)
+	w := &Writer{segment: s, handle: h, staged: s.published(), space: space{file: h.file, capacity: capacity}}
+	w.space.end.Store(info.Size)
+	w.pager.init(d.files().FS, &w.space, info.Size)
 	return w, nil
 }
 
@@ -107,7 +105,7 @@ func (w *Writer) Staged() *Summary { return &w.staged.Summary }
 // Fits reports whether size more bytes, ending with lastOffset, are within the
 // capacity and the reach of the indexes.
 func (w *Writer) Fits(size, lastOffset int64) bool {
-	return w.staged.Size+size <= w.capacity && lastOffset-w.staged.Base <= math.MaxInt32
+	return w.staged.Size+size <= w.space.capacity && lastOffset-w.staged.Base <= math.MaxInt32
 }
 
 // IndexFull reports whether one more batch could take an index file past limit
@@ -122,7 +120,7 @@ func (w *Writer) Stage(head record.Batch, rest []byte) error {
 	if size != head.Size() || head.BaseOffset() < w.staged.End || !w.Fits(size, head.LastOffset()) {
 		return fmt.Errorf("a batch of %d bytes at offset %d does not fit %s", size, head.BaseOffset(), w.segment.Path())
 	}
-	if w.littered || position+size > w.reserved {
+	if w.littered || position+size > w.space.end.Load() {
 		if err := w.makeRoom(position + size); err != nil {
 			return err
 		}
@@ -134,8 +132,8 @@ func (w *Writer) Stage(head record.Batch, rest []byte) error {
 	case w.Buffered:
 		err = w.gather(head, rest)
 	default:
-		if err = w.pager.store(w, position, head, rest); err != nil {
-			w.littered = true
+		if err = w.pager.store(position, head, rest); err != nil {
+			w.littered, err = true, fmt.Errorf("write %s: %w", w.segment.Path(), err)
 		}
 	}
 	if err == nil {
@@ -147,24 +145,11 @@ func (w *Writer) Stage(head record.Batch, rest []byte) error {
 // StageAbort notes that the batch just staged aborts a transaction.
 func (w *Writer) StageAbort(a index.Aborted) { w.staged.abort(a) }
 
-// makeRoom reserves blocks, in growing steps, so that no store meets a full disk.
 func (w *Writer) makeRoom(end int64) error {
 	if err := w.scrub(); err != nil {
 		return err
 	}
-	ample := min(max(end, w.reserved+min(max(w.reserved, minReserve), maxReserve)), w.capacity)
-	err := w.handle.file.Reserve(w.reserved, ample)
-	if vfs.IsFull(err) {
-		// A failed attempt may keep what it got, which the rest of the disk needs.
-		if err = w.handle.file.Truncate(w.reserved); err == nil {
-			ample = end
-			err = w.handle.file.Reserve(w.reserved, ample)
-		}
-	}
-	if err == nil {
-		w.reserved = ample
-	}
-	return err
+	return w.space.reserve(end)
 }
 
 func (w *Writer) gather(head, rest []byte) error {
@@ -213,7 +198,7 @@ func (w *Writer) Flush() error {
 // trip to the disk. This way one sync in many pays for it.
 func (w *Writer) pave() {
 	if end := w.staged.Size; end > w.paved && len(*w.buffer) <= paveStep/4 {
-		w.paved = min(end-end%paveStep+paveStep, w.reserved)
+		w.paved = min(end-end%paveStep+paveStep, w.space.end.Load())
 		*w.buffer = append(*w.buffer, make([]byte, w.paved-end)...)
 	}
 }
@@ -265,10 +250,10 @@ func (w *Writer) trim() error {
 	} else if info.Size < w.staged.Size {
 		return &CorruptionError{Path: w.segment.Path(), Position: info.Size, Offset: w.staged.Base, EndOffset: -1, Reason: errCutShort.Error()}
 	}
-	if err := w.handle.file.Truncate(w.staged.Size); err != nil {
+	if err := w.space.cut(w.staged.Size); err != nil {
 		return err
 	}
-	w.reserved, w.paved = w.staged.Size, w.staged.Size
+	w.paved = w.staged.Size
 	return w.Sync()
 }
 
