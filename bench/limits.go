@@ -62,7 +62,8 @@ func (b burst) checkCRC(i int64) error {
 	return nil
 }
 
-// writesSynced writes and syncs one batch at a time, in reserved blocks.
+// writesSynced writes and syncs one batch at a time, over blocks that have
+// been written before, so that no sync has to change the file's extents.
 func (l *lab) writesSynced(w load) subject {
 	return subject{writeLimit, func(dir string) (_ []figure, err error) {
 		p := l.plan(w)
@@ -72,12 +73,12 @@ func (l *lab) writesSynced(w load) subject {
 		}
 		defer closing(file, &err)
 		start := p.fillers * fillerBytes
-		if err := writeSynced(file, newValue(fillerBytes), 0, p.fillers); err != nil {
+		if err := writeSynced(file, newValue(fillerBytes), 0, 2*p.fillers); err != nil {
 			return nil, err
 		}
 		batch := newValue(int(w.batchBytes()))
 		size := int64(len(batch))
-		t, err := repeat((p.segmentBytes-start)/size, p.limit, func(i int64) error {
+		t, err := repeat(max(1, start/size), p.limit, func(i int64) error {
 			return writeSynced(file, batch, start+i*size, 1)
 		})
 		if err != nil {

@@ -18,8 +18,8 @@ const (
 )
 
 // A pager owns a writer's writable mapping. While appends are busy it has
-// another goroutine reserve blocks and take the page faults ahead of them, and
-// start the writeback behind them.
+// another goroutine reserve space and take the page faults ahead of them, and
+// let go of the pages behind them.
 type pager struct {
 	fs        vfs.FS
 	space     *space
@@ -76,8 +76,13 @@ func (p *pager) round() {
 		return
 	}
 	position := p.position.Load()
-	p.space.reserveAhead(position)
-	if from, to := max(p.populated, position), min(position+pageAhead, p.space.end.Load()); from < to {
+	goal := min(position+pageAhead, p.space.capacity)
+	// In steps, so that an append which has caught up waits for no more than one.
+	for p.populated = max(p.populated, position); p.populated < goal; {
+		from, to := p.populated, min(p.populated-p.populated%pageStep+pageStep, p.space.capacity)
+		if p.space.reserve(to) != nil {
+			break // the append that needs the room meets the error itself
+		}
 		p.mapping.Populate(from, to)
 		p.populated = to
 	}

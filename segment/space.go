@@ -7,13 +7,16 @@ import (
 	"github.com/strake/strake/internal/vfs"
 )
 
+// A file grows in steps that double from the one to the other.
 const (
 	minReserve = 64 << 10
-	maxReserve = 64 << 20
+	maxReserve = 256 << 10
 )
 
-// A space owns the length of a writer's file. Blocks are reserved before they are
-// stored to, so that no store meets a full disk. It is safe for concurrent use.
+// A space owns the length of a writer's file, which it keeps ahead of the batches.
+// So no mapped store meets a full disk, and most syncs find the file's length and
+// blocks as they were, which spares them a second trip to the disk. It is safe for
+// concurrent use.
 type space struct {
 	file     vfs.File
 	capacity int64
@@ -22,34 +25,22 @@ type space struct {
 	end atomic.Int64
 }
 
-// reserve makes the file reach end, in growing steps.
+// reserve makes the file reach end, and the end of that step if there is room.
 func (s *space) reserve(end int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if end <= s.end.Load() {
 		return nil
 	}
-	err := s.growLocked(max(end, s.nextStep()))
+	step := int64(minReserve)
+	for step < min(end, maxReserve) {
+		step *= 2
+	}
+	err := s.growLocked(min((end+step-1)/step*step, s.capacity))
 	if vfs.IsFull(err) {
 		err = s.growLocked(end)
 	}
 	return err
-}
-
-// reserveAhead takes the next step early if little is left beyond position. The
-// file system may have to wait for the disk to find blocks, and so behind the
-// flush of another segment; this keeps that wait from an append.
-func (s *space) reserveAhead(position int64) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if end := s.end.Load(); end < s.capacity && end-position < min(2*position, maxReserve) {
-		_ = s.growLocked(s.nextStep()) // the append that needs the room meets the error itself
-	}
-}
-
-func (s *space) nextStep() int64 {
-	end := s.end.Load()
-	return min(end+min(max(end, minReserve), maxReserve), s.capacity)
 }
 
 func (s *space) growLocked(end int64) error {
@@ -65,7 +56,16 @@ func (s *space) growLocked(end int64) error {
 	return err
 }
 
-// cut gives back the blocks from end on.
+// write needs no reserved space. After an error the file must be cut.
+func (s *space) write(data []byte, position int64) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	n, err := s.file.WriteAt(data, position)
+	s.end.Store(max(s.end.Load(), position+int64(n)))
+	return err
+}
+
+// cut gives back all from end on.
 func (s *space) cut(end int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

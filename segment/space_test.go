@@ -1,39 +1,18 @@
 package segment_test
 
 import (
+	"bytes"
 	"errors"
+	"math/rand/v2"
 	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/strake/strake/internal/vfs"
+	"github.com/strake/strake/record"
 	"github.com/strake/strake/segment"
 )
-
-// A blockWatch counts the writes that reach a block which none has before.
-type blockWatch struct {
-	vfs.OS
-	blocks, firstWrites int64
-}
-
-func (w *blockWatch) Open(path string, mode vfs.Mode) (vfs.File, error) {
-	file, err := w.OS.Open(path, mode)
-	return watchedFile{file, w}, err
-}
-
-type watchedFile struct {
-	vfs.File
-	watch *blockWatch
-}
-
-func (f watchedFile) WriteAt(p []byte, position int64) (int, error) {
-	if blocks := (position + int64(len(p)) + 4095) / 4096; blocks > f.watch.blocks {
-		f.watch.blocks = blocks
-		f.watch.firstWrites++
-	}
-	return f.File.WriteAt(p, position)
-}
 
 // A foreground runs background work at once, and counts the reservations outside it.
 type foreground struct {
@@ -65,7 +44,7 @@ func (f foregroundFile) Reserve(size, newSize int64) error {
 	return f.File.Reserve(size, newSize)
 }
 
-func TestBusyAppendsFindTheirBlocksReserved(t *testing.T) {
+func TestBusyAppendsFindTheirSpaceReserved(t *testing.T) {
 	dir, files := &segment.Dir{Path: t.TempDir()}, new(foreground)
 	t.Cleanup(vfs.Mount(dir.Path, files))
 	w, err := dir.Create(firstName, 1<<30)
@@ -80,24 +59,26 @@ func TestBusyAppendsFindTheirBlocksReserved(t *testing.T) {
 	require.Zero(t, files.reservations)
 }
 
-func TestSmallBufferedWritesSeldomEnterAFreshBlock(t *testing.T) {
-	dir, watch := &segment.Dir{Path: t.TempDir()}, new(blockWatch)
-	t.Cleanup(vfs.Mount(dir.Path, watch))
+func TestReservedZerosNeverLandOnBatches(t *testing.T) {
+	dir, random := &segment.Dir{Path: t.TempDir()}, rand.New(rand.NewPCG(1, 1))
 	w, err := dir.Create(firstName, 1<<30)
 	require.NoError(t, err)
 	defer w.Segment().Retire()
 	var written []byte
-	for offset := range int64(200) {
-		b := batchAt(t, offset, 1, make([]byte, 5000))
-		w.Buffered = offset%50 != 49 // zeros must not land on a mapped store
-		require.NoError(t, errors.Join(w.Stage(b, nil), w.Flush()))
+	for offset := range int64(300) {
+		size := []int{100, 5000, 100 << 10, 300 << 10}[random.IntN(4)]
+		b := batchAt(t, offset, 1, bytes.Repeat([]byte{0xff}, size))
+		w.Buffered = random.IntN(3) == 0
+		require.NoError(t, errors.Join(w.Stage(b[:record.HeaderSize], b[record.HeaderSize:]), w.Flush()))
+		if random.IntN(30) == 0 {
+			require.NoError(t, w.Discard())
+			continue
+		}
 		w.Publish(1)
 		written = append(written, b...)
 	}
-	require.LessOrEqual(t, watch.firstWrites, int64(8))
-
 	require.NoError(t, errors.Join(w.Trim(), w.Close()))
 	onDisk, err := os.ReadFile(w.Segment().Path())
 	require.NoError(t, err)
-	require.Equal(t, written, onDisk)
+	require.True(t, bytes.Equal(written, onDisk))
 }

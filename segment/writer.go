@@ -21,8 +21,6 @@ const (
 	largeWrite = 256 << 10
 	// maxBuffered is the most that is held back for one system call.
 	maxBuffered = 1 << 20
-	// paveStep is how many reserved bytes a small buffered write paves at once.
-	paveStep = 256 << 10
 )
 
 // A Writer appends batches to a segment: it stages any number, flushes them to
@@ -39,7 +37,6 @@ type Writer struct {
 	handle  *handle
 	staged  tally
 	space   space
-	paved   int64 // where the blocks that have never been written begin
 	buffer  *[]byte
 	pager   pager
 	// littered says that a failed write may have left bytes after the batches.
@@ -120,13 +117,12 @@ func (w *Writer) Stage(head record.Batch, rest []byte) error {
 	if size != head.Size() || head.BaseOffset() < w.staged.End || !w.Fits(size, head.LastOffset()) {
 		return fmt.Errorf("a batch of %d bytes at offset %d does not fit %s", size, head.BaseOffset(), w.segment.Path())
 	}
-	if w.littered || position+size > w.space.end.Load() {
-		if err := w.makeRoom(position + size); err != nil {
-			return err
-		}
+	err := w.scrub()
+	if err == nil && size < largeWrite && position+size > w.space.end.Load() {
+		err = w.space.reserve(position + size)
 	}
-	var err error
 	switch {
+	case err != nil:
 	case size >= largeWrite:
 		err = w.writeThrough(head, rest)
 	case w.Buffered:
@@ -144,13 +140,6 @@ func (w *Writer) Stage(head record.Batch, rest []byte) error {
 
 // StageAbort notes that the batch just staged aborts a transaction.
 func (w *Writer) StageAbort(a index.Aborted) { w.staged.abort(a) }
-
-func (w *Writer) makeRoom(end int64) error {
-	if err := w.scrub(); err != nil {
-		return err
-	}
-	return w.space.reserve(end)
-}
 
 func (w *Writer) gather(head, rest []byte) error {
 	if w.buffer != nil && len(*w.buffer) >= maxBuffered {
@@ -176,7 +165,7 @@ func (w *Writer) writeThrough(head, rest []byte) error {
 }
 
 func (w *Writer) writeAt(data []byte, position int64) error {
-	_, err := w.handle.file.WriteAt(data, position)
+	err := w.space.write(data, position)
 	w.littered = w.littered || err != nil
 	return err
 }
@@ -188,19 +177,7 @@ func (w *Writer) Flush() error {
 		return nil
 	}
 	defer w.releaseBuffer()
-	position := w.staged.Size - int64(len(*w.buffer))
-	w.pave()
-	return w.writeAt(*w.buffer, position)
-}
-
-// pave adds zeros to a small write that enters fresh blocks. The first write to
-// a reserved block changes the file's extents, and syncing those costs a second
-// trip to the disk. This way one sync in many pays for it.
-func (w *Writer) pave() {
-	if end := w.staged.Size; end > w.paved && len(*w.buffer) <= paveStep/4 {
-		w.paved = min(end-end%paveStep+paveStep, w.space.end.Load())
-		*w.buffer = append(*w.buffer, make([]byte, w.paved-end)...)
-	}
+	return w.writeAt(*w.buffer, w.staged.Size-int64(len(*w.buffer)))
 }
 
 func (w *Writer) releaseBuffer() {
@@ -253,7 +230,6 @@ func (w *Writer) trim() error {
 	if err := w.space.cut(w.staged.Size); err != nil {
 		return err
 	}
-	w.paved = w.staged.Size
 	return w.Sync()
 }
 

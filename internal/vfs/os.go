@@ -97,11 +97,23 @@ func (f *osFile) Close() error {
 	return errors.Join(err, f.File.Close())
 }
 
+// zeros is as much as Reserve writes at once. That also bounds the size of the
+// pages, and a mapped store dirties a whole one.
+var zeros [256 << 10]byte
+
+// Reserve writes zeros, where fallocate would look cheaper. That call picks the
+// blocks at once, for which it may queue a read behind the flush of another file;
+// it leaves the first sync of each block to rewrite the file's extents; and its
+// pages are slower to fault in.
 func (f *osFile) Reserve(size, newSize int64) error {
-	if newSize <= size {
-		return nil
+	for size < newSize {
+		n, err := f.WriteAt(zeros[:min(int64(len(zeros)), newSize-size)], size)
+		if err != nil {
+			return err
+		}
+		size += int64(n)
 	}
-	return f.allocate(size, newSize)
+	return nil
 }
 
 func (f *osFile) Stat() (Info, error) { return describe(f.File.Stat()) }
@@ -176,17 +188,6 @@ func CopyTo(w io.Writer, r io.ReaderAt, position, n int64) (int64, error) {
 		err = io.ErrUnexpectedEOF
 	}
 	return copied, err
-}
-
-// writeZeros reserves blocks where the file system has no call for it.
-func (f *osFile) writeZeros(from, to int64) error {
-	zeros := make([]byte, min(to-from, 256<<10))
-	for ; from < to; from += int64(len(zeros)) {
-		if _, err := f.WriteAt(zeros[:min(int64(len(zeros)), to-from)], from); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func (f *osFile) wrap(op string, err error) error {

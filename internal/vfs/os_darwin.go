@@ -12,8 +12,6 @@ const (
 // page of the file for it, those of shared mappings included.
 func (f *osFile) Sync() error { return f.File.Sync() }
 
-func (f *osFile) allocate(size, newSize int64) error { return f.writeZeros(size, newSize) }
-
 func (m *osMapping) Populate(from, to int64) {
 	_ = unix.Madvise(m.pages(from, to), unix.MADV_WILLNEED)
 }

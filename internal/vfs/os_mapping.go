@@ -17,7 +17,6 @@ var quarantined = make(chan gommap.MMap, 8192)
 var pageSize = int64(os.Getpagesize())
 
 type osMapping struct {
-	fd       int // only this, so that a mapping does not keep a closed File on the heap
 	bytes    gommap.MMap
 	writable bool
 }
@@ -31,7 +30,7 @@ func (f *osFile) Map(length int64, writable bool) (Mapping, error) {
 	if err != nil {
 		return nil, f.wrap("mmap", err)
 	}
-	return &osMapping{fd: f.fd, bytes: bytes, writable: writable}, nil
+	return &osMapping{bytes: bytes, writable: writable}, nil
 }
 
 func (m *osMapping) Bytes() []byte { return m.bytes }

@@ -60,8 +60,8 @@ type File interface {
 	// Sync makes writes and mapped stores durable.
 	Sync() error
 	Truncate(size int64) error
-	// Reserve extends the file from its present size with zeros whose blocks
-	// are allocated, so that a mapped store cannot meet a full disk.
+	// Reserve extends the file from its present size with zeros that are
+	// charged to the disk, so that a mapped store cannot meet a full disk.
 	Reserve(size, newSize int64) error
 	// Map maps the first length bytes, which may reach past the end of the
 	// file. The mapping outlives the File.
@@ -82,7 +82,7 @@ type Mapping interface {
 	// see, unlike a page fault. It is a hint.
 	Populate(from, to int64)
 	// Release lets go of a range of a writable mapping that takes no more
-	// stores, and starts writing it back. It is a hint, and needs the File open.
+	// stores. It is a hint.
 	Release(from, to int64)
 	Unmap() error
 }
