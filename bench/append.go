@@ -29,7 +29,7 @@ func (w load) batchBytes() int64 {
 	for i := range records {
 		records[i].Value = value
 	}
-	return record.BatchSize(records...)
+	return record.EncodedSize(records...)
 }
 
 // A plan is how much of a load one trial does, and in what kind of segment.

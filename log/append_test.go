@@ -27,7 +27,7 @@ func TestEachRefusalHasItsOwnErrorAndChangesNothing(t *testing.T) {
 	}
 	ok := at(0)
 	check(l.BecomeLeader(5))
-	must(l.EndTransaction(record.Marker{ProducerID: 7, ProducerEpoch: 3, CoordinatorEpoch: 9}, log.SameEpoch))
+	must(l.EndTransaction(record.Marker{ProducerID: 7, ProducerEpoch: 3, CoordinatorEpoch: 9}, txn.SameEpoch))
 	must(l.AppendBatch(transactional(7, 3, 0, ok)))
 
 	batch := func(b []byte) func() error { return func() error { return errorOf(l.AppendBatch(b)) } }
@@ -37,7 +37,7 @@ func TestEachRefusalHasItsOwnErrorAndChangesNothing(t *testing.T) {
 	}
 	marker := func(id int64, epoch int16, coordinatorEpoch int32) func() error {
 		m := record.Marker{ProducerID: id, ProducerEpoch: epoch, CoordinatorEpoch: coordinatorEpoch, Commit: true}
-		return func() error { return errorOf(l.EndTransaction(m, log.SameEpoch)) }
+		return func() error { return errorOf(l.EndTransaction(m, txn.SameEpoch)) }
 	}
 	plain, damaged, outsideTxn := encode(record.Encoding{}, ok), replicated(3, 5, ok), idempotent(7, 3, 1, ok)
 	damaged[len(damaged)-2]++

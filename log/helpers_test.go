@@ -20,6 +20,7 @@ import (
 	"github.com/strake/strake/internal/vfs/simfs"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
+	"github.com/strake/strake/txn"
 )
 
 func TestMain(m *testing.M) {
@@ -129,7 +130,7 @@ func replicated(offset int64, leaderEpoch int32, records ...record.Record) recor
 }
 
 func end(l *log.Log, id int64, epoch int16, commit bool) {
-	must(l.EndTransaction(record.Marker{ProducerID: id, ProducerEpoch: epoch, Commit: commit}, log.SameEpoch))
+	must(l.EndTransaction(record.Marker{ProducerID: id, ProducerEpoch: epoch, Commit: commit}, txn.SameEpoch))
 }
 
 // fill appends a batch for each offset up to end, with a key and value that name it.
@@ -254,7 +255,7 @@ func changes(t *testing.T, l *log.Log) map[string]func() error {
 		"AppendBatch":      func() error { return errorOf(l.AppendBatch(b)) },
 		"SubmitBatch":      func() error { return errorOf(l.SubmitBatch(b).Wait()) },
 		"AppendReplica":    func() error { return errorOf(l.AppendReplica(b)) },
-		"EndTransaction":   func() error { return errorOf(l.EndTransaction(record.Marker{}, log.SameEpoch)) },
+		"EndTransaction":   func() error { return errorOf(l.EndTransaction(record.Marker{}, txn.SameEpoch)) },
 		"Begin":            func() error { return errorOf(l.Begin()) },
 		"Clean":            func() error { return errorOf(l.Clean(t.Context())) },
 		"SetHighWatermark": func() error { return l.SetHighWatermark(0) },

@@ -10,6 +10,7 @@ import (
 
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
+	"github.com/strake/strake/txn"
 )
 
 // These are rules of Kafka's that are easy to miss. The tests in internal/interop
@@ -47,7 +48,7 @@ func TestLatestOffsetComesWithThePresentEpoch(t *testing.T) {
 func TestLogAppendTimeStampsMarkersToo(t *testing.T) {
 	now := time.UnixMilli(1_700_000_000_000)
 	l := openAsKafkaReplica(t, log.Options{LogAppendTime: true, Clock: func() time.Time { return now }})
-	info, err := l.EndTransaction(record.Marker{ProducerID: 1}, log.SameEpoch)
+	info, err := l.EndTransaction(record.Marker{ProducerID: 1}, txn.SameEpoch)
 	require.NoError(t, err)
 	require.Equal(t, now.UnixMilli(), info.AppendTime)
 	require.True(t, firstStoredBatch(t, l).IsLogAppendTime())
@@ -99,7 +100,7 @@ func TestSnapshotAboveTheHighWatermarkKeepsItsProducers(t *testing.T) {
 	produce(1, false)
 	require.NoError(t, l.Roll())
 	produce(2, true)
-	_, err := l.EndTransaction(record.Marker{ProducerID: 2, Commit: true}, log.SameEpoch)
+	_, err := l.EndTransaction(record.Marker{ProducerID: 2, Commit: true}, txn.SameEpoch)
 	require.NoError(t, err)
 	require.NoError(t, l.SetHighWatermark(2))
 	require.NoError(t, l.DeleteBefore(1))

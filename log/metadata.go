@@ -23,8 +23,8 @@ type Metadata struct {
 	// Segments are those that pass the filter, oldest first.
 	Segments []SegmentInfo
 
-	// Replicated says that the log's stored [Mode] is [Replicated].
-	Replicated bool
+	// Mode is the stored one: [Standalone] or [Replicated].
+	Mode Mode
 	// TopicID is zero if the log has none.
 	TopicID [16]byte
 	// StoreURL is empty unless the log is tiered.
@@ -79,7 +79,10 @@ func (l *Log) describe(ctx context.Context, now *detailedSnapshot, filter Metada
 	segments := now.all()
 	m := Metadata{
 		Offsets: now.Offsets, SegmentCount: len(segments),
-		Replicated: now.replicated, TopicID: now.topicID, StoreURL: now.storeURL,
+		Mode: Standalone, TopicID: now.topicID, StoreURL: now.storeURL,
+	}
+	if now.replicated {
+		m.Mode = Replicated
 	}
 	wanted := len(segments)
 	if filter.Count != 0 {

@@ -251,11 +251,11 @@ func (m *machine) endTransaction(t *rapid.T) {
 			id, known = p.ID, &modelProducer{Producer: p}
 		}
 	}
-	marker, style := record.Marker{ProducerID: id, Commit: rapid.Bool().Draw(t, "commit")}, pick(t, "style", log.SameEpoch, log.BumpedEpoch)
+	marker, style := record.Marker{ProducerID: id, Commit: rapid.Bool().Draw(t, "commit")}, pick(t, "style", txn.SameEpoch, txn.BumpedEpoch)
 	if known != nil {
 		marker.ProducerEpoch, marker.CoordinatorEpoch = known.Epoch, known.CoordinatorEpoch+1
 	}
-	if style == log.BumpedEpoch {
+	if style == txn.BumpedEpoch {
 		marker.ProducerEpoch++
 	}
 	info, err := m.writer.EndTransaction(marker, style)

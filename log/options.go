@@ -72,7 +72,7 @@ type Options struct {
 	MaxBatchBytes int64
 	// MaxDecompressedBytes limits a batch's records: 256 MiB by default. For
 	// reading it is never less than that.
-	MaxDecompressedBytes int
+	MaxDecompressedBytes int64
 	// Compression is the codec of the batches that the log encodes. Recompress
 	// converts those given to [Log.AppendBatch] too.
 	Compression record.Codec
@@ -212,7 +212,7 @@ func (o *Options) check() error {
 		{"SegmentAge", int64(o.SegmentAge), 0},
 		{"IndexInterval", o.IndexInterval, 0},
 		{"MaxBatchBytes", o.MaxBatchBytes, 0},
-		{"MaxDecompressedBytes", int64(o.MaxDecompressedBytes), 0},
+		{"MaxDecompressedBytes", o.MaxDecompressedBytes, 0},
 		{"MaxTimestampAge", int64(o.MaxTimestampAge), 0},
 		{"MaxTimestampLead", int64(o.MaxTimestampLead), 0},
 		{"ProducerExpiry", int64(o.ProducerExpiry), 0},
@@ -242,6 +242,6 @@ func (o *Options) rollAge() int64 {
 }
 
 // readLimit is the limit on decompressing what the log has already accepted.
-func (o *Options) readLimit() int {
+func (o *Options) readLimit() int64 {
 	return max(o.MaxDecompressedBytes, record.DefaultMaxDecompressedBytes)
 }

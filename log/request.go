@@ -42,7 +42,7 @@ type call struct {
 	expectedOffset int64
 	txn            *Txn
 	marker         record.Marker
-	style          MarkerStyle
+	style          txn.MarkerStyle
 
 	info AppendInfo
 	err  error
@@ -88,7 +88,7 @@ func (r *request) encode(enc record.Encoding, records []record.Record) (err erro
 		}
 	}
 	if o.Compression != record.None {
-		if size := record.BatchSize(records...) - record.HeaderSize; size > int64(o.MaxDecompressedBytes) {
+		if size := record.EncodedSize(records...) - record.HeaderSize; size > o.MaxDecompressedBytes {
 			return fmt.Errorf("%w: %d bytes of records exceed MaxDecompressedBytes (%d)", ErrTooLarge, size, o.MaxDecompressedBytes)
 		}
 	}

@@ -108,29 +108,19 @@ func (t *Txn) prepare(w *writer, b record.Batch) error {
 	return nil
 }
 
-// A MarkerStyle says how a coordinator numbers the epochs of its markers.
-type MarkerStyle int
-
-const (
-	// SameEpoch markers may carry the epoch of the transaction that they end.
-	SameEpoch MarkerStyle = iota
-	// BumpedEpoch markers raise it (KIP-890), which fences late batches.
-	BumpedEpoch
-)
-
 // EndTransaction appends a coordinator's marker, which commits or aborts the
 // transaction that its producer has open.
-func (l *Log) EndTransaction(m record.Marker, style MarkerStyle) (AppendInfo, error) {
+func (l *Log) EndTransaction(m record.Marker, style txn.MarkerStyle) (AppendInfo, error) {
 	return l.do(l.markerRequest(m, style))
 }
 
 // SubmitEndTransaction is to [Log.EndTransaction] what [Log.SubmitBatch] is to
 // [Log.AppendBatch].
-func (l *Log) SubmitEndTransaction(m record.Marker, style MarkerStyle) *Pending {
+func (l *Log) SubmitEndTransaction(m record.Marker, style txn.MarkerStyle) *Pending {
 	return l.submit(l.markerRequest(m, style))
 }
 
-func (l *Log) markerRequest(m record.Marker, style MarkerStyle) *request {
+func (l *Log) markerRequest(m record.Marker, style txn.MarkerStyle) *request {
 	r := l.newRequest()
 	r.origin, r.style = fromCoordinator, style
 	if m.Commit { // an abort is how an operator ends one that a replica was left with

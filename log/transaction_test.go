@@ -83,13 +83,13 @@ func TestProducerOutlivesItsRecordsUntilItExpires(t *testing.T) {
 func TestBumpedMarkerFencesALateBatch(t *testing.T) {
 	l := newLog(t, log.Options{})
 	must(l.AppendBatch(transactional(7, 3, 0, value("aborted"))))
-	must(l.SubmitEndTransaction(record.Marker{ProducerID: 7, ProducerEpoch: 4}, log.BumpedEpoch).Wait())
+	must(l.SubmitEndTransaction(record.Marker{ProducerID: 7, ProducerEpoch: 4}, txn.BumpedEpoch).Wait())
 	_, err := l.AppendBatch(transactional(7, 3, 1, value("late")))
 	require.ErrorIs(t, err, txn.ErrProducerFenced)
 	requireOffsets(t, l, 0, 2, 2, 2)
 
 	must(l.AppendBatch(transactional(7, 4, 0, value("next"))))
-	_, err = l.EndTransaction(record.Marker{ProducerID: 7, ProducerEpoch: 4}, log.BumpedEpoch)
+	_, err = l.EndTransaction(record.Marker{ProducerID: 7, ProducerEpoch: 4}, txn.BumpedEpoch)
 	require.ErrorIs(t, err, txn.ErrProducerFenced, "the retried marker ended the next transaction")
 }
 

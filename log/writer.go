@@ -120,7 +120,7 @@ func (w *writer) checkProducer(r *request) (duplicate bool, err error) {
 	case r.origin == fromLocalTxn:
 		return false, r.txn.prepare(w, b)
 	case r.origin == fromCoordinator:
-		return false, w.producers.CheckMarker(r.marker, r.style == BumpedEpoch)
+		return false, w.producers.CheckMarker(r.marker, r.style)
 	case b.ProducerID() < 0:
 		return false, nil
 	}

@@ -13,7 +13,7 @@ func benchmarkBatches(b *testing.B, step func(record.Batch, []record.Record) err
 		b.Run(fmt.Sprintf("%v/%d", c, n), func(b *testing.B) {
 			records := sampleRecords(n)
 			batch := encode(b, record.Encoding{Codec: c}, records...)
-			b.SetBytes(record.BatchSize(records...))
+			b.SetBytes(record.EncodedSize(records...))
 			b.ReportAllocs()
 			for b.Loop() {
 				if err := step(batch, records); err != nil {

@@ -3,6 +3,7 @@ package record
 import (
 	"bytes"
 	"iter"
+	"math"
 	"time"
 )
 
@@ -78,7 +79,7 @@ func validHeaders(raw []byte) bool {
 type Decoder struct {
 	// MaxDecompressedBytes limits the records of one batch, and is enforced while
 	// they are decompressed. Zero means [DefaultMaxDecompressedBytes].
-	MaxDecompressedBytes int
+	MaxDecompressedBytes int64
 	// Retain gives each compressed batch fresh memory, so that the bytes of every
 	// view last as long as those of its batch. Without it they also end when the
 	// decoder moves to another batch.
@@ -133,7 +134,7 @@ func (d *Decoder) reset(b Batch, retain bool) error {
 
 // decompress sets d.records to what src, a part of b, holds.
 func (d *Decoder) decompress(b Batch, src []byte, retain bool) error {
-	limit := d.MaxDecompressedBytes
+	limit := int(min(d.MaxDecompressedBytes, math.MaxInt))
 	if limit <= 0 {
 		limit = DefaultMaxDecompressedBytes
 	}

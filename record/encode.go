@@ -148,7 +148,7 @@ func (h *header) appendRecords(dst []byte, now int64, records []Record) ([]byte,
 			size += headersSize(r.Headers) - 1
 		}
 		if int64(varintSize(size))+size > int64(len(buf)-at) {
-			bound := BatchSize(records...)
+			bound := EncodedSize(records...)
 			if bound > maxBatchSize {
 				return dst, sizeError(bound)
 			}
@@ -212,10 +212,10 @@ func headersSize(headers []Header) int64 {
 	return size
 }
 
-// BatchSize returns the size of records as an uncompressed batch. It is exact
+// EncodedSize returns the size of records as an uncompressed batch. It is exact
 // unless only some of them have a zero Timestamp, and then it is at most ten
 // bytes a record too high.
-func BatchSize(records ...Record) int64 {
+func EncodedSize(records ...Record) int64 {
 	total := int64(HeaderSize)
 	for i := range records {
 		r := &records[i]

@@ -98,7 +98,7 @@ func TestAnyRecordsComeBackAsWritten(t *testing.T) {
 		c := rapid.SampledFrom(codecs).Draw(t, "codec")
 		b := encode(t, record.Encoding{Codec: c, Now: now}, records...)
 		size := int64(len(encode(t, record.Encoding{Now: now}, records...)))
-		estimate := record.BatchSize(records...)
+		estimate := record.EncodedSize(records...)
 
 		untimed, latest := 0, int64(record.NoTimestamp)
 		for i := range records {

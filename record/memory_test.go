@@ -101,11 +101,11 @@ func TestBatchThatInflatesToGigabytesIsRefusedInBoundedMemory(t *testing.T) {
 
 func TestDecompressionLimitIsExact(t *testing.T) {
 	records := sampleRecords(100)
-	size := int(record.BatchSize(records...)) - record.HeaderSize
+	size := int(record.EncodedSize(records...)) - record.HeaderSize
 	for _, c := range codecs[1:] {
 		b := encode(t, record.Encoding{Codec: c}, records...)
-		require.NoError(t, (&record.Decoder{MaxDecompressedBytes: size}).Reset(b), c)
-		require.ErrorIs(t, (&record.Decoder{MaxDecompressedBytes: size - 1}).Reset(b), record.ErrTooLarge, c)
+		require.NoError(t, (&record.Decoder{MaxDecompressedBytes: int64(size)}).Reset(b), c)
+		require.ErrorIs(t, (&record.Decoder{MaxDecompressedBytes: int64(size - 1)}).Reset(b), record.ErrTooLarge, c)
 	}
 }
 

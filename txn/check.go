@@ -53,23 +53,33 @@ func (s *State) Check(b record.Batch) (d Duplicate, duplicate bool, err error) {
 	return d, false, nil
 }
 
+// A MarkerStyle says how a coordinator numbers the epochs of its markers.
+type MarkerStyle int
+
+const (
+	// SameEpoch markers may carry the epoch of the transaction that they end.
+	SameEpoch MarkerStyle = iota
+	// BumpedEpoch markers raise it (KIP-890), which fences late batches.
+	BumpedEpoch
+)
+
 // CheckMarker says whether a leader may write a coordinator's marker.
 //
-// A bumped marker (KIP-890, transaction version 2) carries a higher epoch than
+// A [BumpedEpoch] marker (transaction version 2) carries a higher epoch than
 // the transaction it ends, so one at the producer's own epoch is late and must
 // not end the next transaction. It passes only as a retry, when none is open,
 // or at the highest epoch, which cannot be bumped.
 //
 // The errors are [ErrProducerFenced], [ErrCoordinatorFenced] and, for a marker
 // with no producer id, [ErrInvalidTxnState].
-func (s *State) CheckMarker(m record.Marker, bumped bool) error {
+func (s *State) CheckMarker(m record.Marker, style MarkerStyle) error {
 	e := s.entryOrStranger(m.ProducerID)
 	switch {
 	case m.ProducerID < 0:
 		return fmt.Errorf("%w: a marker has no producer id", ErrInvalidTxnState)
 	case m.ProducerEpoch < e.epoch:
 		return fencedError(m.ProducerID, m.ProducerEpoch, e.epoch)
-	case bumped && m.ProducerEpoch == e.epoch && e.inTxn() && e.epoch != math.MaxInt16:
+	case style == BumpedEpoch && m.ProducerEpoch == e.epoch && e.inTxn() && e.epoch != math.MaxInt16:
 		return fmt.Errorf("%w: the marker of producer %d must raise epoch %d to end the transaction open from offset %d",
 			ErrProducerFenced, m.ProducerID, e.epoch, e.txnFirstOffset)
 	case m.CoordinatorEpoch < e.coordinatorEpoch:

@@ -80,7 +80,7 @@ func TestTransactionsNeedAProducerAndMarkersAreNotData(t *testing.T) {
 		require.ErrorIs(t, err, txn.ErrInvalidTxnState)
 		require.False(t, s.Opens(b))
 	}
-	require.ErrorIs(t, s.CheckMarker(commit(-1), false), txn.ErrInvalidTxnState)
+	require.ErrorIs(t, s.CheckMarker(commit(-1), txn.SameEpoch), txn.ErrInvalidTxnState)
 }
 
 func TestPlainDataMayNotInterruptATransaction(t *testing.T) {
@@ -106,29 +106,29 @@ func TestBumpedMarkerFencesLateDataAndLateMarkers(t *testing.T) {
 	l := leader{t: t}
 	l.write(data{id: 7, epoch: 3, transactional: true})
 	bumped := record.Marker{ProducerID: 7, ProducerEpoch: 4}
-	require.NoError(t, l.CheckMarker(bumped, true))
+	require.NoError(t, l.CheckMarker(bumped, txn.BumpedEpoch))
 	l.mark(bumped)
 
 	l.refuses(data{id: 7, epoch: 3, sequence: 1, transactional: true}, txn.ErrProducerFenced)
 	l.refuses(data{id: 7, epoch: 4, sequence: 1, transactional: true}, txn.ErrOutOfOrderSequence)
-	require.NoError(t, l.CheckMarker(bumped, true), "a retry")
+	require.NoError(t, l.CheckMarker(bumped, txn.BumpedEpoch), "a retry")
 
 	l.write(data{id: 7, epoch: 4, transactional: true})
-	require.ErrorIs(t, l.CheckMarker(bumped, true), txn.ErrProducerFenced)
-	require.NoError(t, l.CheckMarker(bumped, false))
-	require.ErrorIs(t, l.CheckMarker(record.Marker{ProducerID: 7, ProducerEpoch: 3}, false), txn.ErrProducerFenced)
+	require.ErrorIs(t, l.CheckMarker(bumped, txn.BumpedEpoch), txn.ErrProducerFenced)
+	require.NoError(t, l.CheckMarker(bumped, txn.SameEpoch))
+	require.ErrorIs(t, l.CheckMarker(record.Marker{ProducerID: 7, ProducerEpoch: 3}, txn.SameEpoch), txn.ErrProducerFenced)
 }
 
 func TestHighestEpochNeedsNoBump(t *testing.T) {
 	l := leader{t: t}
 	l.write(data{id: 7, epoch: math.MaxInt16, transactional: true})
-	require.NoError(t, l.CheckMarker(record.Marker{ProducerID: 7, ProducerEpoch: math.MaxInt16}, true))
+	require.NoError(t, l.CheckMarker(record.Marker{ProducerID: 7, ProducerEpoch: math.MaxInt16}, txn.BumpedEpoch))
 }
 
 func TestEarlierCoordinatorIsFencedForThatProducer(t *testing.T) {
 	l := leader{t: t}
 	l.mark(record.Marker{ProducerID: 7, CoordinatorEpoch: 5})
-	require.ErrorIs(t, l.CheckMarker(record.Marker{ProducerID: 7, ProducerEpoch: 1, CoordinatorEpoch: 4}, false), txn.ErrCoordinatorFenced)
+	require.ErrorIs(t, l.CheckMarker(record.Marker{ProducerID: 7, ProducerEpoch: 1, CoordinatorEpoch: 4}, txn.SameEpoch), txn.ErrCoordinatorFenced)
 	l.mark(record.Marker{ProducerID: 7, CoordinatorEpoch: 5})
 	l.mark(record.Marker{ProducerID: 8, CoordinatorEpoch: 4})
 }

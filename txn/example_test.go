@@ -33,7 +33,7 @@ func Example() {
 
 	// Its coordinator aborts the transaction.
 	abort := record.Marker{ProducerID: 7}
-	if err := s.CheckMarker(abort, false); err != nil {
+	if err := s.CheckMarker(abort, txn.SameEpoch); err != nil {
 		log.Fatal(err)
 	}
 	marker := record.Batch(record.AppendMarker(nil, abort, batch.MaxTimestamp()))

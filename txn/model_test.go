@@ -183,8 +183,8 @@ func (m *machine) mark(t *rapid.T) {
 		ProducerID: p.ID, ProducerEpoch: max(p.Epoch+epochChange.Draw(t, "epoch"), 0),
 		CoordinatorEpoch: rapid.Int32Range(0, 2).Draw(t, "coordinator"), Commit: rapid.Bool().Draw(t, "commit"),
 	}
-	for _, bumped := range []bool{false, true} {
-		require.ErrorIs(t, m.state.CheckMarker(marker, bumped), m.model.checkMarker(marker, bumped))
+	for _, style := range []txn.MarkerStyle{txn.SameEpoch, txn.BumpedEpoch} {
+		require.ErrorIs(t, m.state.CheckMarker(marker, style), m.model.checkMarker(marker, style == txn.BumpedEpoch))
 	}
 	timestamp := anyTimestamp.Draw(t, "timestamp")
 	got, aborted := m.state.Apply(markerAt(marker, m.model.end, timestamp))

@@ -127,7 +127,7 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 		s.Stage()
 		_, duplicate, err := s.Check(b)
 		s.Apply(b)
-		markerErr := s.CheckMarker(abort(p.ID), false)
+		markerErr := s.CheckMarker(abort(p.ID), txn.SameEpoch)
 		if _, aborted := s.Apply(marker); err != nil || duplicate || markerErr != nil || !aborted {
 			failures++
 		}

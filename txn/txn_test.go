@@ -78,7 +78,7 @@ func (l *leader) write(batches ...data) {
 // mark appends a marker that must pass, with its offset as its timestamp.
 func (l *leader) mark(m record.Marker) (index.Aborted, bool) {
 	l.t.Helper()
-	require.NoError(l.t, l.CheckMarker(m, false))
+	require.NoError(l.t, l.CheckMarker(m, txn.SameEpoch))
 	l.end++
 	return l.Apply(markerAt(m, l.end-1, l.end-1))
 }

@@ -55,7 +55,7 @@ func TestAnAdminCreatesGrowsConfiguresAndDeletesATopic(t *testing.T) {
 	require.NoError(t, err)
 	dirs, err := admin.DescribeBrokerLogDirs(n.ctx, 0, nil)
 	require.NoError(t, err)
-	require.Equal(t, record.BatchSize(keyed), dirs[n.Catalog().Dir()].Topics["t"][1].Size)
+	require.Equal(t, record.EncodedSize(keyed), dirs[n.Catalog().Dir()].Topics["t"][1].Size)
 
 	_, err = admin.DeleteTopic(n.ctx, "t")
 	require.NoError(t, err)

@@ -27,7 +27,7 @@ func (b *batcher) add(r record.Record, line int64) error {
 	// The deltas of a record's offset and timestamp, and so its length, can take
 	// this much more in a batch than they do alone.
 	const deltaBytes = 14
-	size := record.BatchSize(r) - record.HeaderSize + deltaBytes
+	size := record.EncodedSize(r) - record.HeaderSize + deltaBytes
 	if b.bytes+size > b.limit {
 		if err := b.flush(); err != nil {
 			return err

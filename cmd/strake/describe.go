@@ -77,7 +77,7 @@ func (d description) printTables(w io.Writer) {
 	}
 	fmt.Fprintf(table, "Log start offset\t%d\nLast stable offset\t%d%s\n", o.LogStart, o.LastStable, d.heldBack())
 	fmt.Fprintf(table, "High watermark\t%d", o.HighWatermark)
-	if d.Replicated {
+	if d.Mode == log.Replicated {
 		fmt.Fprint(table, " (replicated)")
 	}
 	fmt.Fprintf(table, "\nLog end offset\t%d\nSize\t%s in %s\n", o.LogEnd, formatSize(d.Bytes), countOf(d.SegmentCount, "segment"))
@@ -159,7 +159,7 @@ type segmentJSON struct {
 func (d description) json() descriptionJSON {
 	o := d.Offsets
 	return descriptionJSON{
-		Topic: d.topic, Partition: d.partition, Directory: d.path, TopicID: d.topicID(), Replicated: d.Replicated,
+		Topic: d.topic, Partition: d.partition, Directory: d.path, TopicID: d.topicID(), Replicated: d.Mode == log.Replicated,
 		LogStartOffset: o.LogStart, LastStableOffset: o.LastStable, HighWatermark: o.HighWatermark, LogEndOffset: o.LogEnd,
 		SegmentCount: d.SegmentCount, SizeBytes: d.Bytes, LocalSizeBytes: d.LocalBytes, StoreURL: d.StoreURL,
 		OpenTransactions: convertEach(d.open, newTransactionJSON),

@@ -91,11 +91,11 @@ func (p *produceCommand) checkFirstRecord() error {
 		return p.nameLimit(err)
 	}
 	batch, err := record.AppendBatch(nil, record.Encoding{Codec: p.options.Compression}, first)
-	expanded := record.BatchSize(first) - record.HeaderSize
+	expanded := record.EncodedSize(first) - record.HeaderSize
 	switch size := int64(len(batch)); {
 	case err != nil:
 	case size > p.options.MaxBatchBytes,
-		p.options.Compression != record.None && expanded > int64(p.options.WithDefaults().MaxDecompressedBytes):
+		p.options.Compression != record.None && expanded > p.options.WithDefaults().MaxDecompressedBytes:
 		err = log.ErrTooLarge
 	case size > p.options.SegmentBytes:
 		err = log.ErrExceedsSegment

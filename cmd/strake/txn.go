@@ -131,7 +131,7 @@ func (a *txnAbortCommand) run(cmd *cobra.Command, dir string) error {
 		p, found, err := a.find(cmd.Context(), l)
 		if found {
 			marker := record.Marker{ProducerID: p.ID, ProducerEpoch: p.Epoch, CoordinatorEpoch: max(p.CoordinatorEpoch, 0)}
-			_, err = l.EndTransaction(marker, log.SameEpoch)
+			_, err = l.EndTransaction(marker, txn.SameEpoch)
 		}
 		if err == nil {
 			o := l.Offsets()

@@ -90,7 +90,7 @@ func endTransaction(p *process) error {
 	for _, id := range producerIDs {
 		if p.now().written.producer(id).txnFirst >= 0 {
 			b := p.newBatch(p.now(), p.anyMarker(), id)
-			return p.append(func() (log.AppendInfo, error) { return p.log.EndTransaction(b.marker(), log.SameEpoch) }, b)
+			return p.append(func() (log.AppendInfo, error) { return p.log.EndTransaction(b.marker(), txn.SameEpoch) }, b)
 		}
 	}
 	return nil

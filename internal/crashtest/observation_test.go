@@ -31,7 +31,7 @@ func observe(l *log.Log) (*observation, error) {
 		return nil, fmt.Errorf("Metadata: %w", err)
 	}
 	o := &observation{
-		Offsets: metadata.Offsets, replicated: metadata.Replicated,
+		Offsets: metadata.Offsets, replicated: metadata.Mode == log.Replicated,
 		producers: map[int64]producer{}, epochEnds: map[int32]epochEnd{},
 	}
 	if o.batches, err = fetchAll(l, o.LogStart, o.LogEnd); err != nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/strake/strake/internal/vfs/simfs"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
+	"github.com/strake/strake/txn"
 )
 
 func isSegment(name string) bool { return strings.HasSuffix(name, ".log") }
@@ -204,7 +205,7 @@ func (s *specimen) checkSurvivors(l *log.Log, repaired log.Repaired, b blemish) 
 // records to light.
 func (s *specimen) checkNothingIsAdopted(l *log.Log) error {
 	for _, id := range producerIDs[1:] {
-		if _, err := l.EndTransaction(record.Marker{ProducerID: id, Commit: true}, log.SameEpoch); err != nil {
+		if _, err := l.EndTransaction(record.Marker{ProducerID: id, Commit: true}, txn.SameEpoch); err != nil {
 			return err
 		}
 	}

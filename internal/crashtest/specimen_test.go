@@ -14,6 +14,7 @@ import (
 	"github.com/strake/strake/internal/vfs/simfs"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
+	"github.com/strake/strake/txn"
 )
 
 // A specimen is a small closed log, with all that is true of it.
@@ -31,7 +32,7 @@ func transact(id int64, k kind) action {
 		if !b.isMarker() {
 			return p.appendEncoded(b)
 		}
-		return p.append(func() (log.AppendInfo, error) { return p.log.EndTransaction(b.marker(), log.SameEpoch) }, b)
+		return p.append(func() (log.AppendInfo, error) { return p.log.EndTransaction(b.marker(), txn.SameEpoch) }, b)
 	}
 }
 

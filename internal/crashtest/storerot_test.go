@@ -108,8 +108,8 @@ func TestRotInTheStoreNeverMakesARestoreWrong(t *testing.T) {
 
 func (s *specimen) checkRestored(t *testing.T, l *log.Log) error {
 	metadata, err := l.Metadata(t.Context(), log.MetadataFilter{Count: log.KeepNone})
-	if err == nil && metadata.Replicated != s.replicated {
-		return fmt.Errorf("replicated is %t", metadata.Replicated)
+	if err == nil && (metadata.Mode == log.Replicated) != s.replicated {
+		return fmt.Errorf("replicated is %t", metadata.Mode == log.Replicated)
 	}
 	if start := l.Offsets().LogStart; start > s.start.lowest {
 		assert.ErrorContains(t, errors.Join(l.Recovery().Warnings...), fmt.Sprintf("lost the offsets from %d to %d", s.start.lowest, start-1))

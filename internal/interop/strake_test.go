@@ -109,9 +109,9 @@ func (s *strakeScript) handle(ctx context.Context, op string, a args) (result an
 		return asAppended(l.AppendBatch(a.Batches))
 	case "endTransaction":
 		if a.Bumped {
-			return asAppended(l.EndTransaction(*a.Marker, log.BumpedEpoch))
+			return asAppended(l.EndTransaction(*a.Marker, txn.BumpedEpoch))
 		}
-		return asAppended(l.EndTransaction(*a.Marker, log.SameEpoch))
+		return asAppended(l.EndTransaction(*a.Marker, txn.SameEpoch))
 	case "replicate":
 		_, err := l.AppendReplica(a.Batches)
 		return nil, err

@@ -9,6 +9,7 @@ import (
 	"github.com/strake/strake/broker/server"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
+	"github.com/strake/strake/txn"
 )
 
 func serve(ctx context.Context, dir string, ready func(addr string)) error {
@@ -117,7 +118,7 @@ func reconcile(leader, follower *log.Log) error {
 func endTransaction(partitions []*log.Log, marker record.Marker) (err error) {
 	var pending []*log.Pending
 	for _, l := range partitions {
-		pending = append(pending, l.SubmitEndTransaction(marker, log.SameEpoch))
+		pending = append(pending, l.SubmitEndTransaction(marker, txn.SameEpoch))
 	}
 	for _, p := range pending {
 		_, failure := p.Wait()

@@ -36,7 +36,7 @@ func (c *Coordinator) finish(s *session) error {
 	marker := record.Marker{ProducerID: s.Producer.ID, ProducerEpoch: s.Producer.Epoch, Commit: s.Phase == committing}
 	unmarked, err := c.eachLog(s.Partitions, func(l *log.Log) error {
 		// A log that knows a later epoch has nothing open for this marker to end.
-		if _, err := l.EndTransaction(marker, log.SameEpoch); err != nil && !errors.Is(err, txn.ErrProducerFenced) {
+		if _, err := l.EndTransaction(marker, txn.SameEpoch); err != nil && !errors.Is(err, txn.ErrProducerFenced) {
 			return err
 		}
 		return Sync(l)
