@@ -238,7 +238,7 @@ func TestMetadataListsTheNewestSegmentsModifiedByATime(t *testing.T) {
 	} {
 		got := must(l.Metadata(t.Context(), filter))
 		total := 4 * all[0].Bytes
-		require.Equal(t, log.Metadata{Offsets: l.Offsets(), SegmentCount: 4, Bytes: total, LocalBytes: total, Segments: want}, got, "%+v", filter)
+		require.Equal(t, log.Metadata{Offsets: l.Offsets(), SegmentCount: 4, Bytes: total, Mode: log.Standalone, LocalBytes: total, Segments: want}, got, "%+v", filter)
 	}
 	require.Equal(t, [2]int{mappings, reads}, [2]int{disk.Mappings(), disk.Reads()})
 }
