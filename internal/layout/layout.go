@@ -52,7 +52,7 @@ const (
 	HighWatermarksFile = "replication-offset-checkpoint"
 )
 
-// InternalDir, in a data directory, holds the logs that Strake's broker keeps for
+// InternalDir lies in a data directory, and holds the logs that Strake's broker keeps for
 // itself. It is no partition, and no partition's directory can have its name.
 const InternalDir = "strake-internal"
 
