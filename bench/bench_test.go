@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"encoding/xml"
 	"io"
+	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -106,6 +109,13 @@ func TestBadFlagsAreRefused(t *testing.T) {
 		"-sync sometimes":                "want always, never",
 		"-record-size 1":                 "at least 8",
 		"-record-size 1000000 -batch 99": "more than 8 MiB",
+		"-sync 1ns":                      "at least 1ms",
+		"-writers 1000000000":            "at most 10000",
+		"-writers 9000 -batch 9000":      "at most 1 GiB",
+		"-writers 2 -svg x":              "only standard rows",
+		"-dir flags.go":                  "-dir: flags.go is not a directory",
+		"-json absent/x":                 "-json: stat absent",
+		"-markdown absent":               "-markdown: stat absent",
 		"-rounds 0":                      "must be positive",
 		"-merge":                         "needs -json",
 		"-merge -json x -peers none":     "whole rows",
@@ -135,5 +145,45 @@ func TestReadBackNoticesWhatWasNotWritten(t *testing.T) {
 		require.NoError(t, store.Appender(spoil(values))())
 		require.Error(t, readBack(store, 0, valueBytes, 3), name)
 		require.NoError(t, store.Close())
+	}
+}
+
+func TestReadBackOfABurstNoticesMisplacedBatches(t *testing.T) {
+	l := &lab{scale: quickScale, dir: t.TempDir(), dataSets: map[string]any{}}
+	b, err := l.encodeBurst(unsynced(2).encoded())
+	require.NoError(t, err)
+	b.batches = 3
+	for _, order := range [][]int64{{0, 1, 2}, {0, 2, 1}, {0, 1, 1}, {0, 1}, {0, 1, 2, 0}} {
+		lg, err := log.Open(t.TempDir(), log.Options{Sync: log.SyncNever})
+		require.NoError(t, err)
+		for _, i := range order {
+			_, err := lg.AppendBatch(b.batch(i))
+			require.NoError(t, err)
+		}
+		require.Equal(t, slices.Equal(order, []int64{0, 1, 2}), b.readBack(lg, 1) == nil, order)
+		require.NoError(t, lg.Close())
+	}
+}
+
+func TestConfinedReadsCoverEvenlySpreadBatches(t *testing.T) {
+	choose, random := dataSet{perBatch: 2, batches: 30}.inSpreadBatches(3), rand.New(rand.NewPCG(1, 1))
+	chosen := map[int64]bool{}
+	for range 200 {
+		chosen[choose(random)] = true
+	}
+	require.Equal(t, []int64{0, 1, 20, 21, 40, 41}, slices.Sorted(maps.Keys(chosen)))
+}
+
+func TestStreamRowMeasuresTheRealCommands(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("it reads /proc")
+	}
+	saved := filepath.Join(t.TempDir(), "run.json")
+	require.NoError(t, run(t.Context(), []string{"-dir", t.TempDir(), "-quick", "-rows", "stream", "-json", saved}, io.Discard, io.Discard))
+	row := loadReport(t, saved).Rows[0]
+	for _, measure := range []string{"produce of 2 MiB", "consume of 2 MiB"} {
+		series := row.Find(report.Key{Subject: strake, Measure: measure})
+		require.NotNil(t, series, measure)
+		require.Greater(t, series.Median(), float64(1<<20), measure)
 	}
 }

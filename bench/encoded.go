@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -78,7 +79,8 @@ func (l *lab) encodeBurst(w interop.Workload) (b burst, err error) {
 	return b, nil
 }
 
-// readBack checks that a log holds a burst's values, passes times over.
+// readBack checks that a log holds a burst, passes times over. Its batches have
+// the same values, so their timestamps show the order.
 func (b burst) readBack(l *log.Log, passes int64) error {
 	var values [][]byte
 	var decoder record.Decoder
@@ -89,14 +91,15 @@ func (b burst) readBack(l *log.Log, passes int64) error {
 		values = append(values, v.Value)
 	}
 	var intact int64
-	err := peer.OfLog(l).Scan(func(value []byte) bool {
-		same := bytes.Equal(value, values[intact%int64(len(values))])
+	perBatch, first := int64(len(values)), b.batch(0).MaxTimestamp()
+	err := l.Scan(context.Background(), log.Earliest, log.ReadUncommitted, func(v *record.View) bool {
+		same := bytes.Equal(v.Value, values[intact%perBatch]) && v.Timestamp == first+intact/perBatch%b.batches
 		if same {
 			intact++
 		}
 		return same
 	})
-	return errors.Join(decoder.Err(), err, expect("records read back intact", intact, passes*b.batches*int64(len(values))))
+	return errors.Join(decoder.Err(), err, expect("records read back intact", intact, passes*b.batches*perBatch))
 }
 
 // appendsEncoded measures AppendBatch, or AppendReplica for a follower.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -25,8 +26,12 @@ const usage = `Measures Strake beside other logs. Run it in the bench directory:
 Flags:
 `
 
-// maxBatchBytes keeps a custom batch within what every peer accepts.
-const maxBatchBytes = 8 << 20
+const (
+	// maxBatchBytes keeps a custom batch within what every peer accepts.
+	maxBatchBytes = 8 << 20
+	// Each writer has a goroutine and a batch of its own.
+	maxWriters, maxWritersBytes = 10_000, 1 << 30
+)
 
 type config struct {
 	scale
@@ -94,7 +99,10 @@ func parseFlags(args []string, stderr io.Writer) (c config, err error) {
 			c.custom = &custom
 		}
 	})
-	return c, c.validate()
+	if err := c.validate(); err != nil {
+		return c, err
+	}
+	return c, c.checkPaths()
 }
 
 // errReported comes with an error that package flag has printed.
@@ -108,8 +116,8 @@ func parseSync(text string) (log.SyncPolicy, error) {
 		return log.SyncNever, nil
 	}
 	interval, err := time.ParseDuration(text)
-	if err != nil || interval <= 0 {
-		return 0, errors.New("want always, never or a positive interval")
+	if err != nil || interval < time.Millisecond { // NATS panics at the shortest
+		return 0, errors.New("want always, never or an interval of at least 1ms")
 	}
 	return log.SyncEvery(interval), nil
 }
@@ -137,6 +145,28 @@ func (c *config) validate() error {
 		return fmt.Errorf("-record-size must be at least %d, and -batch and -writers at least 1", stampBytes)
 	case w.valueBytes > maxBatchBytes/w.perBatch || w.batchBytes() > maxBatchBytes:
 		return fmt.Errorf("-record-size and -batch make a batch of more than %s", size(maxBatchBytes))
+	case w.writers > maxWriters || int64(w.writers)*w.batchBytes() > maxWritersBytes:
+		return fmt.Errorf("-writers must be at most %d, with at most %s of batches between them", maxWriters, size(maxWritersBytes))
+	case c.svg != "" && !c.merge:
+		return errors.New("-svg draws only standard rows, so it takes no custom one")
+	}
+	return nil
+}
+
+// checkPaths finds a mistyped path before the run, and not at its end.
+func (c *config) checkPaths() error {
+	for name, dir := range map[string]string{"-dir": c.dir, "-json": filepath.Dir(c.json), "-svg": filepath.Dir(c.svg)} {
+		if info, err := os.Stat(dir); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		} else if !info.IsDir() {
+			return fmt.Errorf("%s: %s is not a directory", name, dir)
+		}
+	}
+	if c.markdown == "" {
+		return nil
+	}
+	if _, err := os.Stat(c.markdown); err != nil {
+		return fmt.Errorf("-markdown: %w", err)
 	}
 	return nil
 }

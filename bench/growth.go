@@ -2,6 +2,8 @@ package main
 
 import (
 	"errors"
+	"fmt"
+	"math/rand/v2"
 	"runtime"
 	"sync/atomic"
 
@@ -62,16 +64,45 @@ func (l *lab) kafkaOpens() subject {
 }
 
 // grown times the basic operations on a data set. It adds a little to it.
-func (l *lab) grown(name string, from source) subject {
+// The controls run after its reads, and their figures come last.
+func (l *lab) grown(name string, from source, controls ...control) subject {
 	return subject{name, l.onWarm(from, func(d dataSet, lg *log.Log) ([]figure, error) {
 		end := lg.Offsets().LogEnd
 		gets, getErr := getAtRandom(peer.OfLog(lg), d.records(), l.limit/4)
 		lookUps, lookUpErr := l.lookUpAtRandom(lg, d, l.limit/4)
+		var further []figure
+		for _, measure := range controls {
+			f, err := measure(d, lg)
+			if err != nil {
+				return nil, err
+			}
+			further = append(further, f)
+		}
 		appends, appendErr := l.timeAppends(lg)
 		rolls, rollErr := timeRolls(lg)
-		return []figure{appends.each(appendMeasure), rolls.each(rollMeasure), gets.each(offsetMeasure), lookUps.each(timeMeasure)},
+		figures := []figure{appends.each(appendMeasure), rolls.each(rollMeasure), gets.each(offsetMeasure), lookUps.each(timeMeasure)}
+		return append(figures, further...),
 			errors.Join(getErr, lookUpErr, appendErr, rollErr, l.scanRange(lg, end, lg.Offsets().LogEnd))
 	})}
+}
+
+// A control is a measure that has no target, and helps to explain the others.
+type control func(dataSet, *log.Log) (figure, error)
+
+// getsWithin reads from only n segments of a log that has a batch in each. Logs
+// of any size then put the same data through the processor's caches.
+func (l *lab) getsWithin(n int) control {
+	return func(d dataSet, lg *log.Log) (figure, error) {
+		t, err := getEach(peer.OfLog(lg), l.limit/4, d.inSpreadBatches(int64(n)))
+		return t.each(fmt.Sprintf("%s, within %d segments", offsetMeasure, n)), err
+	}
+}
+
+// inSpreadBatches chooses among the offsets of n evenly spread batches.
+func (d dataSet) inSpreadBatches(n int64) func(*rand.Rand) int64 {
+	perBatch := int64(d.perBatch)
+	stride := d.batches / n * perBatch
+	return func(random *rand.Rand) int64 { return random.Int64N(n)*stride + random.Int64N(perBatch) }
 }
 
 // timeAppends appends single records to a new segment that has room for them all.

@@ -53,9 +53,14 @@ func (l *lab) looksUp() subject {
 }
 
 func getAtRandom(store peer.Store, records int64, limit time.Duration) (timing, error) {
+	return getEach(store, limit, func(random *rand.Rand) int64 { return random.Int64N(records) })
+}
+
+// getEach reads the records that choose names, one after another.
+func getEach(store peer.Store, limit time.Duration, choose func(*rand.Rand) int64) (timing, error) {
 	random := rand.New(rand.NewPCG(1, 1))
 	return repeat(math.MaxInt64, limit, func(int64) error {
-		n := random.Int64N(records)
+		n := choose(random)
 		value, err := store.Get(n)
 		if err != nil {
 			return err

@@ -150,7 +150,7 @@ func (l *lab) recoveryRows() []row {
 }
 
 func (l *lab) growthRows() []row {
-	growing := func(id, small, large string, from, to source) []row {
+	growing := func(id, small, large string, from, to source, controls ...control) []row {
 		span := "from " + small + " to " + large
 		return []row{
 			{
@@ -160,7 +160,7 @@ func (l *lab) growthRows() []row {
 			},
 			{
 				id: "growth-" + id, title: "Time " + span,
-				subjects: []subject{l.grown(small, from), l.grown(large, to)},
+				subjects: []subject{l.grown(small, from, controls...), l.grown(large, to, controls...)},
 				targets: targets(within(1.5, large, appendMeasure), within(1.5, large, rollMeasure),
 					within(1.5, large, offsetMeasure), within(1.5, large, timeMeasure)),
 			},
@@ -173,7 +173,7 @@ func (l *lab) growthRows() []row {
 		id: "open", title: "Clean open of " + segments(l.segments),
 		subjects: []subject{l.opens(), l.kafkaOpens()}, targets: targets(faster(10, kafkaName)),
 	})
-	rows = append(rows, growing("segments", segments(few), segments(l.segments), l.ofSegments(few), l.ofSegments(l.segments))...)
+	rows = append(rows, growing("segments", segments(few), segments(l.segments), l.ofSegments(few), l.ofSegments(l.segments), l.getsWithin(few))...)
 	return append(rows, row{
 		id: "readable", title: "Reading " + segments(most), once: true,
 		subjects: []subject{l.staysReadable(most)}, targets: targets(atLeast(most, segmentsRead)),
@@ -182,6 +182,10 @@ func (l *lab) growthRows() []row {
 		subjects: []subject{l.idles()},
 		targets: targets(atLeast(l.idleLogs, logsMeasure), atMost(64<<10, strake, heapMeasure), atMost(256<<10, strake, diskMeasure),
 			atMost(3, strake, descriptorsMeasure), atMost(4, strake, mappingsMeasure), atMost(0, strake, goroutinesMeasure)),
+	}, row{
+		id: "stream", title: "Memory of `strake produce` and `consume`", once: true,
+		subjects: []subject{l.streams(l.large/4, l.large)},
+		targets:  targets(atMost(streamSlack, strake, produceGrowth), atMost(streamSlack, strake, consumeGrowth)),
 	})
 }
 

@@ -25,6 +25,18 @@ func heldByProcess() (holdings, error) {
 	return holdings{len(descriptors), bytes.Count(maps, []byte(" /"))}, err
 }
 
+// privateMemory leaves out mapped files, which the kernel can take back at will.
+// It is zero for a process that has ended and is yet to be waited for.
+func privateMemory(pid int) (int64, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	_, line, found := bytes.Cut(status, []byte("RssAnon:"))
+	var kibibytes int64
+	if found {
+		_, err = fmt.Sscan(string(line), &kibibytes)
+	}
+	return kibibytes << 10, err
+}
+
 var fileSystems = map[int64]string{
 	unix.EXT4_SUPER_MAGIC: "ext4", unix.XFS_SUPER_MAGIC: "XFS", unix.BTRFS_SUPER_MAGIC: "Btrfs",
 	unix.TMPFS_MAGIC: "tmpfs", unix.OVERLAYFS_SUPER_MAGIC: "overlayfs",

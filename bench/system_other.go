@@ -18,4 +18,6 @@ func evict(*os.File) error { return errNeedsLinux }
 
 func heldByProcess() (holdings, error) { return holdings{}, errNeedsLinux }
 
+func privateMemory(int) (int64, error) { return 0, errNeedsLinux }
+
 func describeSystem(string) []string { return []string{runtime.GOOS} }

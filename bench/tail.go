@@ -86,11 +86,18 @@ func (l *lab) acrossRolls() subject {
 		for _, s := range metadata.Segments[1:] {
 			slowest = max(slowest, latencies[s.BaseOffset])
 		}
-		syncs := lg.Stats().SyncLatency
-		return append(percentiles(latencies),
-			seconds("slowest append that rolled", slowest),
-			seconds("mean flush of old segments", syncs.Sum/time.Duration(max(1, syncs.Count)))), nil
+		flush, err := l.timeFlush(lg)
+		return append(percentiles(latencies), seconds("slowest append that rolled", slowest), flush.each("flush of one segment")), err
 	})
+}
+
+// timeFlush fills a new segment, and times its sync.
+func (l *lab) timeFlush(lg *log.Log) (timing, error) {
+	batches := l.segment / unsynced(recordsIn16KiB).batchBytes()
+	if err := errors.Join(lg.Roll(), lg.Sync(), newFiller(lg, recordsIn16KiB).appendBatches(l.ctx, batches)); err != nil {
+		return timing{}, err
+	}
+	return timed(unlimited, func(*atomic.Bool) (int64, error) { return 1, lg.Sync() })
 }
 
 // withFollowers yields between appends, so that there are followers to wake.
