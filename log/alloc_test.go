@@ -5,6 +5,7 @@
 package log_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -17,12 +18,13 @@ func TestHotPathsAllocateNothing(t *testing.T) {
 	l := openLog(t, t.TempDir(), log.Options{Sync: log.SyncNever})
 	r, tx, ctx := pair("key", "value"), must(l.Begin()), t.Context()
 	plain, sequenced, sequence := encode(record.Encoding{}, r, r), idempotent(7, 0, 0, r), int32(0)
-	scanned := 0
+	hundred, scanned := slices.Repeat([]record.Record{r}, 100), 0
 	for _, c := range []struct {
 		name string
 		run  func()
 	}{
 		{"Append", func() { must(l.Append(r)) }},
+		{"Append of a hundred", func() { must(l.Append(hundred...)) }},
 		{"Txn.Append", func() { must(tx.Append(r)) }},
 		{"AppendBatch", func() { must(l.AppendBatch(plain)) }},
 		{"AppendBatch of a producer", func() {

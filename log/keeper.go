@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -149,8 +150,12 @@ func (k *keeper) closeWriter(job *sealing) error {
 	if w == nil {
 		return nil
 	}
+	started, flushes := time.Now(), k.view.current().Durable < w.Staged().End
 	if err := w.Trim(); err != nil {
 		return k.fail(err)
+	}
+	if flushes { // which leaves the syncer nothing to time
+		k.meters.syncLatency.observe(time.Since(started))
 	}
 	if err := k.syncer.sync(w.Staged().End, 0); err != nil {
 		return err

@@ -76,46 +76,6 @@ func (o *observer) refreshIfDue(ctx context.Context) error {
 	return o.refresh(ctx)
 }
 
-// A fingerprint changes when segments have been removed or replaced. Nil equals
-// no other.
-type fingerprint []int64
-
-func (o *observer) fingerprint() fingerprint {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	marks := fingerprint{o.status.Generation, o.status.LogStart, o.status.LocalStart}
-	if !o.status.owned {
-		now := o.view.current()
-		for _, s := range now.between(0, now.active.Base()) {
-			info, _ := o.files.FS.Stat(s.Path())
-			marks = append(marks, s.Base(), info.Size)
-		}
-	}
-	return marks
-}
-
-// changedSince loads the directory again, and brings seen up to date. What looks
-// like damage may be a file that the writer has just replaced, so it counts only
-// if the directory stood still from before the read until now.
-func (o *observer) changedSince(ctx context.Context, seen *fingerprint) bool {
-	if err := o.recheck(ctx); err != nil {
-		return errors.Is(err, ErrClosed) || ctx.Err() != nil // which the next attempt reports
-	}
-	before := *seen
-	*seen = o.fingerprint()
-	return !slices.Equal(before, *seen)
-}
-
-func (o *observer) recheck(ctx context.Context) error {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.closed {
-		return ErrClosed
-	}
-	_, err := o.reload(ctx, math.MaxInt64)
-	return err
-}
-
 // reload replaces the view. In Kafka's directory, which does not say where it
 // was truncated, rewrittenAt is a guess at that.
 func (o *observer) reload(ctx context.Context, rewrittenAt int64) (Recovery, error) {

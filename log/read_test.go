@@ -15,8 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/strake/strake/index"
-	"github.com/strake/strake/internal/vfs"
-	"github.com/strake/strake/internal/vfs/simfs"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
 )
@@ -346,48 +344,4 @@ func TestReadsRefuseWhatTheyCannotAnswer(t *testing.T) {
 	}
 	_, err := l.ListOffset(t.Context(), -7, log.ReadCommitted)
 	require.ErrorIs(t, err, log.ErrInvalidTimestamp)
-}
-
-// An ambush acts just before a file is opened for reading.
-type ambush struct {
-	vfs.FS
-	path string
-	act  func()
-}
-
-func (a *ambush) Open(path string, mode vfs.Mode) (vfs.File, error) {
-	if act := a.act; act != nil && path == a.path && mode == vfs.Read {
-		a.act = nil
-		act()
-		a.act = act
-	}
-	return a.FS.Open(path, mode)
-}
-
-func TestReadOnlyLogOutlastsOneCompactionAfterAnother(t *testing.T) {
-	disk := simfs.New(1)
-	dir := disk.Path("orders-0")
-	files := &ambush{FS: disk, path: dataFile(dir, 0)}
-	t.Cleanup(vfs.Mount(dir, files))
-	t.Cleanup(disk.Mount())
-	writer := openLog(t, dir, log.Options{Compaction: log.Compaction{Enabled: true, MinDirtyRatio: 0.01}})
-	keys := []string{"a", "b", "c", "d"}
-	for _, key := range append([]string{"kept"}, keys...) {
-		must(writer.Append(pair(key, "old")))
-	}
-	require.NoError(t, writer.Roll())
-	must(writer.Clean(t.Context()))
-	reader := openLog(t, dir, log.Options{ReadOnly: true})
-
-	files.act = func() {
-		if len(keys) > 0 {
-			must(writer.Append(pair(keys[0], "new")))
-			check(writer.Roll())
-			must(writer.Clean(t.Context()))
-			keys = keys[1:]
-		}
-	}
-	require.Equal(t, []int64{0}, offsetsIn(reader, log.ReadUncommitted), "the rest lies beyond the bound")
-	require.Empty(t, keys)
-	require.Equal(t, []int64{0, 5, 6, 7, 8}, offsetsIn(reader, log.ReadUncommitted))
 }

@@ -65,7 +65,7 @@ func (i Isolation) resolve(position int64, o *Offsets) (int64, error) {
 // read runs attempt on a snapshot, and again on a newer one for as long as the
 // segments that it needs are removed or replaced under it.
 func (l *Log) read(ctx context.Context, attempt func(snapshot) error) error {
-	var failedIn fingerprint
+	var known suspicion
 	for {
 		now, err := l.core.view.snapshot()
 		if err == nil {
@@ -81,7 +81,7 @@ func (l *Log) read(ctx context.Context, attempt func(snapshot) error) error {
 		switch {
 		case errors.Is(err, segment.ErrRetired):
 		case lost && l.observer != nil:
-			if !l.observer.changedSince(ctx, &failedIn) {
+			if l.observer.confirms(ctx, &known, err.Error()) {
 				return err
 			}
 		case lost && l.core.view.current().LogStart != now.LogStart:

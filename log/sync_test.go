@@ -160,3 +160,31 @@ func TestStricterSyncPolicyCoversEarlierAppends(t *testing.T) {
 	reconfigure(t, l, func(o *log.Options) { o.Sync = log.SyncAlways })
 	require.EqualValues(t, 5, l.Offsets().Durable)
 }
+
+func TestUnsyncedAppendsNeverWaitForAnOldSegmentsFlush(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk, dir := newDisk(t)
+		l := openLog(t, dir, log.Options{Sync: log.SyncNever})
+		release := holdSyncs(disk)
+		defer release()
+		fillSegments(l, 10, 20)
+		go disk.RunBackground()
+		synctest.Wait()
+		fillSegments(l, 30, 40, 50)
+		require.Zero(t, l.Offsets().Durable)
+	})
+}
+
+func TestSyncLatencyCoversTheFlushOfARolledSegment(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk, dir := newDisk(t)
+		l := openLog(t, dir, log.Options{Sync: log.SyncNever})
+		release := holdSyncs(disk)
+		fillSegments(l, 10, 20)
+		go disk.RunBackground()
+		time.Sleep(time.Second) // of the bubble's clock
+		release()
+		synctest.Wait()
+		require.Equal(t, time.Second, l.Stats().SyncLatency.Sum)
+	})
+}

@@ -50,11 +50,11 @@ func Verify(ctx context.Context, dir string, opts Options) (Verification, error)
 		return Verification{}, err
 	}
 	defer l.Close()
-	for seen := l.observer.fingerprint(); ; {
+	for known := l.observer.look(); ; {
 		v := verifier{log: l, ctx: ctx}
 		err := v.run()
 		sound := err == nil && len(v.Damage)+len(v.Rebuildable) == 0
-		if sound || ctx.Err() != nil || !l.observer.changedSince(ctx, &seen) {
+		if sound || ctx.Err() != nil || l.observer.confirms(ctx, &known, fmt.Sprint(err, v.Damage, v.Rebuildable)) {
 			return v.Verification, err
 		}
 	}
