@@ -7,6 +7,7 @@ import (
 
 	"github.com/strake/strake/broker/internal/sample"
 	"github.com/strake/strake/broker/internal/table"
+	"github.com/strake/strake/log"
 )
 
 func TestOffsetsOfVersionOneAreRead(t *testing.T) {
@@ -25,4 +26,11 @@ func TestOffsetsOfVersionOneAreRead(t *testing.T) {
 	committed, _, err = c.Offsets("billing")
 	require.NoError(t, err)
 	require.Equal(t, want, committed)
+}
+
+func TestOffsetsOfALaterVersionAreRefused(t *testing.T) {
+	dir := t.TempDir()
+	sample.Write(t, dir, sample.Parse(`["billing"] {"version":2,"position":9}`))
+	_, err := Open(dir, log.Options{})
+	require.ErrorIs(t, err, log.ErrNewerFormat)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/strake/strake/broker/internal/peer"
+	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/log"
 )
 
@@ -98,7 +99,9 @@ func (r Route) collect(spans []Spans, records []*kgo.Record) error {
 			continue
 		}
 		var e entry
-		if err := json.Unmarshal(record.Value, &e); err != nil || e.Records < 1 || e.Partition < 0 {
+		if err := table.Unmarshal(record.Value, &e); errors.Is(err, log.ErrNewerFormat) {
+			return fmt.Errorf("the record at offset %d: %w", record.Offset, err)
+		} else if err != nil || e.Records < 1 || e.Partition < 0 {
 			return fmt.Errorf("the record at offset %d holds no pairs: %.100q", record.Offset, record.Value)
 		}
 		if e.ends == wanted && int(e.Partition) < len(spans) {

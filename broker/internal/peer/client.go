@@ -37,7 +37,7 @@ func Within(ctx context.Context, client *kgo.Client, limit time.Duration, work f
 		close(closed)
 	})
 	err := work(limited)
-	if spare() {
+	if (err == nil || limited.Err() == nil) && spare() {
 		return err
 	}
 	if <-closed; ctx.Err() != nil {

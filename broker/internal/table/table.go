@@ -46,8 +46,11 @@ func (t *Table[K, V]) load() (map[K]V, error) {
 			key   K
 			value V
 		)
-		if err = json.Unmarshal(r.Key, &key); err == nil && r.Value != nil {
-			err = json.Unmarshal(r.Value, &value)
+		if r.Value != nil { // first, since its version also governs the key
+			err = Unmarshal(r.Value, &value)
+		}
+		if err == nil {
+			err = json.Unmarshal(r.Key, &key)
 		}
 		switch {
 		case err != nil:

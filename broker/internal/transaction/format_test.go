@@ -32,3 +32,10 @@ func TestTransactionsOfVersionOneAreRead(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, Producer{ID: 1000}, next)
 }
+
+func TestTransactionsOfALaterVersionAreRefused(t *testing.T) {
+	dir := t.TempDir()
+	sample.Write(t, dir, sample.Parse(`"pay" {"version":2}`))
+	_, err := Open(dir, log.Options{}, nil)
+	require.ErrorIs(t, err, log.ErrNewerFormat)
+}
