@@ -151,11 +151,29 @@ func (l *lab) runTrial(s subject) ([]figure, error) {
 		return nil, err
 	}
 	runtime.GC() // of what the last subject left
+	if err := l.touchFreeMemory(); err != nil {
+		return nil, err
+	}
 	figures, err := s.trial(dir)
 	if err = errors.Join(err, os.RemoveAll(dir)); err != nil {
 		return nil, err
 	}
 	return figures, nil
+}
+
+// touchFreeMemory writes a file into the page cache and deletes it. A virtual
+// machine may give free memory back to its host, and the next to use such pages
+// writes five times as slowly, whoever that happens to be.
+func (l *lab) touchFreeMemory() (err error) {
+	file, err := os.CreateTemp(l.dir, "touch")
+	if err != nil {
+		return err
+	}
+	block := make([]byte, 256<<10)
+	for written := int64(0); written < 2*l.burst && err == nil; written += int64(len(block)) {
+		_, err = file.Write(block)
+	}
+	return errors.Join(err, os.Remove(file.Name()), file.Close())
 }
 
 // closing closes c, and adds its error to *err.
