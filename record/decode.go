@@ -160,12 +160,9 @@ func (d *Decoder) fail(err error) error {
 	return err
 }
 
-// nextAny is [Decoder.Next] for a record of any shape.
+// nextAny is [Decoder.Next] for a record of any shape, short of the batch's end.
 func (d *Decoder) nextAny() *View {
 	if d.left == 0 {
-		if d.at == len(d.records) {
-			return nil
-		}
 		return d.nextUncounted()
 	}
 	b := d.records

@@ -66,6 +66,9 @@ func putSmall(b []byte, at int, timestampDelta, offsetDelta int64, r *Record) in
 // The next call overwrites the View, though not the bytes that it points to.
 func (d *Decoder) Next() *View {
 	b := d.records[d.at:]
+	if d.left == 0 && len(b) == 0 {
+		return nil
+	}
 	if d.left == 0 || len(b) < wordSize {
 		return d.nextAny()
 	}
