@@ -87,6 +87,10 @@ type Options struct {
 	// ProducerExpiry, unless zero, forgets a producer that has no open
 	// transaction and has written nothing for this long.
 	ProducerExpiry time.Duration
+	// RequireFirstSequence has a log that ends at offset 0 take only sequence 0
+	// from a producer, so that a second batch cannot overtake a first that is being
+	// retried. It suits a broker. A log that is filled from elsewhere leaves it off.
+	RequireFirstSequence bool
 	// VerifyTransaction, unless nil, is asked before a batch opens a producer's
 	// transaction, and its error refuses the batch. No marker can come between
 	// the answer and the append, so it must be quick, and must neither write to

@@ -56,6 +56,17 @@ type Store interface {
 	Delete(ctx context.Context, name string) error
 }
 
+// A ConditionalStore can create an object only if none has its name. Of two logs
+// that claim a folder at once, exactly one then gets it. With a plain [Store] the
+// folder is as safe, but both may be refused and have to try again.
+type ConditionalStore interface {
+	Store
+	// PutIfAbsent is Put, unless the object exists: then it changes nothing, and
+	// its error matches [io/fs.ErrExist]. If the store turns out not to honour the
+	// condition, it stores nothing, and its error matches [errors.ErrUnsupported].
+	PutIfAbsent(ctx context.Context, name string, data io.Reader, size int64) error
+}
+
 // OpenDirStore opens a directory as a store, given a URL such as
 // "file:///mnt/archive". It is created on the first Put.
 func OpenDirStore(rawURL string) (Store, error) {

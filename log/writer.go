@@ -123,6 +123,9 @@ func (w *writer) checkProducer(r *request) (duplicate bool, err error) {
 		return false, w.producers.CheckMarker(r.marker, r.style)
 	case b.ProducerID() < 0:
 		return false, nil
+	case r.options.RequireFirstSequence && w.end() == 0 && b.BaseSequence() != 0:
+		return false, fmt.Errorf("%w: producer %d sent sequence %d to a log that has never held a record, expected 0",
+			txn.ErrOutOfOrderSequence, b.ProducerID(), b.BaseSequence())
 	}
 	original, duplicate, err := w.producers.Check(b)
 	if duplicate {

@@ -4,6 +4,8 @@ package layout
 
 import (
 	"fmt"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -28,6 +30,7 @@ const (
 	Cleaned = ".cleaned"
 	Swap    = ".swap"
 	Deleted = ".deleted"
+	Temp    = ".tmp"
 )
 
 // Files with fixed names in a partition directory.
@@ -73,6 +76,24 @@ func Parse(name string) (offset int64, suffix string, ok bool) {
 		return 0, "", false
 	}
 	return int64(n), name[offsetDigits:], true
+}
+
+// FixedFiles are the files of a log that are named after no offset.
+var FixedFiles = []string{EpochsFile, TopicIDFile, SummariesFile, RemoteFile, OwnerFile, StateFile, LockFile}
+
+// numberedSuffix matches what Kafka and Strake put after an offset: a segment's
+// file, bytes that were set aside, or a snapshot of KRaft's, at any stage.
+var numberedSuffix = regexp.MustCompile(
+	`^(\.(log|index|timeindex|txnindex|snapshot|window|kafka)(\.cleaned|\.swap|\.deleted)*|-\d+-\d+\.(torn|damaged)|-\d+\.checkpoint(\.part|\.deleted)?)$`)
+
+// IsLogFile is the one rule for which names in a directory are its log's. Any
+// other is someone else's, and is neither read, changed nor removed.
+func IsLogFile(name string) bool {
+	name = strings.TrimSuffix(name, Temp)
+	if _, suffix, numbered := Parse(name); numbered {
+		return numberedSuffix.MatchString(suffix)
+	}
+	return slices.Contains(FixedFiles, name)
 }
 
 // SideFiles returns the names of a segment's indexes. The offset index is

@@ -7,6 +7,7 @@ package tier
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,9 +61,16 @@ func objectName(s *segment.Summary, extension string) string {
 
 // request bounds the time of one request, and says what it was about.
 func (f *Folder) request(ctx context.Context, verb, name string, size int64, do func(context.Context) error) error {
-	bounded, cancel := context.WithTimeout(ctx, f.Timeout+time.Duration(size>>20)*time.Second)
+	bound := context.WithTimeout
+	if verb == "list" {
+		bound = WithPatience
+	}
+	bounded, cancel := bound(ctx, f.Timeout+time.Duration(size>>20)*time.Second)
 	defer cancel()
 	err := do(bounded)
+	if errors.Is(err, context.Canceled) {
+		err = cmp.Or(context.Cause(bounded), err)
+	}
 	switch {
 	case err == nil:
 		return nil
