@@ -7,6 +7,7 @@ import (
 
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/state"
+	"github.com/strake/strake/internal/tier"
 	"github.com/strake/strake/segment"
 )
 
@@ -14,13 +15,13 @@ import (
 // request. An entry counts only if the facts say that its offsets are tiered.
 type catalog struct {
 	file   *state.Summaries
-	byBase map[int64]*segment.Summary
+	byBase map[int64]*tier.Copy
 	// rebuilt says that the entries came from the store, and are not in the file.
 	rebuilt bool
 }
 
 // live returns the entries that count, by base.
-func (c *catalog) live(f *state.Facts) (summaries []segment.Summary) {
+func (c *catalog) live(f *state.Facts) (summaries []tier.Copy) {
 	for _, base := range slices.Sorted(maps.Keys(c.byBase)) {
 		if s := c.byBase[base]; base < f.TieredEnd && s.Next > f.LogStart {
 			summaries = append(summaries, *s)
@@ -41,8 +42,8 @@ func (c *catalog) complete(f *state.Facts) bool {
 	return covered >= f.TieredEnd
 }
 
-func (c *catalog) set(summaries []segment.Summary) {
-	c.byBase = make(map[int64]*segment.Summary, len(summaries))
+func (c *catalog) set(summaries []tier.Copy) {
+	c.byBase = make(map[int64]*tier.Copy, len(summaries))
 	for i := range summaries {
 		c.byBase[summaries[i].Base] = &summaries[i]
 	}
@@ -62,7 +63,7 @@ func (l *loader) loadRemote() (err error) {
 		if err != nil {
 			return err
 		}
-		summaries, err := folder.Summaries(l.ctx)
+		summaries, err := folder.Copies(l.ctx, l.Claim.Number, l.TieredEnd)
 		if err != nil {
 			return err
 		}
@@ -94,38 +95,47 @@ func (k *keeper) remoteCopies(local []*segment.Segment) (copies []*segment.Segme
 }
 
 // copyAt returns the summary of the copy with that base, or nil.
-func (k *keeper) copyAt(base int64) *segment.Summary {
+func (k *keeper) copyAt(base int64) *tier.Copy {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.copies.byBase[base]
 }
 
+// liveCopies returns the facts with the copies that count by them.
+func (k *keeper) liveCopies() (state.Facts, []tier.Copy) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	facts := k.facts.Facts()
+	return facts, k.copies.live(&facts)
+}
+
 // pruneCatalog durably forgets the entries that no longer count, lest they count
-// again when their offsets are tiered anew. It returns the others.
-func (k *keeper) pruneCatalog() ([]segment.Summary, error) {
+// again when their offsets are tiered anew.
+func (k *keeper) pruneCatalog() error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	facts, c := k.facts.Facts(), k.copies
 	live := c.live(&facts)
 	if err := k.writable(); err != nil || len(live) == c.file.Len() && len(live) == len(c.byBase) && !c.file.Damaged && !c.rebuilt {
-		return live, err
+		return err
 	}
-	if err := c.file.Replace(live); err != nil {
-		return nil, err
+	c.rebuilt = true // until the file's name is durable
+	if err := inOrder(func() error { return c.file.Replace(live) }, k.syncNames); err != nil {
+		return err
 	}
 	c.set(live)
 	c.rebuilt = false
-	return live, nil
+	return nil
 }
 
 // addCopy makes a copy count, unless the log has been truncated since cut.
-func (k *keeper) addCopy(cut *truncation, summary *segment.Summary) error {
+func (k *keeper) addCopy(cut *truncation, summary *tier.Copy) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if !cut.isLast() {
 		return errOvertaken
 	}
-	err := inOrder(k.writable, func() error { return k.copies.file.Append(*summary) }, k.syncNames, func() error {
+	err := inOrder(k.finishLocked, func() error { return k.copies.file.Append(*summary) }, k.syncNames, func() error {
 		return k.syncer.save(func(f *state.Facts) { f.TieredEnd = max(f.TieredEnd, summary.Next) })
 	})
 	if err != nil {

@@ -83,7 +83,11 @@ func (c *cleaner) run(ctx context.Context, pass cleaning) (Cleaned, error) {
 	}
 	pass.cleaner, pass.ctx, pass.options = c, ctx, c.log.core.options.Load()
 	pass.progress = &progress{report: pass.options.Progress}
-	err := inOrder(ctx.Err, pass.expireProducers, pass.retain, pass.compact, pass.tier)
+	if pass.forced {
+		err := inOrder(ctx.Err, pass.begin, pass.takeOver)
+		return pass.done, err
+	}
+	err := inOrder(ctx.Err, pass.begin, pass.retain, pass.compact, pass.tier)
 	switch {
 	case err != nil && c.closing.Err() != nil:
 		err = ErrClosed
@@ -104,19 +108,19 @@ type cleaning struct {
 	dry     bool
 	// background leaves a compaction until it is worth its cost.
 	background bool
+	// forced takes the folder in the store over, and does nothing else.
+	forced bool
 
 	progress *progress
 	done     Cleaned
 }
 
-func (p *cleaning) expireProducers() error {
+// begin finishes what earlier calls have left, and expires producers.
+func (p *cleaning) begin() error {
 	if p.dry {
 		return nil
 	}
-	if p.options.ProducerExpiry == 0 {
-		return p.log.core.writable()
-	}
-	return p.log.write(func(w *writer) error {
+	return p.log.free(func(w *writer) error {
 		w.expireProducers()
 		return nil
 	})
@@ -150,7 +154,7 @@ func (p *cleaning) rollIf(due bool, now snapshot) error {
 	if !due || p.dry {
 		return nil
 	}
-	return p.log.write(func(w *writer) error {
+	return p.log.free(func(w *writer) error {
 		if w.active.Segment() != now.active || w.end() != now.LogEnd {
 			return nil
 		}
@@ -207,9 +211,13 @@ func (p *cleaning) tier() error {
 			return err
 		}
 	}
+	idle := len(toCopy(now)) == 0 && below <= now.local()[0].Base()
+	if idle && p.background && p.tiering.isSwept() {
+		return nil
+	}
 	p.progress.expect(totalSize(toCopy(now)))
 	p.done.Tiered, err = p.tiering.copyDue(p.ctx, now, p.progress)
-	if errors.Is(err, ErrStore) && p.done.Tiered.Segments == 0 {
+	if errors.Is(err, ErrNotOwner) || err != nil && p.done.Tiered.Segments == 0 && !errors.Is(err, ErrCorrupt) {
 		return err
 	}
 	return errors.Join(err, p.evict(now.tieredEnd, at))
@@ -219,7 +227,7 @@ func (p *cleaning) tier() error {
 // were made, and so checked, by this pass.
 func (p *cleaning) evict(fresh, at int64) error {
 	now := p.snapshot()
-	below, err := p.options.Tier.Local.expiredBelow(p.ctx, now.local(), now.LogEnd, now.tieredEnd, at)
+	below, err := p.options.Tier.Local.expiredBelow(p.ctx, now.local(), now.LogEnd, min(now.tieredEnd, p.tiering.claimedEnd), at)
 	if err != nil {
 		return err
 	}

@@ -230,13 +230,18 @@ func (c *compaction) groupSize(segments []*segment.Segment) int {
 
 func (c *compaction) rewriteGroup(group []*segment.Segment) (err error) {
 	var output *segment.Writer
+	taken := false
 	if !c.dry {
 		name := layout.Name(group[0].Base(), layout.Log+layout.Cleaned)
 		if output, err = c.log.core.dir.Create(name, segment.MaxSize); err != nil {
 			return errors.Join(err, c.log.core.files.Remove(name))
 		}
 		output.Buffered = true
-		defer func() { err = errors.Join(err, c.log.writer.keeper.closeOutput(output)) }()
+		defer func() {
+			if !taken {
+				err = errors.Join(err, c.log.writer.keeper.discardOutput(output))
+			}
+		}()
 	}
 	changed, dropped, size := len(group) > 1, c.pass.Dropped, int64(0)
 	var last segment.Summary
@@ -255,7 +260,7 @@ func (c *compaction) rewriteGroup(group []*segment.Segment) (err error) {
 		}
 	}
 	if changed && !c.dry {
-		if err := c.install(output, group, &last); err != nil {
+		if taken, err = c.install(output, group, &last); err != nil {
 			return err
 		}
 	}
@@ -277,20 +282,20 @@ func keep(output *segment.Writer, verdict compact.Verdict, aborted []index.Abort
 	return nil
 }
 
-func (c *compaction) install(output *segment.Writer, group []*segment.Segment, last *segment.Summary) error {
+func (c *compaction) install(output *segment.Writer, group []*segment.Segment, last *segment.Summary) (taken bool, err error) {
 	if err := output.Flush(); err != nil {
-		return err
+		return false, err
 	}
 	output.Publish(last.ModTime)
 	if err := output.Trim(); err != nil {
-		return err
+		return false, err
 	}
 	summary, err := output.Segment().Seal(c.ctx, c.now.after(group[len(group)-1]).Base(), last.Stable)
 	if err == nil {
 		err = output.Segment().Commit(summary)
 	}
 	if err != nil {
-		return err
+		return false, err
 	}
-	return c.log.writer.keeper.swap(c.now.cut, group, output.Segment(), summary)
+	return c.log.writer.keeper.swap(c.now.cut, group, output, summary)
 }

@@ -7,17 +7,18 @@ import (
 
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/state"
+	"github.com/strake/strake/internal/tier"
 	"github.com/strake/strake/segment"
 )
 
 // checkCopy reads a copy from the store, past the cache, and returns the first
 // thing that is wrong with it.
-func (c *core) checkCopy(ctx context.Context, f *state.Facts, summary *segment.Summary) error {
+func (c *core) checkCopy(ctx context.Context, f *state.Facts, summary *tier.Copy) error {
 	folder, err := c.folder(f.StoreURL, f.StoreName)
 	if err != nil {
 		return err
 	}
-	s := c.dir.OpenRemote(*summary, &remoteCopy{core: c, url: f.StoreURL, name: f.StoreName, summary: summary, uncached: true})
+	s := c.dir.OpenRemote(summary.Summary, &remoteCopy{core: c, url: f.StoreURL, name: f.StoreName, summary: summary, uncached: true})
 	defer s.Retire()
 	if damage, err := s.Check(ctx, nil); err != nil {
 		return err
@@ -53,17 +54,15 @@ func (t *tiering) confirm(ctx context.Context, now snapshot, leaving []*segment.
 
 func (t *tiering) confirmCopy(ctx context.Context, now snapshot, s *segment.Segment) error {
 	facts := t.keeper.facts.Facts()
-	if summary := t.keeper.copyAt(s.Base()); summary != nil {
-		if err := t.checkCopy(ctx, &facts, summary); !errors.Is(err, ErrCorrupt) && !errors.Is(err, ErrStore) {
+	if old := t.keeper.copyAt(s.Base()); old != nil {
+		if err := t.checkCopy(ctx, &facts, old); !errors.Is(err, ErrCorrupt) && !errors.Is(err, ErrStore) {
 			return err
 		}
 	}
-	t.swept.valid = false // the folder may no longer be this log's
-	folder, err := t.sweep(ctx)
+	folder, err := t.hold(ctx)
 	if err != nil {
 		return err
 	}
 	t.swept.valid = false // a repaired segment's copy has another name than the old one
-	summary, _ := s.Summary()
-	return t.copySegment(ctx, folder, now, s, &summary)
+	return t.copySegment(ctx, folder, now, s)
 }

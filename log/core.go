@@ -21,6 +21,10 @@ type core struct {
 	meters  meters
 	// stopped holds the reason why the log takes no more writes.
 	stopped atomic.Pointer[error]
+	// behind says that a call has left work undone, and retrying that a timer will
+	// call retry for it.
+	behind, retrying atomic.Bool
+	retry            func()
 }
 
 func newCore(path string, opts Options) (*core, error) {
@@ -69,7 +73,13 @@ func (c *core) fail(cause error) error {
 }
 
 // syncNames makes the directory's names durable.
-func (c *core) syncNames() error { return c.fail(c.files.Sync()) }
+func (c *core) syncNames() error {
+	err := c.files.Sync()
+	if vfs.IsUnopened(err) {
+		return err
+	}
+	return c.fail(err)
+}
 
 func (c *core) warn(message string, err error) {
 	if logger := c.options.Load().Logger; logger != nil {

@@ -24,11 +24,14 @@ var (
 	ErrNewerFormat = state.ErrNewer
 	// ErrCorrupt matches every [*CorruptionError]. See [Repair].
 	ErrCorrupt = segment.ErrCorrupt
-	// ErrFailed means that a sync, or a change to the log's files, has failed.
+	// ErrFailed means that a sync has failed, or that someone has cut a file short.
 	// Reads go on, and writes fail until the log is reopened.
 	ErrFailed = errors.New("log has failed and must be reopened")
 	// ErrStore means that the object store of a tiered log did not do as asked.
 	ErrStore = tier.ErrStore
+	// ErrNotOwner means that the log's folder in the store is another log's, so this
+	// one neither writes nor deletes there. The message says what to do.
+	ErrNotOwner = tier.ErrNotOwner
 	// ErrInvalidOptions means that options are out of range, or contradict each
 	// other or the directory.
 	ErrInvalidOptions = errors.New("invalid options")

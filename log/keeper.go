@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -28,6 +29,13 @@ type keeper struct {
 	copies      *catalog
 	epochsHash  int64 // of the file as it stands, or 0 if there is none
 	looseOffset int64 // of a snapshot that is at no segment's base, or -1
+	epochsNamed bool  // the file's name is durable
+	// unfinished are the steps that a change to the files has yet to take.
+	unfinished []func() error
+	// swapping is the writer of a compacted segment until that has its final name.
+	swapping *segment.Writer
+	// starts are the files that stand for a log start which the facts may lack.
+	starts []string
 
 	queueMu   sync.Mutex // never held over I/O
 	queue     []*sealing
@@ -124,7 +132,10 @@ func (k *keeper) sealIfRoomLocked() error {
 // is durable before the name that makes them do so, the offset index.
 func (k *keeper) sealLocked() error {
 	jobs := k.queued()
-	if err := k.writable(); err != nil || len(jobs) == 0 {
+	if err := k.finishLocked(); err != nil || len(jobs) == 0 {
+		return err
+	}
+	if err := k.syncer.secure(); err != nil {
 		return err
 	}
 	for _, job := range jobs {
@@ -132,10 +143,8 @@ func (k *keeper) sealLocked() error {
 			return err
 		}
 	}
-	if err := k.writeSideFiles(jobs); vfs.IsFull(err) {
+	if err := k.writeSideFiles(jobs); err != nil {
 		return err
-	} else if err != nil {
-		return k.fail(err)
 	}
 	k.dequeue(func(queue []*sealing) []*sealing { return queue[len(jobs):] })
 	const slack = 64
@@ -151,8 +160,9 @@ func (k *keeper) closeWriter(job *sealing) error {
 		return nil
 	}
 	started, flushes := time.Now(), k.view.current().Durable < w.Staged().End
-	if err := w.Trim(); err != nil {
-		return k.fail(err)
+	if err := k.trimWriter(w); err != nil {
+		// Whoever goes on without the rest counts on the batches being durable.
+		return cmp.Or(k.syncer.sync(w.Staged().End, 0), err)
 	}
 	if flushes { // which leaves the syncer nothing to time
 		k.meters.syncLatency.observe(time.Since(started))
@@ -161,12 +171,33 @@ func (k *keeper) closeWriter(job *sealing) error {
 		return err
 	}
 	job.writer = nil
-	return k.fail(k.syncer.dismiss(w))
+	return k.syncer.dismiss(w)
+}
+
+// trimWriter stops the log if the writer's sync fails, or its file has been cut.
+func (c *core) trimWriter(w *segment.Writer) error {
+	err := w.Trim()
+	if errors.Is(err, ErrCorrupt) || w.SyncErr() != nil {
+		return c.fail(err)
+	}
+	return err
+}
+
+// releaseDeleted closes the writers of segments that were deleted before they could
+// be sealed, which would keep their space taken.
+func (k *keeper) releaseDeleted() (err error) {
+	for _, job := range k.queued() {
+		if w := job.writer; w != nil && !k.view.current().holds(job.segment) {
+			job.writer = nil
+			err = errors.Join(err, k.syncer.dismiss(w))
+		}
+	}
+	return err
 }
 
 func (k *keeper) writeSideFiles(jobs []*sealing) error {
 	var sealed []*segment.Segment
-	var summaries []segment.Summary
+	var summaries []state.Entry
 	for _, job := range jobs {
 		if err := k.writeSnapshot(job); err != nil {
 			return err
@@ -177,7 +208,7 @@ func (k *keeper) writeSideFiles(jobs []*sealing) error {
 		summary, err := job.segment.Seal(context.Background(), job.next, job.stable)
 		switch {
 		case err == nil:
-			sealed, summaries = append(sealed, job.segment), append(summaries, summary)
+			sealed, summaries = append(sealed, job.segment), append(summaries, state.Entry{Summary: summary})
 		case errors.Is(err, ErrCorrupt):
 			k.warn("cannot index a damaged segment", err)
 		case !errors.Is(err, segment.ErrRetired):
@@ -188,7 +219,7 @@ func (k *keeper) writeSideFiles(jobs []*sealing) error {
 		return err
 	}
 	for i, s := range sealed {
-		if err := s.Commit(summaries[i]); err != nil {
+		if err := s.Commit(summaries[i].Summary); err != nil {
 			return err
 		}
 	}
@@ -202,7 +233,8 @@ func (k *keeper) writeSnapshot(job *sealing) error {
 	name, windows := layout.Name(job.next, layout.Snapshot), layout.Name(job.next, layout.Window)
 	var err error
 	if len(job.windows) > 0 {
-		err = k.files.Replace(windows, job.windows) // durably, lest the snapshot outlive it
+		// durably, lest the snapshot outlive it
+		err = inOrder(func() error { return k.files.Exchange(windows, job.windows) }, k.syncNames)
 	} else {
 		err = k.files.Remove(windows)
 	}
@@ -232,17 +264,21 @@ func (k *keeper) saveEpochs() error {
 	now := k.view.current()
 	data := now.epochs.From(now.LogStart).Format()
 	hash := hashEpochs(data)
-	if hash == k.epochsHash {
+	if hash != k.epochsHash {
+		if err := k.syncer.save(func(f *state.Facts) { f.EpochHashes = [2]int64{k.epochsHash, hash} }); err != nil {
+			return err
+		}
+		if err := k.files.Exchange(layout.EpochsFile, data); err != nil {
+			return err
+		}
+		k.epochsHash, k.epochsNamed = hash, false
+	}
+	if k.epochsNamed {
 		return nil
 	}
-	if err := k.syncer.save(func(f *state.Facts) { f.EpochHashes = [2]int64{k.epochsHash, hash} }); err != nil {
-		return err
-	}
-	if err := k.files.Replace(layout.EpochsFile, data); err != nil {
-		return err
-	}
-	k.epochsHash = hash
-	return nil
+	err := k.syncNames()
+	k.epochsNamed = err == nil
+	return err
 }
 
 // trimEpochs is saveEpochs for a file that lists offsets which the log is about
@@ -251,7 +287,7 @@ func (k *keeper) trimEpochs() error {
 	err := k.saveEpochs()
 	if vfs.IsFull(err) && k.writable() == nil {
 		k.epochsHash = 0
-		err = errors.Join(k.files.Remove(layout.EpochsFile), k.files.Sync())
+		err = inOrder(func() error { return k.files.Remove(layout.EpochsFile) }, k.syncNames)
 	}
 	return err
 }
@@ -260,13 +296,13 @@ func hashEpochs(data []byte) int64 { return int64(xxhash.Sum64(data)) }
 
 func (k *keeper) pruneSummaries() error {
 	now := k.view.current()
-	err := k.summaries.Prune(func(s *segment.Summary) bool {
+	err := k.summaries.Prune(func(s *state.Entry) bool {
 		return s.Base >= now.localStart && now.at(s.Base).Base() == s.Base
 	})
 	if vfs.IsFull(err) {
 		return nil
 	}
-	return k.fail(err)
+	return cmp.Or(err, k.syncNames())
 }
 
 // close seals what is queued, and then stops the log.
@@ -274,6 +310,7 @@ func (k *keeper) close() error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	defer k.stopped.Store(&ErrClosed)
+	defer k.closeSwapping() // recovery finishes the swap
 	if err := k.sealIfRoomLocked(); err != nil {
 		return err
 	}
@@ -285,5 +322,10 @@ func (k *keeper) close() error {
 	if err := k.syncNames(); err != nil {
 		return err
 	}
-	return k.syncer.save(func(*state.Facts) {})
+	// Of what may lag in the facts, only the high watermark is promised to last.
+	err := k.syncer.save(func(*state.Facts) {})
+	if f := k.facts.Facts(); vfs.IsFull(err) && (f.Mode != state.Replicated || f.HighWatermark == k.facts.Saved().HighWatermark) {
+		return k.writable()
+	}
+	return err
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/state"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/segment"
 )
@@ -22,6 +23,8 @@ type listing struct {
 	leftovers []string
 	// cleaned must outlast the leftovers: they are what voids Kafka's swap files.
 	cleaned []string
+	// starts name log starts that the facts may lack.
+	starts []string
 }
 
 // A fileSet says which files are named after an offset.
@@ -44,12 +47,6 @@ var extensions = [...]string{
 	layout.Log, layout.Index, layout.TimeIndex, layout.TxnIndex, layout.Snapshot, layout.Window, layout.Log + layout.Swap,
 }
 
-// fixedFiles are in the order in which to remove them.
-var fixedFiles = []string{
-	layout.EpochsFile, layout.TopicIDFile, layout.SummariesFile, layout.RemoteFile,
-	layout.OwnerFile, layout.StateFile, layout.LockFile,
-}
-
 // list reads the names in a directory, and changes nothing.
 func list(files vfs.Dir) (*listing, error) {
 	names, err := files.List()
@@ -63,10 +60,15 @@ func list(files vfs.Dir) (*listing, error) {
 		switch {
 		case numbered && kind >= 0:
 			l.files[offset] |= 1 << kind
-		case strings.HasSuffix(name, layout.Kafka07):
+		case extension == layout.Kafka07:
 			return nil, fmt.Errorf("%w: %s is in the format of Kafka 0.7, which has no record batches", ErrNotLog, files.Join(name))
 		case name == layout.BrokerMetaFile:
-			return nil, fmt.Errorf("%w: %s is a broker's data directory; name one of the partitions in it", ErrNotLog, files.Path)
+			return nil, dataDirError(files)
+		case numbered && extension != layout.Log && strings.EqualFold(extension, layout.Log):
+			return nil, fmt.Errorf("%w: %s is named like a segment, but not in lower case; rename it, or move it away", ErrNotLog, files.Join(name))
+		case !layout.IsLogFile(name):
+		case extension == layout.Start:
+			l.starts = append(l.starts, name)
 		case numbered && strings.HasSuffix(name, layout.Cleaned):
 			l.cleaned = append(l.cleaned, name)
 		case isLeftover(name, numbered):
@@ -79,9 +81,13 @@ func list(files vfs.Dir) (*listing, error) {
 	return l, nil
 }
 
+func dataDirError(dir vfs.Dir) error {
+	return fmt.Errorf("%w: %s is a broker's data directory; name one of the partitions in it", ErrNotLog, dir.Path)
+}
+
 func isLeftover(name string, numbered bool) bool {
-	if stem, temporary := strings.CutSuffix(name, vfs.TempSuffix); temporary {
-		return numbered || slices.Contains(fixedFiles, stem)
+	if strings.HasSuffix(name, vfs.TempSuffix) {
+		return true
 	}
 	// KRaft has its own use for deleted checkpoints.
 	return numbered && !strings.Contains(name, ".checkpoint") &&
@@ -140,6 +146,9 @@ func (l *listing) logName(base int64) string {
 // resolve completes, or undoes, the change that was under way.
 func (l *listing) resolve(ctx context.Context, files vfs.Dir, s *status) error {
 	before := len(l.leftovers)
+	if s.owned {
+		l.raiseStart(&s.Facts)
+	}
 	switch {
 	case !s.owned:
 		if err := l.resolveKafkaSwaps(ctx, files); err != nil {
@@ -154,13 +163,27 @@ func (l *listing) resolve(ctx context.Context, files vfs.Dir, s *status) error {
 		l.discardRange(s.SwapNext, math.MaxInt64, hasSwap)
 		if s.SwapNext > s.SwapBase {
 			l.discard(s.SwapBase, indexFiles)
-			l.discardRange(s.SwapBase+1, s.SwapNext, everything)
+			// Without that file the swap has been finished, or else given up.
+			if l.files[s.SwapBase]&hasSwap != 0 {
+				l.discardRange(s.SwapBase+1, s.SwapNext, everything)
+			}
 		}
 	}
 	if len(l.leftovers) > before {
 		l.sort()
 	}
 	return nil
+}
+
+// raiseStart gives the facts the log start that a full disk kept from them.
+func (l *listing) raiseStart(f *state.Facts) {
+	for _, name := range l.starts {
+		start, _, _ := layout.Parse(name)
+		f.LogStart = max(f.LogStart, start)
+		if n, _ := slices.BinarySearch(l.bases, start+1); n > 0 {
+			f.LocalStart = max(f.LocalStart, l.bases[n-1])
+		}
+	}
 }
 
 // resolveKafkaSwaps follows Kafka, which keeps no record of what a swap file

@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -36,7 +37,7 @@ type loader struct {
 	names     *listing
 	lastData  int64 // in Kafka's directory, the base of the last segment that is not empty
 	summaries *state.Summaries
-	sealed    map[int64]*segment.Summary // of a scanned segment, only if it held when closed
+	sealed    map[int64]*state.Entry // of a scanned segment, only if it held when closed
 	copies    *catalog
 
 	segments  []*segment.Segment
@@ -46,6 +47,8 @@ type loader struct {
 	lastBatch int64 // the offset at which the last scanned batch begins
 	replay    *replay
 	loose     int64 // the snapshot inside the last segment that recovery keeps, or -1
+	// insecureFrom is the base of the first segment that there was no room to write again, or -1.
+	insecureFrom int64
 
 	epochs     epoch.History // of the scanned batches, until loadEpochs
 	maxEpoch   int32
@@ -97,6 +100,7 @@ func (l *loader) listFiles() (err error) {
 func (l *loader) surveyKafka() error {
 	l.summaries = state.NoSummaries(l.files, layout.SummariesFile)
 	l.names.leftovers = append(l.names.leftovers, layout.SummariesFile, layout.RemoteFile)
+	l.names.leftovers, l.names.starts = append(l.names.leftovers, l.names.starts...), nil
 	if l.LocalStart = l.LogStart; len(l.names.bases) > 0 {
 		l.LocalStart = l.names.bases[0]
 		l.LogStart = max(l.LogStart, l.LocalStart)
@@ -188,7 +192,7 @@ func (l *loader) openSealed(base, next int64) (due int64, err error) {
 	if summary == nil || summary.Next > next || l.names.files[base]&(hasIndex|hasSwap) != hasIndex {
 		return -1, nil
 	}
-	s, err := l.dir.Open(l.names.logName(base), summary, l.rules(next))
+	s, err := l.dir.Open(l.names.logName(base), &summary.Summary, l.rules(next))
 	if err != nil {
 		return -1, err
 	}
@@ -229,16 +233,31 @@ func (l *loader) scan(base, next int64) (due int64, err error) {
 	if summary != nil {
 		rules.MinEpoch, rules.MaxEpoch = summary.MinEpoch, summary.MaxEpoch
 	}
+	l.replay.producers.SetAppendTime(l.lastAppendTo(tail.Segment(), summary))
 	if err := tail.Read(l.ctx, rules, l.visibleEnd(), l.replay.producers, l.noteBatch); err != nil {
 		return 0, err
 	}
 	if summary != nil {
-		tail.Compare(summary)
+		tail.Compare(&summary.Summary)
 	}
 	due, err = l.judgeRest(next)
 	found, _ := tail.Segment().Summary()
 	l.end, l.replay.offset = found.End, found.End
 	return due, err
+}
+
+// lastAppendTo returns a time no earlier than any append to a segment. Mapped stores
+// seldom move a file's time, so a writer that was killed knew better.
+func (l *loader) lastAppendTo(s *segment.Segment, sealed *state.Entry) int64 {
+	file, _ := s.Summary()
+	now := l.options.Load().now()
+	switch {
+	case sealed != nil:
+		return sealed.ModTime
+	case !l.owned:
+		return min(file.ModTime, now)
+	}
+	return min(max(cmp.Or(l.announcement.AppendedAt, now), file.ModTime), now)
 }
 
 // judgeRest decides what the bytes and offsets after the tail's batches are.

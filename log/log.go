@@ -109,6 +109,11 @@ func (l *Log) Sync() error {
 	if l.writer == nil {
 		return ErrReadOnly
 	}
+	if l.core.behind.Load() {
+		if err := l.write(func(*writer) error { return nil }); err != nil {
+			return err
+		}
+	}
 	return l.writer.syncer.syncAll()
 }
 
@@ -135,7 +140,7 @@ func (l *Log) Reconfigure(opts Options) error {
 		l.core.options.Store(next)
 		return nil
 	}
-	return l.write(func(w *writer) error {
+	return l.free(func(w *writer) error {
 		facts := w.facts.Facts()
 		if err := next.checkStore(&facts); err != nil {
 			return err
@@ -158,7 +163,7 @@ func (l *Log) write(change func(*writer) error) error {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if err := w.writable(); err != nil {
+	if err := w.catchUp(); err != nil {
 		return err
 	}
 	return change(w)

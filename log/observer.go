@@ -173,6 +173,8 @@ func (o *observer) extend(ctx context.Context) error {
 	}
 	var rolled []*segment.Segment
 	if now.owned {
+		// The names of files may have told of a later start than the facts do.
+		now.LogStart, now.LocalStart = max(now.LogStart, o.status.LogStart), max(now.LocalStart, o.status.LocalStart)
 		rolled, err = o.followStrake(ctx, &now)
 	} else {
 		rolled, err = o.followKafka(ctx, &now)

@@ -85,7 +85,7 @@ type Options struct {
 	MaxTimestampAge, MaxTimestampLead time.Duration
 
 	// ProducerExpiry, unless zero, forgets a producer that has no open
-	// transaction and has written nothing for this long.
+	// transaction, once both its last append and that batch's timestamp are this old.
 	ProducerExpiry time.Duration
 	// RequireFirstSequence has a log that ends at offset 0 take only sequence 0
 	// from a producer, so that a second batch cannot overtake a first that is being

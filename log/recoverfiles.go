@@ -1,8 +1,10 @@
 package log
 
 import (
+	"context"
 	"fmt"
 	"io"
+	"math"
 	"path/filepath"
 	"slices"
 	"time"
@@ -109,34 +111,46 @@ func (l *loader) removeFiles() error {
 }
 
 func (l *loader) secureScanned() error {
+	l.insecureFrom = -1
 	for _, s := range l.scanned() {
-		if l.sealed[s.Base()] == nil {
-			if err := l.secure(s); err != nil {
-				return err
+		if l.sealed[s.Base()] != nil {
+			continue
+		}
+		// The facts on disk may lag behind a summary, but never behind a failed sync.
+		err := l.secure(l.ctx, s, l.onDisk.Durable)
+		if vfs.IsFull(err) && l.writable() == nil && l.owned {
+			if l.insecureFrom < 0 {
+				l.insecureFrom = s.Base()
 			}
+			err = l.secure(l.ctx, s, math.MaxInt64)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// secure cuts a file to its batches and makes them durable.
-func (l *loader) secure(s *segment.Segment) error {
+// secure cuts a file to its batches, and makes those from an offset on durable.
+func (c *core) secure(ctx context.Context, s *segment.Segment, durable int64) error {
 	summary, _ := s.Summary()
-	file, err := l.files.FS.Open(s.Path(), vfs.Write)
+	file, err := c.files.FS.Open(s.Path(), vfs.Write)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	// The facts on disk may lag behind a summary, but never behind a failed sync.
-	if durable := l.onDisk.Durable; summary.End > durable && summary.Size > 0 {
-		if err := s.Read(l.ctx, func(c *segment.Cursor) error { return rewrite(file, c, durable) }); err != nil {
+	if summary.End > durable && summary.Size > 0 {
+		if err := s.Read(ctx, func(c *segment.Cursor) error { return rewrite(file, c, durable) }); err != nil {
 			return err
 		}
 	}
-	if err := inOrder(func() error { return file.Truncate(summary.Size) }, file.Sync); err != nil {
+	if err := file.Truncate(summary.Size); err != nil {
 		return err
 	}
-	return l.files.FS.SetModTime(s.Path(), time.UnixMilli(summary.ModTime))
+	if err := file.Sync(); err != nil {
+		return c.fail(err)
+	}
+	return c.files.FS.SetModTime(s.Path(), time.UnixMilli(summary.ModTime))
 }
 
 // rewrite writes the batches from offset on over themselves. After a failed sync

@@ -3,12 +3,14 @@ package log
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 
 	"github.com/strake/strake/internal/checkpoint"
 	"github.com/strake/strake/internal/commit"
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/state"
+	"github.com/strake/strake/internal/tier"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/segment"
 	"github.com/strake/strake/txn"
@@ -21,9 +23,11 @@ type Recovery struct {
 	Torn []TornWrite
 	// Damage lists the corruption that a read-only open met.
 	Damage []*CorruptionError
-	// AbortedTransactions counts the local transactions that had been left open.
+	// AbortedTransactions counts the local transactions that had been left open and
+	// are now aborted. If there was no room for that, Warnings says so.
 	AbortedTransactions int
-	// Warnings describes damaged files that the log can do without.
+	// Warnings describes damaged files that the log can do without, and work that
+	// is waiting for room on the disk.
 	Warnings []error
 }
 
@@ -47,6 +51,9 @@ func (c *core) lockDir(mustExist bool) (*state.Lock, error) {
 	if owned, err := c.files.Has(layout.OwnerFile); err != nil {
 		return nil, err
 	} else if !owned {
+		if err := c.refuseDataDir(); err != nil {
+			return nil, err
+		}
 		names, err := list(c.files)
 		if !mustExist {
 			err = ignoreMissing(err)
@@ -58,6 +65,18 @@ func (c *core) lockDir(mustExist bool) (*state.Lock, error) {
 		}
 	}
 	return state.Acquire(c.files)
+}
+
+// refuseDataDir keeps a new log out of the directory of Strake's own broker.
+func (c *core) refuseDataDir() error {
+	isLog, err := c.files.Has(layout.StateFile)
+	if isLog || err != nil {
+		return err
+	}
+	if isBrokers, err := c.files.Has(layout.InternalDir); !isBrokers {
+		return err
+	}
+	return dataDirError(c.files)
 }
 
 // recoverLog opens a directory for writing. Each step can be repeated, so a
@@ -75,6 +94,7 @@ func recoverLog(ctx context.Context, c *core, lock *state.Lock) (w *writer, _ Re
 	}
 	var found *loader
 	if err == nil {
+		status.announcement.AppendedAt = lock.LastAppend()
 		found, err = load(ctx, c, status, false)
 	}
 	if err == nil {
@@ -118,7 +138,15 @@ func (l *loader) recover(lock *state.Lock) (_ *writer, err error) {
 			return nil, err
 		}
 	}
-	if err := facts.Save(func(f *state.Facts) { *f = l.Facts }); err != nil {
+	if l.StoreURL != "" && l.Claim.Holder == 0 { // from now on, a copy can be told from it
+		if l.Claim.Holder, err = tier.HolderOf(l.files); err != nil {
+			return nil, err
+		}
+	}
+	update := func(f *state.Facts) { *f = l.Facts }
+	if err := facts.Save(update); vfs.IsFull(err) && facts.Err() == nil && l.Mode == l.onDisk.Mode {
+		facts.Owe(update)
+	} else if err != nil {
 		return nil, err
 	}
 	active, err := l.openActive()
@@ -148,7 +176,10 @@ func (l *loader) updateFacts() {
 	case mode == Standalone || f.Mode == state.Held && f.HighWatermark >= l.end:
 		f.Mode = state.Standalone
 	}
-	f.Durable, f.GapsBelow = l.end, min(f.GapsBelow, l.end)
+	f.Durable, f.GapsBelow = min(f.Durable, l.end), min(f.GapsBelow, l.end)
+	if l.insecureFrom < 0 {
+		f.Durable = l.end
+	}
 	f.EpochHashes = [2]int64{l.epochsHash, l.epochsHash}
 	f.EndChange()
 	if l.owned {
@@ -181,22 +212,24 @@ func (l *loader) openActive() (active *segment.Writer, err error) {
 }
 
 func (l *loader) newWriter(lock *state.Lock, facts *state.Store, active *segment.Writer) *writer {
-	s := &syncer{core: l.core, facts: facts, durable: l.end, named: -1}
+	s := &syncer{core: l.core, facts: facts, durable: l.Durable, named: -1, insecureFrom: l.insecureFrom}
 	s.track(active)
 	k := &keeper{
 		core: l.core, facts: facts, syncer: s, lock: lock,
 		summaries: l.summaries, copies: l.copies, epochsHash: l.epochsHash, looseOffset: l.loose, queue: l.unsealed,
+		epochsNamed: true, starts: l.names.starts,
 	}
 	l.dir.Rebuilt = k.reindex
 	w := &writer{
 		core: l.core, lock: lock, facts: facts, syncer: s, keeper: k,
-		active: active, producers: l.replay.producers, epochs: l.epochs,
+		active: active, producers: l.replay.producers, epochs: l.epochs, cutTo: -1,
 		mode: l.Mode, highWatermark: l.HighWatermark, leaderEpoch: int32(l.Epoch),
 		appendedAt: active.Staged().ModTime, firstAppendAt: l.options.Load().now(),
 	}
+	l.retry = w.retry
 	w.queue = commit.NewQueue(w.commit)
 	l.view.contents = l.contents()
-	l.view.marks = marks{logStart: l.LogStart, durable: l.end}
+	l.view.marks = marks{logStart: l.LogStart, durable: l.Durable}
 	return w
 }
 
@@ -210,19 +243,26 @@ func (w *writer) start(found *loader) error {
 	}
 	// A truncation inside the first batch, or Kafka's checkpoint, can leave this.
 	if found.end < found.LogStart {
-		if err := w.roll(found.LogStart, w.options.Load().SegmentBytes); err != nil {
-			return err
-		}
+		w.cutTo = found.LogStart
 	}
 	w.findOrphans(func(txn.Producer) bool { return true })
-	found.recovery.AbortedTransactions = len(w.orphans)
+	orphans := len(w.orphans)
+	w.behind.Store(true)
 	if w.options.Load().Mode == Replicated && w.mode != state.Replicated {
-		return inOrder(w.abortOrphans, w.syncer.syncPublished, w.becomeReplicated)
+		found.recovery.AbortedTransactions = orphans
+		return inOrder(w.catchUp, w.abortOrphans, w.syncer.syncPublished, w.becomeReplicated)
 	}
-	if err := w.abortOrphans(); !vfs.IsFull(err) {
+	if err := w.catchUpOr(vfs.IsFull); err != nil {
 		return err
 	}
-	return w.writable()
+	if len(w.orphans) == 0 {
+		found.recovery.AbortedTransactions = orphans
+		return nil
+	}
+	found.recovery.Warnings = append(found.recovery.Warnings, fmt.Errorf(
+		"%d transactions that were left open cannot be aborted yet, so committed reads stop at them until there is room: %w",
+		orphans, w.arrears))
+	return nil
 }
 
 // becomeReplicated must wait until no local transaction is open, even after a
@@ -249,6 +289,8 @@ func (k *keeper) start(found *loader) error {
 			return err
 		}
 	}
-	k.remindKafka()
+	if err := k.remindKafka(); err != nil {
+		k.warn("cannot write the log start to Kafka's checkpoint", err)
+	}
 	return k.sealIfRoomLocked()
 }

@@ -1,23 +1,28 @@
 package log
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
-	"path/filepath"
 	"slices"
 
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/state"
+	"github.com/strake/strake/internal/tier"
+	"github.com/strake/strake/internal/vfs"
 )
 
-// Remove deletes the log in dir, with its copies in the store, for which it needs
-// [Tier.Open]. The log must not be open for writing. A directory that does not
-// exist is no error, and one with other files in it stays, with an error.
+// Remove deletes the log in dir, which must not be open for writing. A directory
+// that does not exist is no error, and one with other files in it stays, with an error.
+//
+// If the log is the owner of its folder in the store, Remove deletes its copies too,
+// for which it needs [Tier.Open]. Otherwise it leaves the store alone, and says why
+// to [Options.Logger]. A copied or restored log is no owner before its first pass
+// of [Log.Clean].
 //
 // A crash in the middle leaves the whole log or an empty one, unless Kafka wrote
-// it last, and Remove can be repeated.
+// it last or the disk has no room even for an overwrite. Remove can be repeated.
 func Remove(ctx context.Context, dir string, opts Options) error {
 	c, err := newCore(dir, opts)
 	if err != nil {
@@ -29,6 +34,9 @@ func Remove(ctx context.Context, dir string, opts Options) error {
 	if _, err := list(c.files); errors.Is(err, fs.ErrNotExist) {
 		return ignoreMissing(c.files.Parent().Sync()) // an earlier call may have ended just short of it
 	} else if err != nil {
+		return err
+	}
+	if err := c.refuseDataDir(); err != nil {
 		return err
 	}
 	lock, err := state.Acquire(c.files)
@@ -46,7 +54,7 @@ func Remove(ctx context.Context, dir string, opts Options) error {
 }
 
 // void empties the log at one stroke, and then its folder in the store.
-func (c *core) void(ctx context.Context) error {
+func (c *core) void(ctx context.Context) (err error) {
 	status, err := c.readStatus()
 	if errors.Is(err, ErrCorrupt) || err == nil && !status.owned {
 		return nil
@@ -58,52 +66,74 @@ func (c *core) void(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = facts.Save(func(f *state.Facts) {
+	defer func() { err = errors.Join(err, facts.Close()) }()
+	empty := func(f *state.Facts) {
 		f.Truncated(0)
 		f.Resetting, f.LogStart, f.LocalStart, f.HighWatermark, f.Durable, f.TieredEnd = 1, 0, 0, 0, 0, 0
 		f.GapsBelow, f.CleanedEnd = 0, 0
-	})
-	if err = errors.Join(err, facts.Close()); err != nil {
+	}
+	tiered := status.StoreURL != "" || c.options.Load().Tier.URL != ""
+	if err = facts.Save(empty); vfs.IsFull(err) && facts.Err() == nil {
+		if err = c.removeSegmentFiles(); err == nil && tiered {
+			err = facts.Save(empty)
+		}
+	}
+	if err != nil || !tiered {
 		return err
 	}
-	return c.eraseFolder(ctx, &status.Facts)
-}
-
-// eraseFolder spares a folder that another log has claimed, as one may once an
-// interrupted Remove has erased it. It goes by the options where the log has no
-// store, since a log labels its folder before it remembers it.
-func (c *core) eraseFolder(ctx context.Context, f *state.Facts) error {
-	t := &c.options.Load().Tier
-	storeURL := cmp.Or(f.StoreURL, t.URL)
-	if storeURL == "" {
+	err = c.eraseFolder(ctx, facts)
+	if errors.Is(err, ErrNotOwner) || errors.Is(err, tier.ErrUnfit) {
+		c.warn("left the folder in the store as it is", err)
 		return nil
 	}
-	folder, err := c.folder(storeURL, cmp.Or(f.StoreName, t.Name, filepath.Base(c.files.Path)))
+	return err
+}
+
+func (c *core) eraseFolder(ctx context.Context, facts *state.Store) error {
+	f := facts.Facts()
+	folder, claimant, err := c.claimant(&f)
 	if err != nil {
 		return err
 	}
-	label, err := folder.Label(ctx)
-	if err != nil || label != nil && label.ID != f.ID || label == nil && f.StoreURL == "" {
+	bid, err := folder.Bid(ctx, claimant)
+	if err != nil || bid.Vacant {
 		return err
 	}
-	return folder.Erase(ctx)
+	if !bid.Renews {
+		return fmt.Errorf("%w: folder %s of %s belongs to the log that this one is a copy of", ErrNotOwner, folder.Name, folder.URL)
+	}
+	surplus, err := folder.Surplus(ctx, nil)
+	if err != nil {
+		return err
+	}
+	bid.Changes()
+	return inOrder(
+		func() error { return facts.Save(func(f *state.Facts) { f.Claim = bid.Intent(f.Claim) }) },
+		func() error { return folder.Claim(ctx, bid) },
+		func() error { return folder.Delete(ctx, surplus) },
+		func() error { return folder.Vacate(ctx, bid.Number) },
+	)
 }
 
-func (c *core) removeFiles() error {
+// removeSegmentFiles removes all of the log's files that have no fixed name.
+func (c *core) removeSegmentFiles() error {
 	names, err := c.files.List()
 	if err != nil {
 		return err
 	}
 	names = slices.DeleteFunc(names, func(name string) bool {
-		_, _, numbered := layout.Parse(name)
-		return !numbered && !isLeftover(name, false)
+		return !layout.IsLogFile(name) || slices.Contains(layout.FixedFiles, name)
 	})
 	slices.Sort(names)
-	if err := c.files.Remove(names...); err != nil {
+	return c.files.Remove(names...)
+}
+
+func (c *core) removeFiles() error {
+	if err := c.removeSegmentFiles(); err != nil {
 		return err
 	}
 	// The state must outlast the segments, and the file that calls for it.
-	for _, name := range fixedFiles {
+	for _, name := range layout.FixedFiles {
 		if name == layout.OwnerFile || name == layout.StateFile {
 			if err := c.files.Sync(); err != nil {
 				return err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/state"
+	"github.com/strake/strake/internal/tier"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/segment"
 )
@@ -56,7 +57,7 @@ func (r *repair) intactCopies(from, to int64) (copies []*segment.Segment, err er
 }
 
 // reachStore tells a store that is down from one that has lost a copy.
-func (r *repair) reachStore(summary *segment.Summary) error {
+func (r *repair) reachStore(summary *tier.Copy) error {
 	folder, err := r.folder(r.found.StoreURL, r.found.StoreName)
 	if err == nil {
 		_, err = folder.Download(r.ctx, summary, layout.Summary)

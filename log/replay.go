@@ -125,6 +125,8 @@ func (r *replay) apply(ctx context.Context, s *segment.Segment, until int64) err
 	if summary, known := s.Summary(); r.offset >= until || known && (!summary.HasProducers || summary.End <= r.offset) {
 		return nil
 	}
+	summary, _ := s.Summary()
+	r.producers.SetAppendTime(summary.ModTime)
 	return s.Scan(ctx, func(p segment.Piece) bool {
 		switch {
 		case p.Damage != nil:

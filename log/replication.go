@@ -8,7 +8,6 @@ import (
 
 	"github.com/strake/strake/internal/epoch"
 	"github.com/strake/strake/internal/state"
-	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/record"
 )
 
@@ -36,7 +35,7 @@ func (l *Log) SubmitReplica(batches []byte) *Pending {
 // SetHighWatermark raises the high watermark of a [Replicated] log to offset,
 // or to the log's end if that is lower. Only a truncation lowers it.
 func (l *Log) SetHighWatermark(offset int64) error {
-	return l.write(func(w *writer) error {
+	return l.free(func(w *writer) error {
 		if err := w.requireReplicated("SetHighWatermark"); err != nil {
 			return err
 		}
@@ -55,7 +54,7 @@ func (l *Log) SetHighWatermark(offset int64) error {
 // BecomeLeader begins a leader epoch at the log's end, and stamps later appends
 // with it. An epoch below one that the log has seen is [ErrStaleEpoch].
 func (l *Log) BecomeLeader(leaderEpoch int32) error {
-	return l.write(func(w *writer) error {
+	return l.free(func(w *writer) error {
 		if leaderEpoch < w.leaderEpoch {
 			return fmt.Errorf("%w: %d is below %d", ErrStaleEpoch, leaderEpoch, w.leaderEpoch)
 		}
@@ -176,11 +175,7 @@ func (w *writer) saveEpochBeforeGap(next int64) error {
 	}
 	w.keeper.mu.Lock()
 	defer w.keeper.mu.Unlock()
-	err := w.keeper.saveEpochs()
-	if vfs.IsFull(err) {
-		return err
-	}
-	return w.fail(err)
+	return w.keeper.saveEpochs()
 }
 
 // checkReplica checks the batches against the log, and notes their offsets.

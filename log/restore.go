@@ -8,22 +8,25 @@ import (
 	"io/fs"
 	"math"
 	"path/filepath"
+	"slices"
 
 	"github.com/strake/strake/internal/checkpoint"
 	"github.com/strake/strake/internal/epoch"
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/state"
 	"github.com/strake/strake/internal/tier"
-	"github.com/strake/strake/segment"
 )
 
 // Restore rebuilds a lost log in dir from its copies in the store that
 // [Options.Tier] names, up to the last offset that was copied, and opens it. The
-// segments stay in the store. The directory must hold no log, and the lost one
-// must never be opened again, nor passed to [Remove], which would delete the copies.
+// segments stay in the store. The directory must hold no log.
+//
+// It changes nothing in the store. The restored log takes the folder over at its
+// first pass of [Log.Clean], unless the original has gone on there meanwhile. From
+// then on the original gets [ErrNotOwner], and [Remove] on it spares the copies.
 //
 // A local transaction whose marker had not been copied is aborted, and any other
-// stays open. If the store has lost its oldest copies, [Log.Recovery] has a warning.
+// stays open. If the store has lost its oldest or newest copies, [Log.Recovery] has a warning.
 //
 // An interrupted Restore leaves either no log, and can be repeated, or the whole
 // log, for [Open].
@@ -39,7 +42,7 @@ func Restore(ctx context.Context, dir string, opts Options) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	label, err := folder.Label(ctx)
+	label, err := folder.Newest(ctx)
 	if err == nil && label == nil {
 		err = fmt.Errorf("%w: folder %s of %s holds no log", ErrNotLog, folder.Name, folder.URL)
 	}
@@ -61,6 +64,10 @@ func Restore(ctx context.Context, dir string, opts Options) (*Log, error) {
 		l.recovery.Warnings = append(l.recovery.Warnings, fmt.Errorf("%w: folder %s of %s has lost the offsets from %d to %d",
 			ErrStore, folder.Name, folder.URL, label.LogStart, start-1))
 	}
+	if end := l.core.view.current().localStart; end < label.End && label.Number > 0 {
+		l.recovery.Warnings = append(l.recovery.Warnings, fmt.Errorf("%w: folder %s of %s has lost the offsets from %d to %d",
+			ErrStore, folder.Name, folder.URL, end, label.End-1))
+	}
 	return l, nil
 }
 
@@ -79,7 +86,7 @@ func (c *core) clearForRestore() error {
 		return fmt.Errorf("restore into %s, which holds a log: %w", c.files.Path, fs.ErrExist)
 	}
 	names.discardRange(0, math.MaxInt64, everything)
-	return c.files.Remove(append(names.leftovers, layout.EpochsFile, layout.TopicIDFile, layout.SummariesFile)...)
+	return c.files.Remove(append(slices.Concat(names.leftovers, names.starts), layout.EpochsFile, layout.TopicIDFile, layout.SummariesFile)...)
 }
 
 // restore writes the files of a log whose segments are all in the store.
@@ -87,11 +94,11 @@ func (c *core) restore(ctx context.Context, folder *tier.Folder, label *tier.Lab
 	if err := c.clearForRestore(); err != nil {
 		return err
 	}
-	copies, err := folder.Summaries(ctx)
+	copies, err := folder.Copies(ctx, label.Number, label.End)
 	if err != nil {
 		return err
 	}
-	facts := state.Facts{ID: label.ID, LogStart: label.LogStart, StoreURL: folder.URL, StoreName: folder.Name}
+	facts := state.Facts{ID: label.ID, LogStart: label.LogStart, StoreURL: folder.URL, StoreName: folder.Name, Claim: label.Record()}
 	end := label.LogStart
 	if n := len(copies); n > 0 && copies[n-1].Next >= end {
 		end = copies[n-1].Next
@@ -121,7 +128,7 @@ func (c *core) restore(ctx context.Context, folder *tier.Folder, label *tier.Lab
 }
 
 // restoreState brings back the producers and epochs as they were after a copy.
-func (c *core) restoreState(ctx context.Context, folder *tier.Folder, last *segment.Summary, facts *state.Facts) error {
+func (c *core) restoreState(ctx context.Context, folder *tier.Folder, last *tier.Copy, facts *state.Facts) error {
 	for _, file := range [...]struct{ extension, name string }{
 		{layout.Snapshot, layout.Name(last.Next, layout.Snapshot)},
 		{layout.Window, layout.Name(last.Next, layout.Window)},

@@ -1,9 +1,10 @@
 package log
 
 import (
-	"errors"
+	"cmp"
 
 	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/segment"
 	"github.com/strake/strake/txn"
@@ -37,7 +38,9 @@ func (w *writer) rollNow() error {
 // roll starts a segment at base, and leaves the old one to the keeper. Nothing
 // may be staged.
 func (w *writer) roll(base, capacity int64) error {
-	if err := w.active.Discard(); err != nil { // of what a failed write has left
+	// What a failed write has left can wait for the keeper, unless its offsets are
+	// about to become a gap.
+	if err := w.active.Discard(); err != nil && (!vfs.IsFull(err) || base > w.end() || w.active.SyncErr() != nil) {
 		return w.discard(err)
 	}
 	if base == w.active.Staged().Base {
@@ -50,7 +53,12 @@ func (w *writer) roll(base, capacity int64) error {
 	next, err := w.dir.Create(name, capacity)
 	if err != nil {
 		// Left behind, the file would claim offsets that the old segment may yet get.
-		return errors.Join(err, w.fail(w.files.Remove(name)), w.syncNames())
+		if made, statErr := w.files.Has(name); made || statErr != nil {
+			w.keeper.mu.Lock()
+			defer w.keeper.mu.Unlock()
+			_ = w.keeper.carryOut(func() error { return w.files.Remove(name) }, w.syncNames)
+		}
+		return cmp.Or(w.writable(), err)
 	}
 	w.expireProducers()
 	old, end := w.sealing(base), w.end()
@@ -63,19 +71,19 @@ func (w *writer) roll(base, capacity int64) error {
 	w.meters.rolls.Add(1)
 	w.emit(Rolled{BaseOffset: base})
 	if base > end {
-		if err := w.syncer.sync(base, base); err != nil {
-			return err
-		}
+		err = w.syncer.syncGap(base)
 	}
-	w.publish()
-	return nil
+	if w.writable() == nil {
+		w.publish()
+	}
+	return err
 }
 
 // enlarge gives an empty active segment the capacity of new options.
 func (w *writer) enlarge(capacity int64) error {
 	old := w.active
-	if err := old.Trim(); err != nil {
-		return w.fail(err)
+	if err := w.trimWriter(old); err != nil {
+		return err
 	}
 	next, err := w.dir.Create(layout.Name(w.end(), layout.Log), capacity)
 	if err != nil {
@@ -108,6 +116,6 @@ func (w *writer) expireProducers() { expireProducers(w.producers, w.options.Load
 
 func expireProducers(producers *txn.State, o *Options) {
 	if o.ProducerExpiry > 0 {
-		producers.Expire(o.now() - o.ProducerExpiry.Milliseconds())
+		producers.ExpireIdle(o.now() - o.ProducerExpiry.Milliseconds())
 	}
 }

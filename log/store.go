@@ -23,7 +23,8 @@ type Tier struct {
 	// no secret: the log remembers it, and stays tiered without it.
 	URL string
 	// Name is the log's folder in the store, by default its directory's name. The
-	// log remembers that too. No two logs, replicas included, may share a folder.
+	// log remembers that too. A folder has one owner, so give each replica its own.
+	// Any other log that tiers to it gets [ErrNotOwner].
 	Name string
 	// Open opens the store at a URL, on first use and from any goroutine. The log
 	// never closes the store. The default is [OpenDirStore].
@@ -140,12 +141,12 @@ func (r *remote) close() { r.cache.Clear() }
 type remoteCopy struct {
 	*core
 	url, name string
-	summary   *segment.Summary
+	summary   *tier.Copy
 	uncached  bool
 }
 
-func (c *core) openCopy(f *state.Facts, summary *segment.Summary) *segment.Segment {
-	return c.dir.OpenRemote(*summary, &remoteCopy{core: c, url: f.StoreURL, name: f.StoreName, summary: summary})
+func (c *core) openCopy(f *state.Facts, summary *tier.Copy) *segment.Segment {
+	return c.dir.OpenRemote(summary.Summary, &remoteCopy{core: c, url: f.StoreURL, name: f.StoreName, summary: summary})
 }
 
 func (r *remoteCopy) ReadAt(ctx context.Context, extension string, p []byte, position int64) error {

@@ -1,7 +1,8 @@
 package log
 
 import (
-	"slices"
+	"cmp"
+	"errors"
 	"strings"
 
 	"github.com/strake/strake/internal/layout"
@@ -13,71 +14,97 @@ import (
 // swap puts a compacted segment in the place of a group, by Kafka's steps, so
 // that either program can finish it after a crash. Kafka goes on once every file
 // is named .swap, and Strake once the facts say so.
-func (k *keeper) swap(cut *truncation, group []*segment.Segment, compacted *segment.Segment, summary segment.Summary) error {
+//
+// It takes the output over if it returns true.
+func (k *keeper) swap(cut *truncation, group []*segment.Segment, output *segment.Writer, summary segment.Summary) (taken bool, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if now := k.view.current(); now.cut != cut || !now.holds(group[0]) {
-		return errOvertaken
+		return false, errOvertaken
 	}
+	if err := k.finishLocked(); err != nil {
+		return false, err
+	}
+	compacted := output.Segment()
 	base := compacted.Base()
-	err := inOrder(
-		k.writable,
+	err = inOrder(
 		// Without it, the new summary cannot be taken for the old segment's.
 		func() error { return k.files.Remove(layout.Name(base, layout.Index)) },
 		k.syncNames,
-		func() error { return k.summaries.Append(summary) },
+		func() error { return k.summaries.Append(state.Entry{Summary: summary}) },
+		func() error { return compacted.Rename(layout.Swap) },
+		k.syncNames,
+		func() error {
+			return k.syncer.save(func(f *state.Facts) {
+				f.SwapBase, f.SwapNext, f.GapsBelow = base, summary.Next, max(f.GapsBelow, summary.Next)
+				f.BeginChange()
+			})
+		},
 	)
-	if vfs.IsFull(err) {
+	if err != nil {
 		k.reseal(group[0])
-		return err
-	}
-	if err != nil {
-		return k.fail(err)
-	}
-	err = inOrder(func() error { return compacted.Rename(layout.Swap) }, k.files.Sync, func() error {
-		return k.syncer.save(func(f *state.Facts) {
-			f.SwapBase, f.SwapNext, f.GapsBelow = base, summary.Next, max(f.GapsBelow, summary.Next)
-			f.BeginChange()
-		})
-	})
-	if err != nil {
-		return k.fail(err)
+		return true, errors.Join(err, k.discardOutputLocked(output))
 	}
 	k.view.edit(func(_ *marks, c *contents) {
 		c.remove(group[1:]...)
 		c.substitute(compacted)
 	})
-	group[0].Retire()
-	return k.fail(inOrder(
+	retire(group...)
+	k.swapping = output
+	err = k.carryOut(
 		func() error { return k.removeSegments(group[1:]) },
 		func() error { return k.files.Remove(layout.SideFiles(base)...) },
-		k.files.Sync,
+		k.syncNames,
 		func() error { return compacted.Rename("") },
-		k.files.Sync,
-		func() error { return k.syncer.save((*state.Facts).EndChange) },
-	))
+		k.syncNames,
+		func() error {
+			k.closeSwapping()
+			k.syncer.owe((*state.Facts).EndChange)
+			return nil
+		},
+	)
+	return true, cmp.Or(err, k.syncer.saveOwed())
 }
 
-// closeOutput closes the writer of a compacted segment, and removes its files
-// unless a swap has begun with them.
-func (k *keeper) closeOutput(output *segment.Writer) error {
-	s := output.Segment()
-	if !k.view.current().holds(s) && strings.HasSuffix(s.Path(), layout.Swap) {
-		s.Retire() // the log has failed, and recovery decides
+func (k *keeper) closeSwapping() {
+	if k.swapping != nil {
+		_ = k.swapping.Close() // it has been synced
+		k.swapping = nil
 	}
-	if !strings.HasSuffix(s.Path(), layout.Cleaned) {
-		return output.Close()
-	}
-	s.Retire()
-	if err := output.Close(); err != nil || k.writable() != nil {
+}
+
+// discardOutput closes the writer of a compacted segment, and removes its files.
+func (k *keeper) discardOutput(output *segment.Writer) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.discardOutputLocked(output)
+}
+
+func (k *keeper) discardOutputLocked(output *segment.Writer) error {
+	output.Segment().Retire()
+	if err := output.Close(); k.writable() != nil {
 		return err
 	}
-	var names []string
-	for _, name := range slices.Concat(layout.SideFiles(s.Base()), []string{layout.Name(s.Base(), layout.Log)}) {
-		names = append(names, name+layout.Cleaned, name+layout.Cleaned+vfs.TempSuffix)
+	// Kafka would take indexes named .swap for the old segment's if they outlasted
+	// their batches, and would finish the swap once nothing is named .cleaned.
+	base := output.Segment().Base()
+	var steps []func() error
+	for _, suffix := range [...]string{layout.Swap, layout.Cleaned} {
+		for _, names := range [...][]string{layout.SideFiles(base), {layout.Name(base, layout.Log)}} {
+			steps = append(steps, func() error {
+				for _, name := range names {
+					if err := k.files.Remove(name+suffix, name+suffix+vfs.TempSuffix); err != nil {
+						return err
+					}
+				}
+				return nil
+			})
+			if suffix == layout.Swap && strings.HasSuffix(output.Segment().Path(), layout.Swap) {
+				steps = append(steps, k.syncNames)
+			}
+		}
 	}
-	// The next pass would trip over what is left.
-	return k.fail(k.files.Remove(names...))
+	return k.carryOut(steps...)
 }
 
 // compactedTo records that keys are unique below end.
@@ -87,7 +114,7 @@ func (k *keeper) compactedTo(cut *truncation, end, nextHorizon int64) error {
 	if !cut.isLast() {
 		return errOvertaken
 	}
-	if err := k.pruneSummaries(); err != nil {
+	if err := inOrder(k.finishLocked, k.pruneSummaries); err != nil {
 		return err
 	}
 	return k.syncer.save(func(f *state.Facts) { f.CleanedEnd, f.NextHorizon = max(f.CleanedEnd, end), nextHorizon })

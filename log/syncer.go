@@ -1,7 +1,10 @@
 package log
 
 import (
+	"cmp"
+	"context"
 	"errors"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,6 +23,12 @@ type syncer struct {
 	mu      sync.Mutex // held over syncs
 	durable int64
 	named   int64 // the base of the last segment whose name is durable
+	// insecureFrom is the base of the first segment that recovery had no room to
+	// write again, or -1.
+	insecureFrom int64
+	// unrecordedGap is the base of an active segment after a gap of which the facts
+	// have yet to learn, or 0.
+	unrecordedGap int64
 
 	// open lists the segments that still have a writer, oldest first. A roll
 	// adds to it, so it has a lock that is never held over I/O.
@@ -55,6 +64,18 @@ func (s *syncer) sync(end, gapsBelow int64) error {
 	return s.syncLocked(end, gapsBelow)
 }
 
+// syncGap records that a new segment begins after a gap, now or as soon as it can.
+func (s *syncer) syncGap(base int64) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	err := s.syncLocked(base, base)
+	if err != nil {
+		s.unrecordedGap = base
+		s.fallBehind()
+	}
+	return err
+}
+
 // syncPublished reads the log's end under the lock, which a truncation takes
 // to lower it.
 func (s *syncer) syncPublished() error {
@@ -72,26 +93,47 @@ func (s *syncer) syncAll() error {
 }
 
 func (s *syncer) syncLocked(end, gapsBelow int64) error {
-	if err := s.writable(); err != nil {
+	if err := inOrder(s.writable, s.secureLocked); err != nil {
 		return err
 	}
 	if end > s.durable {
 		started := time.Now()
 		if err := s.syncFiles(end); err != nil {
-			return s.fail(err)
+			return err
 		}
 		s.meters.syncLatency.observe(time.Since(started))
+	}
+	// If this fails the batches are erased, so the durable offset must not go with it.
+	if gapsBelow > 0 {
+		if err := s.save(func(f *state.Facts) { f.GapsBelow = max(f.GapsBelow, gapsBelow) }); err != nil {
+			return err
+		}
+	}
+	if end > s.durable {
 		s.durable = end
-	} else if gapsBelow == 0 {
+		s.note(func(f *state.Facts) { f.Durable = end })
+		s.view.setDurable(end)
+	}
+	return nil
+}
+
+// secure finishes recovery's rewriting, if a full disk has put that off.
+func (s *syncer) secure() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.secureLocked()
+}
+
+func (s *syncer) secureLocked() error {
+	if s.insecureFrom < 0 {
 		return nil
 	}
-	record := func(f *state.Facts) { f.Durable, f.GapsBelow = s.durable, max(f.GapsBelow, gapsBelow) }
-	if gapsBelow == 0 {
-		s.note(record)
-	} else if err := s.save(record); err != nil {
-		return err
+	for _, scanned := range s.view.current().between(s.insecureFrom, math.MaxInt64) {
+		if err := s.core.secure(context.Background(), scanned, s.durable); err != nil {
+			return err
+		}
 	}
-	s.view.setDurable(s.durable)
+	s.insecureFrom = -1
 	return nil
 }
 
@@ -108,15 +150,18 @@ func (s *syncer) syncFiles(end int64) error {
 		newest = base
 		if done := i+1 < len(open) && open[i+1].Segment().Base() <= s.durable; base < end && !done {
 			if err := w.Sync(); err != nil {
-				return err
+				return s.fail(err)
 			}
 		}
 	}
 	if newest == s.named {
 		return nil
 	}
+	if err := s.syncNames(); err != nil {
+		return err
+	}
 	s.named = newest
-	return s.files.Sync()
+	return nil
 }
 
 // note changes facts that may lag, so a failure loses nothing.
@@ -130,7 +175,12 @@ func (s *syncer) save(change func(*state.Facts)) error {
 	if err := s.writable(); err != nil {
 		return err
 	}
-	return s.fail(s.facts.Save(change))
+	err := s.facts.Save(change)
+	if err == nil {
+		return nil
+	}
+	s.fallBehind()
+	return cmp.Or(s.fail(s.facts.Err()), err)
 }
 
 // schedule starts the interval of a [SyncEvery] policy, unless it is running.
@@ -143,7 +193,13 @@ func (s *syncer) schedule() {
 	defer s.openMu.Unlock()
 	s.timer = time.AfterFunc(interval, func() {
 		s.scheduled.Store(false)
-		s.inBackground("sync", s.syncPublished)
+		s.inBackground("sync", func() error {
+			err := s.syncPublished()
+			if err != nil && s.writable() == nil {
+				s.files.FS.After(retryInterval, s.schedule)
+			}
+			return err
+		})
 	})
 }
 

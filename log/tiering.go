@@ -1,10 +1,7 @@
 package log
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"path/filepath"
 
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/state"
@@ -20,6 +17,9 @@ type tiering struct {
 	keeper *keeper
 	// swept is the state of the log for which the folder has nothing to spare.
 	swept sweptState
+	// claimedEnd is how far the log's last claim reaches. No segment above it may
+	// leave the local disk.
+	claimedEnd int64
 }
 
 type sweptState struct {
@@ -34,56 +34,89 @@ func toCopy(now snapshot) []*segment.Segment {
 	return now.between(first.Base(), now.at(now.LastStable).Base())
 }
 
-// sweep deletes the copies that retention and truncation have left behind. That
-// comes before any new copy, so the store never holds two histories.
-func (t *tiering) sweep(ctx context.Context) (*tier.Folder, error) {
-	facts, options := t.keeper.facts.Facts(), &t.options.Load().Tier
-	folder, err := t.folder(cmp.Or(facts.StoreURL, options.URL), cmp.Or(facts.StoreName, options.Name, filepath.Base(t.files.Path)))
-	current := sweptState{true, facts.LogStart, facts.Truncations}
-	if err != nil || t.swept == current {
-		return folder, err
-	}
-	if err := t.claim(ctx, folder, &facts); err != nil {
-		return nil, err
-	}
-	live, err := t.keeper.pruneCatalog()
-	if err == nil {
-		err = folder.Sweep(ctx, live)
-	}
-	if err == nil {
-		t.swept = current
-	}
-	return folder, err
+// isSwept reports whether the folder had nothing to spare when the log last looked.
+func (t *tiering) isSwept() bool {
+	facts := t.keeper.facts.Facts()
+	return t.swept == sweptState{true, facts.LogStart, facts.Truncations}
 }
 
-// claim labels the folder as this log's, and has the log remember it.
-func (t *tiering) claim(ctx context.Context, folder *tier.Folder, facts *state.Facts) error {
-	switch label, err := folder.Label(ctx); {
-	case err != nil:
+// hold makes sure that the folder is this log's, and has nothing to spare.
+func (t *tiering) hold(ctx context.Context) (*tier.Folder, error) {
+	facts, live := t.keeper.liveCopies()
+	folder, claimant, err := t.claimant(&facts)
+	if err != nil {
+		return nil, err
+	}
+	bid, err := folder.Bid(ctx, claimant)
+	if err != nil || t.isSwept() && bid.Renews && bid.Number == facts.Claim.Number+1 {
+		return folder, unfit(err)
+	}
+	return folder, t.sweep(ctx, folder, bid, &facts, live)
+}
+
+// sweep deletes the copies that retention and truncation have left behind. That
+// comes before any new copy, so the store never holds two histories.
+func (t *tiering) sweep(ctx context.Context, folder *tier.Folder, bid tier.Bid, facts *state.Facts, live []tier.Copy) error {
+	t.swept.valid = false
+	surplus, err := folder.Surplus(ctx, live)
+	if err != nil {
 		return err
-	case label != nil && label.ID != facts.ID:
-		return fmt.Errorf("%w: folder %s of %s belongs to another log; restore that, delete it, or choose another Tier.Name",
-			ErrInvalidOptions, folder.Name, folder.URL)
-	case label == nil && facts.TieredEnd > facts.LogStart:
-		return fmt.Errorf("%w: folder %s of %s has lost this log's copies", ErrStore, folder.Name, folder.URL)
 	}
-	label := tier.Label{ID: facts.ID, LogStart: facts.LogStart, Replicated: facts.Mode == state.Replicated}
-	if id := t.view.current().topicID; id != [16]byte{} {
-		label.TopicID = id[:]
+	if len(surplus) > 0 {
+		bid.Changes()
 	}
-	if err := folder.SetLabel(ctx, label); err != nil || facts.StoreURL != "" {
+	err = inOrder(
+		func() error { return t.claim(ctx, folder, bid) },
+		func() error { return folder.SetLabel(ctx, bid.Label) },
+		t.keeper.pruneCatalog,
+		func() error { return folder.Delete(ctx, surplus) },
+	)
+	t.swept = sweptState{err == nil, facts.LogStart, facts.Truncations}
+	return err
+}
+
+// claim puts a bid, and has the log remember the folder if it wins.
+func (t *tiering) claim(ctx context.Context, folder *tier.Folder, bid tier.Bid) error {
+	err := inOrder(
+		func() error { return t.keeper.syncer.save(func(f *state.Facts) { f.Claim = bid.Intent(f.Claim) }) },
+		func() error { return folder.Claim(ctx, bid) },
+		func() error {
+			return t.keeper.syncer.save(func(f *state.Facts) { f.Claim, f.StoreURL, f.StoreName = bid.Record(), folder.URL, folder.Name })
+		},
+	)
+	if err != nil {
 		return err
 	}
-	if err := t.keeper.syncer.save(func(f *state.Facts) { f.StoreURL, f.StoreName = folder.URL, folder.Name }); err != nil {
+	if t.claimedEnd = bid.End; t.view.current().storeURL == "" {
+		t.view.edit(func(_ *marks, c *contents) { c.storeURL = folder.URL })
+	}
+	return folder.DropClaims(ctx, bid.Number)
+}
+
+// claimCopy has the folder's claim cover a copy that the log has just recorded.
+func (t *tiering) claimCopy(ctx context.Context, cut *truncation) error {
+	facts := t.keeper.facts.Facts()
+	if !cut.isLast() {
+		return errOvertaken
+	}
+	folder, claimant, err := t.claimant(&facts)
+	if err != nil {
 		return err
 	}
-	t.view.edit(func(_ *marks, c *contents) { c.storeURL = folder.URL })
-	return nil
+	bid, err := folder.Bid(ctx, claimant)
+	if err != nil {
+		return unfit(err)
+	}
+	if bid.Number != facts.Claim.Number+1 { // a clone of this directory may have swept the copy
+		return errOvertaken
+	}
+	bid.Changes()
+	return t.claim(ctx, folder, bid)
 }
 
 // copyDue copies the segments that were due at now, in order.
 func (t *tiering) copyDue(ctx context.Context, now snapshot, progress *progress) (done Tiered, err error) {
-	folder, err := t.sweep(ctx)
+	folder, err := t.hold(ctx)
 	if err != nil {
 		return done, err
 	}
@@ -95,7 +128,7 @@ func (t *tiering) copyDue(ctx context.Context, now snapshot, progress *progress)
 	}()
 	for _, s := range toCopy(now) {
 		summary, _ := s.Summary()
-		if err := t.copySegment(ctx, folder, now, s, &summary); err != nil {
+		if err := t.copySegment(ctx, folder, now, s); err != nil {
 			t.swept.valid = false
 			if !t.view.current().holds(s) {
 				err = errOvertaken
@@ -108,7 +141,7 @@ func (t *tiering) copyDue(ctx context.Context, now snapshot, progress *progress)
 	return done, nil
 }
 
-func (t *tiering) copySegment(ctx context.Context, folder *tier.Folder, now snapshot, s *segment.Segment, summary *segment.Summary) error {
+func (t *tiering) copySegment(ctx context.Context, folder *tier.Folder, now snapshot, s *segment.Segment) error {
 	// The copy may come to be the only one, so damage must not get into it.
 	if damage, err := s.Check(ctx, nil); err != nil {
 		return err
@@ -119,7 +152,12 @@ func (t *tiering) copySegment(ctx context.Context, folder *tier.Folder, now snap
 	if err != nil {
 		return err
 	}
-	*summary = summary.WithIndexes(&indexes, now.after(s).Base())
+	local, _ := s.Summary()
+	summary := &tier.Copy{Summary: local.WithIndexes(&indexes, now.after(s).Base()), Claim: t.keeper.facts.Facts().Claim.Number}
+	// A copy that is made again keeps its name, by which a restored log may know it.
+	if old := t.keeper.copyAt(s.Base()); old != nil && s.Base() < now.tieredEnd && old.Fingerprint() == local.Fingerprint() {
+		summary.Claim = old.Claim
+	}
 	others := map[string][]byte{
 		layout.Index: indexes.Offsets, layout.TimeIndex: indexes.Times, layout.TxnIndex: indexes.Aborts,
 		layout.Epochs: tier.WithChecksum(now.epochs.Below(summary.Next).Format()),
@@ -139,5 +177,8 @@ func (t *tiering) copySegment(ctx context.Context, folder *tier.Folder, now snap
 	if err := folder.Upload(ctx, summary, data, others); err != nil {
 		return err
 	}
-	return t.keeper.addCopy(now.cut, summary)
+	if err := t.keeper.addCopy(now.cut, summary); err != nil {
+		return err
+	}
+	return t.claimCopy(ctx, now.cut)
 }

@@ -149,7 +149,7 @@ func (w *writer) findOrphans(orphaned func(txn.Producer) bool) {
 	}
 }
 
-// abortOrphans may fail for lack of room, and then the next append tries again.
+// abortOrphans may fail for lack of room, and then the next change tries again.
 func (w *writer) abortOrphans() error {
 	if len(w.orphans) == 0 {
 		return nil

@@ -6,6 +6,7 @@ import (
 	"github.com/strake/strake/internal/checkpoint"
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/state"
+	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/segment"
 )
 
@@ -14,7 +15,7 @@ import (
 // that lie wholly below, whatever the retention.
 func (l *Log) DeleteBefore(offset int64) error {
 	var cut *truncation
-	err := l.write(func(w *writer) error {
+	err := l.free(func(w *writer) error {
 		now := w.view.current()
 		if offset == Latest {
 			offset = now.HighWatermark
@@ -51,23 +52,13 @@ func (k *keeper) trim(chosenAfter *truncation, logStart, localStart int64) (dele
 	localStart = now.at(max(logStart, localStart, now.localStart)).Base()
 	gone, evicted := now.leaving(logStart, localStart)
 	if logStart == now.LogStart && len(gone)+len(evicted) == 0 {
-		return deleted, nil
+		return deleted, k.remindKafka()
 	}
 	copies, err := k.remoteCopies(evicted)
-	if err == nil && now.Durable < logStart {
-		err = k.syncer.syncPublished()
-	}
-	if err == nil && localStart > now.localStart {
-		err = k.syncNames()
-	}
-	if err == nil {
-		err = k.syncer.save(func(f *state.Facts) {
-			if f.LogStart, f.LocalStart = logStart, localStart; len(evicted) > 0 {
-				f.EndChange()
-			}
-		})
-	}
 	if err != nil {
+		return deleted, err
+	}
+	if err := k.saveStart(now, logStart, localStart, len(evicted) > 0); err != nil {
 		return deleted, err
 	}
 	k.view.edit(func(m *marks, c *contents) {
@@ -83,7 +74,8 @@ func (k *keeper) trim(chosenAfter *truncation, logStart, localStart int64) (dele
 	k.meters.deletedBytes.Add(deleted.Bytes)
 	k.emit(deleted)
 	// Recovery ignores files below the local start, so these need no sync.
-	if err := k.removeSegments(leaving); err != nil {
+	retire(leaving...)
+	if err := k.carryOut(func() error { return k.removeSegments(leaving) }, k.releaseDeleted); err != nil {
 		return deleted, err
 	}
 	// On a full disk, there may only now be room for that snapshot.
@@ -91,6 +83,37 @@ func (k *keeper) trim(chosenAfter *truncation, logStart, localStart int64) (dele
 		return deleted, err
 	}
 	return deleted, k.tellKafka(logStart)
+}
+
+// saveStart makes a trim durable. Where even an overwrite needs room, the name of
+// an empty file stands for the log start until the facts can have it.
+func (k *keeper) saveStart(now snapshot, logStart, localStart int64, evicts bool) (err error) {
+	if now.Durable < logStart {
+		err = k.syncer.syncPublished()
+	}
+	if err == nil && localStart > now.localStart {
+		err = k.syncNames()
+	}
+	raise := func(f *state.Facts) {
+		f.LogStart, f.LocalStart = logStart, localStart
+		if evicts {
+			f.EndChange()
+		}
+	}
+	if err == nil {
+		err = k.syncer.save(raise)
+	}
+	if !vfs.IsFull(err) || evicts || k.writable() != nil {
+		return err
+	}
+	name := layout.Name(logStart, layout.Start)
+	k.starts = append(k.starts, name)
+	k.fallBehind()
+	if err := inOrder(k.syncNames, func() error { return k.files.WriteFile(name, nil) }, k.syncNames); err != nil {
+		return err
+	}
+	k.syncer.owe(raise)
+	return nil
 }
 
 // leaving returns the segments that lie wholly below logStart, and the local
@@ -127,16 +150,16 @@ func (k *keeper) tellKafka(logStart int64) error {
 }
 
 // remindKafka supplies a log start that Kafka's checkpoint lacks, because the
-// directory was moved here or a crash cut a trim short.
-func (k *keeper) remindKafka() {
+// directory was moved here or a crash or an error cut a trim short.
+func (k *keeper) remindKafka() error {
 	now := k.view.current()
-	if !k.lock.InKafkaDir() || now.LogStart <= now.localStart {
-		return
+	if !k.lock.InKafkaDir() {
+		return nil
 	}
-	if told, _, err := checkpoint.Lookup(k.files, layout.LogStartsFile); err == nil && told == now.LogStart {
-		return
+	// Kafka starts at the first segment unless it is told of a later offset.
+	told, _, err := checkpoint.Lookup(k.files, layout.LogStartsFile)
+	if max(told, now.localStart) == max(now.LogStart, now.localStart) && (err == nil || now.LogStart <= now.localStart) {
+		return nil
 	}
-	if err := k.tellKafka(now.LogStart); err != nil {
-		k.warn("cannot write the log start to Kafka's checkpoint", err)
-	}
+	return k.tellKafka(now.LogStart)
 }

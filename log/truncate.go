@@ -57,7 +57,7 @@ func (w *writer) dropUnusedEpoch() error {
 	w.keeper.mu.Lock()
 	defer w.keeper.mu.Unlock()
 	w.setEpochs(used)
-	return w.fail(w.keeper.trimEpochs())
+	return w.keeper.carryOut(w.keeper.trimEpochs)
 }
 
 // A newTail is a segment, still under a temporary name, that is to end the log.
@@ -70,8 +70,12 @@ type newTail struct {
 
 func (w *writer) reset(offset int64) error {
 	w.keeper.mu.Lock()
-	defer w.keeper.mu.Unlock()
-	return w.resetLocked(offset)
+	err := w.resetLocked(offset)
+	w.keeper.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	return w.catchUp()
 }
 
 func (w *writer) resetLocked(offset int64) error {
@@ -83,31 +87,33 @@ func (w *writer) resetLocked(offset int64) error {
 	if err != nil {
 		return err
 	}
-	if err := w.fail(w.replaceTail(newTail{writer: empty, producers: new(txn.State), logEnd: offset, reset: true})); err != nil {
+	if err := w.replaceTail(newTail{writer: empty, producers: new(txn.State), logEnd: offset, reset: true}); err != nil {
 		return err
 	}
-	w.orphans = nil
-	return errors.Join(w.syncer.save((*state.Facts).EndChange), w.keeper.tellKafka(offset))
+	return w.keeper.tellKafka(offset)
 }
 
 func (w *writer) truncate(offset int64) error {
-	before, orphaned := w.producers, w.orphans
-	if err := w.cutAt(offset); err != nil {
+	if err := inOrder(func() error { return w.cutAt(offset) }, w.catchUp); err != nil {
 		return err
 	}
-	if w.end() < offset {
-		if err := w.fail(w.roll(offset, w.options.Load().SegmentBytes)); err != nil {
+	return w.abortOrphans() // for its error, which catchUp keeps to itself
+}
+
+// finishTruncation starts a segment at the new end if the batches stop short of
+// it, and lets readers in other processes go on.
+func (w *writer) finishTruncation() error {
+	if w.cutTo < 0 {
+		return nil
+	}
+	if w.end() < w.cutTo {
+		if err := w.roll(w.cutTo, w.options.Load().SegmentBytes); err != nil && (w.end() < w.cutTo || !vfs.IsFull(err)) {
 			return err
 		}
 	}
-	if err := w.syncer.save((*state.Facts).EndChange); err != nil {
-		return err
-	}
-	w.findOrphans(func(p txn.Producer) bool {
-		was, ok := before.Producer(p.ID)
-		return !ok || was.LastOffset != p.LastOffset || slices.Contains(orphaned, p.ID)
-	})
-	return w.abortOrphans()
+	w.cutTo = -1
+	w.facts.Owe((*state.Facts).EndChange)
+	return nil
 }
 
 func (w *writer) cutAt(offset int64) error {
@@ -130,7 +136,7 @@ func (w *writer) cutAt(offset int64) error {
 	if err != nil {
 		return errors.Join(err, w.files.Remove(name))
 	}
-	return w.fail(w.replaceTail(tail))
+	return w.replaceTail(tail)
 }
 
 // copyPrefix writes the batches that stay to a new file, and reads them back for
@@ -168,6 +174,7 @@ func (w *writer) copyPrefix(now snapshot, offset int64, name string) (newTail, e
 		return newTail{}, err
 	}
 	summary, _ := cut.Summary()
+	producers.SetAppendTime(summary.ModTime)
 	err = tail.Read(ctx, summary.Rules(), math.MaxInt64, producers, nil)
 	if copied, _ := tail.Segment().Summary(); err == nil && (copied.Partial || copied.Size != prefix.Size()) {
 		err = damageIn(ctx, cut)
@@ -210,7 +217,7 @@ func damageIn(ctx context.Context, s *segment.Segment) error {
 // facts come first: whichever files a crash then leaves, recovery finds a prefix
 // of the old log that reaches at least as far as the new one.
 func (w *writer) replaceTail(tail newTail) error {
-	old, now, kept := w.active, w.view.current(), tail.writer.Segment()
+	old, before, now, kept := w.active, w.producers, w.view.current(), tail.writer.Segment()
 	from := kept.Base()
 	if tail.reset {
 		from = -1
@@ -218,12 +225,21 @@ func (w *writer) replaceTail(tail newTail) error {
 	doomed := now.between(from, math.MaxInt64)
 	if err := w.commitTail(tail, doomed); err != nil {
 		kept.Retire()
-		return errors.Join(err, tail.writer.Close())
-	}
-	retire(doomed...)
-	if err := w.dismissWriters(old, from); err != nil {
+		err = errors.Join(err, tail.writer.Close())
+		if w.writable() == nil {
+			_ = w.files.FS.Remove(kept.Path()) // or else the next open does
+		}
 		return err
 	}
+	retire(doomed...)
+	w.cutTo = tail.logEnd
+	w.fallBehind()
+	orphaned := w.orphans
+	w.findOrphans(func(p txn.Producer) bool {
+		was, ok := before.Producer(p.ID)
+		return !ok || was.LastOffset != p.LastOffset || slices.Contains(orphaned, p.ID)
+	})
+	dismissErr := w.dismissWriters(old, from)
 
 	slices.Reverse(doomed)
 	if !tail.reset {
@@ -238,16 +254,17 @@ func (w *writer) replaceTail(tail newTail) error {
 		snapshots = append(snapshots, layout.Name(loose, layout.Snapshot))
 		stale, w.keeper.looseOffset = append(stale, layout.Name(loose, layout.Window)), -1
 	}
-	return inOrder(
+	err := w.keeper.carryOut(
 		func() error { return w.files.Remove(snapshots...) },
-		w.files.Sync,
+		w.syncNames,
 		func() error { return w.keeper.removeSegments(doomed) },
 		func() error { return w.files.Remove(stale...) },
-		w.files.Sync,
+		w.syncNames,
 		func() error { return kept.Rename("") },
-		w.files.Sync,
+		w.syncNames,
 		w.keeper.trimEpochs,
 	)
+	return errors.Join(err, dismissErr)
 }
 
 // commitTail makes the truncation a fact, and shows it to readers.

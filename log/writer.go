@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -9,6 +10,7 @@ import (
 	"github.com/strake/strake/internal/commit"
 	"github.com/strake/strake/internal/epoch"
 	"github.com/strake/strake/internal/state"
+	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/segment"
 	"github.com/strake/strake/txn"
@@ -38,6 +40,10 @@ type writer struct {
 	leaderEpoch   int32
 	epochs        epoch.History
 	orphans       []int64 // local transactions that nobody is left to end
+	// cutTo is where a truncation that is not finished has the log end, or -1.
+	cutTo int64
+	// arrears is why catching up last failed.
+	arrears       error
 	appendedAt    int64
 	firstAppendAt int64 // in the active segment, for batches without timestamps
 
@@ -58,11 +64,12 @@ type stage struct {
 func (w *writer) commit(group []*request) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if len(w.orphans) > 0 && w.writable() == nil {
-		_ = w.abortOrphans() // the requests will meet the same error
-	}
+	refusal := w.catchUp()
 	for _, r := range group {
-		if r.err = w.writable(); r.err != nil {
+		if refusal == nil && len(w.stage.requests) == 0 && r != group[0] { // an earlier request may have failed halfway
+			refusal = w.catchUp()
+		}
+		if r.err = cmp.Or(refusal, w.writable()); r.err != nil {
 			continue
 		}
 		if r.origin == fromLeader {
@@ -161,6 +168,7 @@ func (w *writer) add(r *request, head record.Batch, rest []byte) error {
 	if err := w.active.Stage(head, rest); err != nil {
 		return w.discard(err)
 	}
+	w.producers.SetAppendTime(r.now)
 	if aborted, ok := w.producers.Apply(head); ok {
 		w.active.StageAbort(aborted)
 	}
@@ -261,16 +269,16 @@ func (w *writer) raiseEpoch(leaderEpoch int32) {
 func (w *writer) close() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.writable() == nil {
-		w.findOrphans(func(txn.Producer) bool { return true })
-		if err := w.abortOrphans(); err != nil {
-			w.warn("open transactions are left to the next open", err)
-		}
+	w.findOrphans(func(txn.Producer) bool { return true })
+	w.behind.Store(true)
+	err := w.catchUpOr(vfs.IsFull)
+	if err == nil && len(w.orphans) > 0 {
+		w.warn("open transactions are left to the next open", w.arrears)
 	}
 	if w.writable() == nil {
 		w.keeper.enqueue(w.sealing(w.end()))
 	}
-	err := w.keeper.close()
+	err = cmp.Or(w.keeper.close(), err)
 	w.view.close()
 	return errors.Join(err, w.syncer.close(), w.facts.Close(), w.lock.Release())
 }

@@ -183,15 +183,25 @@ func (s *Segment) Commit(summary Summary) error {
 // Rename changes what follows the extension in the names of the segment's
 // files, replacing any that have the new names. Only a segment whose [Writer]
 // or [Tail] is open can be read meanwhile. It does not sync the directory.
+// After an error it can be repeated.
 func (s *Segment) Rename(suffix string) error {
-	for _, extension := range [...]string{layout.Log, layout.TxnIndex, layout.TimeIndex, layout.Index} {
-		err := s.dir.files().Rename(s.name(extension), layout.Name(s.base, extension+suffix))
-		if err != nil && (extension == layout.Log || !errors.Is(err, fs.ErrNotExist)) {
+	files, renamed := s.dir.files(), layout.Name(s.base, layout.Log+suffix)
+	if name := s.name(layout.Log); name != renamed {
+		if err := files.Rename(name, renamed); err != nil {
+			return err
+		}
+		s.mu.Lock()
+		s.formerSuffix, s.suffix = s.suffix, suffix
+		s.mu.Unlock()
+	}
+	s.mu.Lock()
+	former := s.formerSuffix
+	s.mu.Unlock()
+	for _, extension := range [...]string{layout.TxnIndex, layout.TimeIndex, layout.Index} {
+		err := files.Rename(layout.Name(s.base, extension+former), layout.Name(s.base, extension+suffix))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.suffix = suffix
 	return nil
 }

@@ -2,6 +2,7 @@ package segment
 
 import (
 	"context"
+	"errors"
 	"io"
 	"math"
 
@@ -121,8 +122,12 @@ func (s *Segment) rebuildIndexes(ctx context.Context, h *handle) error {
 	if err != nil {
 		return err
 	}
+	// Only damage is there to stay.
+	if h.abortsErr != nil && !errors.Is(h.abortsErr, ErrCorrupt) {
+		return h.abortsErr
+	}
 	h.keepOnHeap(t.indexes.Final())
-	return ctx.Err() // lest a cancelled replay be remembered as abortsErr
+	return nil
 }
 
 // apply notes what the batch just added means for transactions.

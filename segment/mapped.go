@@ -55,3 +55,12 @@ func (m *mappedData) warm(from, to, size int64) []byte {
 	}
 	return m.bytes[from:end:end]
 }
+
+// ReadAt copies bytes that the file is known to have had.
+func (m *mappedData) ReadAt(p []byte, position int64) (n int, err error) {
+	err = vfs.Guard(func() error {
+		n = copy(p, m.warm(position, position+int64(len(p)), int64(len(m.bytes))))
+		return nil
+	})
+	return n, err
+}

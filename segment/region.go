@@ -9,30 +9,25 @@ import (
 )
 
 // A Region is a range of a segment's bytes that stays as it is until Close,
-// whatever happens to the segment. It serves one goroutine.
+// whatever happens to the segment. It shares the segment's descriptor or mapping,
+// and has none of its own but during WriteTo. It serves one goroutine.
 type Region struct {
 	position, size int64
-	file           vfs.File
-	lender         *handle // of file, unless the region opened it
-	fetched        []byte  // instead of file, for a remote segment
+	lender         *handle
+	fetched        []byte // instead of lender, for a remote segment
 }
 
 // Region returns the bytes from an earlier position of the cursor up to its
 // present one. Unlike the cursor it outlives the read.
 func (c *Cursor) Region(from int64) (*Region, error) {
 	r, s := &Region{position: from, size: c.position - from}, c.handle.segment
-	var err error
-	switch {
-	case s.remote != nil:
-		r.fetched = make([]byte, r.size)
-		err = s.remote.ReadAt(c.ctx, layout.Log, r.fetched, from)
-	case c.handle.file != nil:
+	if s.remote == nil {
 		c.handle.references.Add(1)
-		r.file, r.lender = c.handle.file, c.handle
-	default:
-		r.file, _, err = s.openData(vfs.Read)
+		r.lender = c.handle
+		return r, nil
 	}
-	if err != nil {
+	r.fetched = make([]byte, r.size)
+	if err := s.remote.ReadAt(c.ctx, layout.Log, r.fetched, from); err != nil {
 		return nil, err
 	}
 	return r, nil
@@ -43,19 +38,24 @@ func (r *Region) Size() int64 { return r.size }
 
 // WriteTo writes all the bytes, by sendfile if w is a socket or a file.
 func (r *Region) WriteTo(w io.Writer) (int64, error) {
-	if r.file == nil {
+	switch {
+	case r.lender == nil || r.size == 0:
 		return bytes.NewReader(r.fetched).WriteTo(w)
+	case r.lender.file != nil:
+		return r.lender.file.SendTo(w, r.position, r.size)
 	}
-	return r.file.SendTo(w, r.position, r.size)
+	file, _, err := r.lender.segment.openData(vfs.Read)
+	if err != nil { // the file is gone, or no descriptor is left
+		return vfs.CopyTo(w, r.lender.data, r.position, r.size)
+	}
+	defer file.Close()
+	return file.SendTo(w, r.position, r.size)
 }
 
 // Close lets go of the bytes. It must be the last call, and the only one.
 func (r *Region) Close() error {
-	switch {
-	case r.lender != nil:
+	if r.lender != nil {
 		r.lender.release()
-	case r.file != nil:
-		return r.file.Close()
 	}
 	return nil
 }

@@ -53,20 +53,21 @@ type Segment struct {
 	remote Remote
 	fileID uint64 // 0 if there is no local file
 
-	mu      sync.Mutex
-	suffix  string // follows ".log" in the file's name
-	summary Summary
-	rules   Rules // for a scan, unless the summary is trusted
-	known   bool  // the summary describes the batches, not just the file
-	trusted bool  // it was made by their writer, so a scan must agree with it
-	indexed bool  // it vouches for the index files
-	scanned bool  // every batch has been checked, and damage lists what failed
-	suspect bool  // a reader has met damage, so the next load scans
-	retired bool
-	growing *index.Builder     // nil unless a Tail or Writer has the handle, and publishes these
-	damage  []*CorruptionError // by position
-	handle  *handle
-	loading chan struct{} // closed when the I/O that is making a handle has ended
+	mu           sync.Mutex
+	suffix       string // follows ".log" in the file's name
+	formerSuffix string // the indexes may still have it, if a Rename has failed
+	summary      Summary
+	rules        Rules // for a scan, unless the summary is trusted
+	known        bool  // the summary describes the batches, not just the file
+	trusted      bool  // it was made by their writer, so a scan must agree with it
+	indexed      bool  // it vouches for the index files
+	scanned      bool  // every batch has been checked, and damage lists what failed
+	suspect      bool  // a reader has met damage, so the next load scans
+	retired      bool
+	growing      *index.Builder     // nil unless a Tail or Writer has the handle, and publishes these
+	damage       []*CorruptionError // by position
+	handle       *handle
+	loading      chan struct{} // closed when the I/O that is making a handle has ended
 }
 
 // Open returns the finished segment in a file such as
@@ -118,7 +119,7 @@ func (d *Dir) newSegment(name string) (*Segment, error) {
 	if !ok {
 		return nil, fmt.Errorf("%q is not a segment's name: want 20 digits and %s", name, layout.Log)
 	}
-	return &Segment{dir: d, base: base, suffix: suffix, summary: emptySummary(base)}, nil
+	return &Segment{dir: d, base: base, suffix: suffix, formerSuffix: suffix, summary: emptySummary(base)}, nil
 }
 
 func (s *Segment) trust(summary Summary) {

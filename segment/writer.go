@@ -128,9 +128,7 @@ func (w *Writer) Stage(head record.Batch, rest []byte) error {
 	case w.Buffered:
 		err = w.gather(head, rest)
 	default:
-		if err = w.pager.store(position, head, rest); err != nil {
-			w.littered, err = true, fmt.Errorf("write %s: %w", w.segment.Path(), err)
-		}
+		err = w.store(head, rest)
 	}
 	if err == nil {
 		w.staged.add(head)
@@ -140,6 +138,21 @@ func (w *Writer) Stage(head record.Batch, rest []byte) error {
 
 // StageAbort notes that the batch just staged aborts a transaction.
 func (w *Writer) StageAbort(a index.Aborted) { w.staged.abort(a) }
+
+// store copies a batch into the mapping. A fault there does not say why, so a
+// system call then writes the batch, or names the cause.
+func (w *Writer) store(head, rest []byte) error {
+	err := w.pager.store(w.staged.Size, head, rest)
+	if !errors.Is(err, vfs.ErrFault) {
+		return err
+	}
+	err = w.checkLength()
+	if err == nil {
+		err = w.writeThrough(head, rest)
+	}
+	w.littered = w.littered || err != nil
+	return err
+}
 
 func (w *Writer) gather(head, rest []byte) error {
 	if w.buffer != nil && len(*w.buffer) >= maxBuffered {
@@ -220,12 +233,19 @@ func (w *Writer) scrub() error {
 	return err
 }
 
-func (w *Writer) trim() error {
-	// Truncate would hide it under zeros if someone else had cut the file.
-	if info, err := w.handle.file.Stat(); err != nil {
-		return err
-	} else if info.Size < w.staged.Size {
+// checkLength notices that someone else has cut the file, which a write or a
+// truncation would hide under zeros.
+func (w *Writer) checkLength() error {
+	info, err := w.handle.file.Stat()
+	if err == nil && info.Size < w.staged.Size {
 		return &CorruptionError{Path: w.segment.Path(), Position: info.Size, Offset: w.staged.Base, EndOffset: -1, Reason: errCutShort.Error()}
+	}
+	return err
+}
+
+func (w *Writer) trim() error {
+	if err := w.checkLength(); err != nil {
+		return err
 	}
 	if err := w.space.cut(w.staged.Size); err != nil {
 		return err

@@ -33,14 +33,17 @@ type Producer struct {
 }
 
 // entry is a producer's place in the table and in the list of open
-// transactions. It fits three cache lines, and all but the window is in the
-// first.
+// transactions. It fits three cache lines, and all that a check needs but the window is
+// in the first.
 type entry struct {
 	id             int64
 	chain          *entry // next in the same bucket, or next spare
 	earlier, later *entry // neighbours while a transaction is open
 	status
 	window [windowSize]written // a ring
+	// appendedAt is when its last batch was appended, or 0. A rollback leaves it,
+	// which only keeps the producer for longer.
+	appendedAt int64
 }
 
 // status is the part of an entry that any batch may change.

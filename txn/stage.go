@@ -39,6 +39,7 @@ func (s *State) edit(id int64) *entry {
 	if added {
 		e = s.producers.add(id)
 	}
+	e.appendedAt = s.appendTime
 	if s.staging {
 		s.journal = append(s.journal, undo{})
 		u := &s.journal[len(s.journal)-1]

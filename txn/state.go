@@ -1,6 +1,8 @@
 package txn
 
 import (
+	"math"
+
 	"github.com/strake/strake/index"
 	"github.com/strake/strake/record"
 )
@@ -8,14 +10,15 @@ import (
 // State is the producer and transaction state of one partition. The zero value
 // is that of an empty log. A State must not be copied once used.
 //
-// Apply, Stage, Commit, Rollback, Advance and Expire need exclusive access. The
-// other methods write nothing, and may run concurrently with each other.
+// Apply, SetAppendTime, Stage, Commit, Rollback, Advance, Expire and ExpireIdle need
+// exclusive access. The other methods write nothing, and may run concurrently with each other.
 type State struct {
-	producers table
-	open      openList
-	finished  finishedQueue
-	journal   []undo
-	staging   bool
+	producers  table
+	open       openList
+	finished   finishedQueue
+	journal    []undo
+	staging    bool
+	appendTime int64
 }
 
 // Apply records a batch that has its final offsets; batches must come in offset
@@ -100,9 +103,19 @@ func (s *State) indexEntry(id int64, ended span) index.Aborted {
 // Expire forgets the producers that have no open transaction and whose last
 // timestamp, in milliseconds, is at or below before. It visits every producer,
 // and also releases the memory that busier times left behind.
-func (s *State) Expire(before int64) {
+func (s *State) Expire(before int64) { s.expire(before, math.MaxInt64) }
+
+// ExpireIdle is [State.Expire], but also keeps the producers whose last batch was
+// appended after before, whatever its timestamp. See [State.SetAppendTime].
+func (s *State) ExpireIdle(before int64) { s.expire(before, before) }
+
+// SetAppendTime says when the batches that are applied from now on were appended,
+// at the latest, in milliseconds.
+func (s *State) SetAppendTime(at int64) { s.appendTime = at }
+
+func (s *State) expire(stampedBy, appendedBy int64) {
 	for e := range s.producers.all() {
-		if !e.inTxn() && e.lastTimestamp <= before {
+		if !e.inTxn() && e.lastTimestamp <= stampedBy && e.appendedAt <= appendedBy {
 			s.producers.remove(e)
 		}
 	}

@@ -50,7 +50,7 @@ func (t *table) add(id int64) *entry {
 		e = new(entry)
 	}
 	t.spare = e.chain
-	e.id, e.status = id, unknown
+	e.id, e.status, e.appendedAt = id, unknown, 0
 	t.link(e)
 	return e
 }

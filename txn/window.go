@@ -11,16 +11,24 @@ import (
 
 // A window file is an xxhash of the rest, a version, an xxhash of the snapshot
 // that it adds to, and then each producer's recent batches, oldest first.
+//
+// An entry with the complement of a producer's id has only a timestamp: that of
+// the producer's last append. No producer has such an id, so a reader that does not
+// know these entries skips them.
 const (
 	windowVersion    = 1
 	windowVersionAt  = 8
 	windowSnapshotAt = 10
 	windowHeaderSize = 18
 	windowEntrySize  = 32
+
+	// usualDelay is how many milliseconds a batch may be older than its append before
+	// that is worth storing.
+	usualDelay = 1000
 )
 
 // AppendWindows appends to dst what the snapshot of s has no room for: all the
-// batches whose retry would be recognised. The format is Strake's own. It
+// batches whose retry would be recognised, and when old ones were appended. The format is Strake's own. It
 // appends nothing if the snapshot says it all.
 func (s *State) AppendWindows(dst, snapshot []byte) []byte {
 	be, start := binary.BigEndian, len(dst)
@@ -28,6 +36,12 @@ func (s *State) AppendWindows(dst, snapshot []byte) []byte {
 	dst = be.AppendUint16(dst, windowVersion)
 	dst = be.AppendUint64(dst, xxhash.Sum64(snapshot))
 	for _, e := range s.producers.sorted() {
+		if e.appendedAt != 0 && e.appendedAt-usualDelay > e.lastTimestamp {
+			dst = be.AppendUint64(dst, uint64(^e.id))
+			dst = be.AppendUint64(dst, 0)
+			dst = be.AppendUint64(dst, uint64(e.appendedAt))
+			dst = be.AppendUint64(dst, 0)
+		}
 		if e.filled == 0 || e.filled == 1 && e.recent(0).timestamp == e.lastTimestamp {
 			continue
 		}
@@ -64,8 +78,13 @@ func (s *State) LoadWindows(data, snapshot []byte) error {
 	}
 	var previous *entry
 	for src := range slices.Chunk(entries, windowEntrySize) {
-		e := s.producers.find(int64(be.Uint64(src)))
+		id := int64(be.Uint64(src))
+		e := s.producers.find(max(id, ^id))
 		if e == nil {
+			continue
+		}
+		if id < 0 {
+			e.appendedAt = int64(be.Uint64(src[16:]))
 			continue
 		}
 		if e != previous {

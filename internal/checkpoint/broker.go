@@ -20,6 +20,7 @@ var errEmpty = fmt.Errorf("%w: it is empty", ErrMalformed)
 // a partition directory. An empty file, which is what a power loss can leave,
 // is ErrMalformed.
 func Lookup(partition vfs.Dir, file string) (offset int64, listed bool, err error) {
+	partition = Locate(partition)
 	key, ok := entryKey(partition)
 	if !ok {
 		return 0, false, nil
@@ -39,6 +40,7 @@ func Lookup(partition vfs.Dir, file string) (offset int64, listed bool, err erro
 // Set changes a partition's entry in a checkpoint of the parent directory,
 // durably. Kafka must not be running there; other callers of Set may be.
 func Set(partition vfs.Dir, file string, offset int64) error {
+	partition = Locate(partition)
 	key, ok := entryKey(partition)
 	if !ok {
 		return nil

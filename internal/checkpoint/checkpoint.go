@@ -17,8 +17,8 @@ func Parse(data []byte) ([]string, error) {
 	if len(data) == 0 {
 		return nil, nil
 	}
-	lines := strings.Split(strings.TrimSuffix(strings.ReplaceAll(string(data), "\r\n", "\n"), "\n"), "\n")
-	if lines[0] != "0" {
+	lines := strings.FieldsFunc(string(data), func(r rune) bool { return r == '\r' || r == '\n' })
+	if len(lines) > 0 && lines[0] != "0" {
 		return nil, fmt.Errorf("%w: unknown version %.20q", ErrMalformed, lines[0])
 	}
 	if len(lines) < 2 || lines[1] != strconv.Itoa(len(lines)-2) {

@@ -18,17 +18,51 @@ import (
 
 // A mishap befalls a disk at one step.
 type mishap struct {
-	name  string
-	ops   simfs.Op // the kinds of step that it can strike, or zero for all
-	fault *simfs.Fault
+	name   string
+	ops    simfs.Op // the kinds of step that it can strike, or zero for all
+	strike func(*simfs.FS)
+	// fills says that the disk is full from then on.
+	fills bool
+}
+
+func (m mishap) strikeAt(disk *simfs.FS, number int) {
+	disk.BeforeStep(func(step simfs.Step) {
+		if step.Number == number {
+			m.strike(disk)
+		}
+	})
+}
+
+func inject(fault simfs.Fault) func(*simfs.FS) { return func(disk *simfs.FS) { disk.Inject(fault) } }
+
+func runOut(shortage simfs.Shortage) func(*simfs.FS) {
+	return func(disk *simfs.FS) { disk.InjectShortage(shortage) }
+}
+
+func fillDisk(disk *simfs.FS) { disk.SetCapacity(disk.Used()) }
+
+func fillCopyingDisk(disk *simfs.FS) {
+	disk.CopyOnWrite()
+	fillDisk(disk)
 }
 
 var mishaps = []mishap{
-	{"EIO", 0, &simfs.Fault{}},
-	{"lasting-EIO", 0, &simfs.Fault{Onward: true}},
-	{"ENOSPC", ^simfs.Remove, &simfs.Fault{Err: syscall.ENOSPC}},
-	{"short-write", simfs.Write | simfs.Reserve, &simfs.Fault{Err: syscall.ENOSPC, Short: true}},
-	{"full-disk", simfs.Write | simfs.Reserve, nil},
+	{name: "EIO", strike: inject(simfs.Fault{})},
+	{name: "lasting-EIO", strike: inject(simfs.Fault{Onward: true})},
+	{name: "ENOSPC", ops: ^simfs.Remove, strike: inject(simfs.Fault{Err: syscall.ENOSPC})},
+	{name: "short-write", ops: simfs.Write | simfs.Reserve, strike: inject(simfs.Fault{Err: syscall.ENOSPC, Short: true})},
+	{name: "full-disk", ops: simfs.Write | simfs.Reserve, strike: fillDisk, fills: true},
+	{name: "full-copying-disk", ops: simfs.Write | simfs.Reserve, strike: fillCopyingDisk, fills: true},
+	{name: "no-memory", ops: ^syncs, strike: inject(simfs.Fault{Err: syscall.ENOMEM, Only: ^syncs, Onward: true})},
+	{name: "no-descriptors", strike: runOut(simfs.Shortage{Of: simfs.Descriptor, Onward: true})},
+	{name: "no-mappings", strike: runOut(simfs.Shortage{Of: simfs.Mapping, Onward: true})},
+}
+
+const syncs = simfs.Sync | simfs.SyncDir
+
+// isShortage reports whether a read may fail with err.
+func isShortage(err error) bool {
+	return strings.Contains(err.Error(), syscall.EMFILE.Error()) || strings.Contains(err.Error(), syscall.ENOMEM.Error())
 }
 
 // A trial is a process to which a mishap happens.
@@ -37,6 +71,7 @@ type trial struct {
 	explorer *explorer
 	mishap   mishap
 	struck   bool
+	patience int // how many actions it takes once it has been struck
 }
 
 const trialActions = 25
@@ -78,21 +113,37 @@ func (o outset) begin() (p *process, end func()) {
 	}
 }
 
-func (o outset) undisturbedSteps(t *testing.T) simfs.Trace {
+func (o outset) undisturbed(t *testing.T) (steps simfs.Trace, acquisitions int) {
 	p, end := o.begin()
 	defer end()
 	require.NoError(t, p.explain(p.live(o.actions)))
-	return p.disk.Trace()
+	return p.disk.Trace(), p.disk.Acquisitions()
+}
+
+func (o outset) undisturbedSteps(t *testing.T) simfs.Trace {
+	steps, _ := o.undisturbed(t)
+	return steps
 }
 
 // failEachStep returns the number of trials.
 func (o outset) failEachStep(t *testing.T) (trials int) {
-	steps, random := o.undisturbedSteps(t), rand.New(rand.NewPCG(o.seed, 2))
+	steps, acquisitions := o.undisturbed(t)
+	random := rand.New(rand.NewPCG(o.seed, 2))
 	for _, m := range mishaps {
 		for _, step := range steps {
-			if (m.ops == 0 || step.Op&m.ops != 0) && random.IntN(share(50, 1)) == 0 {
+			if (m.ops == 0 || step.Op&m.ops != 0) && random.IntN(share(70, 1)) == 0 {
 				trials++
 				require.NoError(t, o.runTrial(m, step.Number), "%s at step %v", m.name, step)
+			}
+		}
+	}
+	// A moment's shortage may strike any one of several calls between two steps.
+	for at := range acquisitions {
+		for _, of := range []simfs.Resource{simfs.Descriptor, simfs.Mapping} {
+			if random.IntN(share(100, 1)) == 0 && (of == simfs.Descriptor || at%4 == 0) {
+				trials++
+				m := mishap{name: "shortage", strike: runOut(simfs.Shortage{Of: of, At: at + 1})}
+				require.NoError(t, o.runTrial(m, 0), "%v at acquisition %d", syscall.Errno(of), at+1)
 			}
 		}
 	}
@@ -111,11 +162,16 @@ func TestAFailureAtAnyStepOfRecoveryLosesNothingThatWasPromised(t *testing.T) {
 	}))
 }
 
+// runTrial has a mishap strike at a step, or with 0 from the outset.
 func (o outset) runTrial(m mishap, at int) error {
 	p, end := o.begin()
 	defer end()
-	t := &trial{process: p, explorer: newExplorer(o.profile, o.seed+uint64(at)), mishap: m}
+	t := &trial{process: p, explorer: newExplorer(o.profile, o.seed+uint64(at)), mishap: m, patience: 5}
 	t.explorer.followEvery = 0
+	if at == 0 {
+		m.strike(t.disk)
+		t.struck, t.patience = true, o.actions
+	}
 	t.beforeStep = func(step simfs.Step) {
 		if step.Number == at {
 			t.struck = true
@@ -126,14 +182,6 @@ func (o outset) runTrial(m mishap, at int) error {
 		return t.explain(err)
 	}
 	return t.explorer.err
-}
-
-func (m mishap) strike(disk *simfs.FS) {
-	if m.fault != nil {
-		disk.Inject(*m.fault)
-	} else {
-		disk.SetCapacity(disk.Used())
-	}
 }
 
 func (t *trial) mendDisk() {
@@ -150,12 +198,12 @@ func (t *trial) crash() error {
 // run goes on until a call fails, or until the mishap has long gone unnoticed.
 func (t *trial) run() error {
 	err := t.open()
-	for unnoticed := 0; err == nil && unnoticed < 5; {
+	for unnoticed := 0; err == nil && unnoticed < t.patience; {
 		if err = t.act(); t.struck {
 			unnoticed++
 		}
 	}
-	if isBroken(err) {
+	if isBroken(err) && !isShortage(err) {
 		return err
 	}
 	t.tell("error: %v", err)
@@ -173,6 +221,11 @@ func (t *trial) run() error {
 
 // cope checks the log after a call's error, and leaves it open on a sound disk.
 func (t *trial) cope(cause error) error {
+	if t.log == nil && t.mishap.fills && t.created {
+		if err := cmp.Or(checkLeaks(t.disk), t.open()); err != nil {
+			return fmt.Errorf("opening on a full disk: %w", err)
+		}
+	}
 	if t.log == nil {
 		t.mendDisk()
 		return cmp.Or(checkLeaks(t.disk), t.open())
@@ -180,23 +233,41 @@ func (t *trial) cope(cause error) error {
 	if t.log.Stats().Err != nil {
 		return t.copeWithFailedLog()
 	}
-	if step, failed := failedSync(t.disk); failed {
+	if step, failed := failedSync(t.disk, isPromised); failed {
 		return broken("the log takes writes after step %v", step)
 	}
-	if err := t.look(); err != nil {
+	// The end of a truncation or of a gap is not durable yet, so no promise narrows.
+	_, kept, err := check(t.log, t.promises)
+	if err != nil && !isShortage(err) {
 		return err
 	}
-	if t.mishap.fault == nil {
+	if t.mishap.fills {
+		t.promises = promises{kept}
 		if err := t.freeSpace(); err != nil {
 			return err
 		}
 	}
 	t.mendDisk()
-	// The model cannot tell where the log will put the markers that it still owes.
+	if err := t.catchUp(); err != nil {
+		return fmt.Errorf("the first call after the mishap: %w", err)
+	}
+	// The model cannot tell which of its transactions a failed truncation has ended.
 	if cause != nil && len(t.now().written.openLocal())+len(t.txns) > 0 && !t.now().replicated {
 		return reopen(t.process)
 	}
-	return t.log.BecomeLeader(t.leaderEpoch) // a replica append that failed may have begun it
+	return nil
+}
+
+// catchUp has the log finish what a failed call has left, by itself or at the next call.
+func (t *trial) catchUp() error {
+	if t.random.IntN(3) == 0 {
+		t.tell("the timers fire")
+		t.disk.RunTimers()
+	}
+	if err := t.log.BecomeLeader(t.leaderEpoch); err != nil { // a replica append that failed may have begun it
+		return err
+	}
+	return t.look()
 }
 
 // freeSpace deletes records from a log on a full disk.
@@ -211,8 +282,8 @@ func (t *trial) freeSpace() error {
 // copeWithFailedLog reopens the log without a power loss, so that recovery reads
 // pages which a failed sync has kept from the disk.
 func (t *trial) copeWithFailedLog() error {
-	if t.mishap.fault == nil {
-		return fmt.Errorf("a full disk has failed the log: %w", t.log.Stats().Err)
+	if _, failed := failedSync(t.disk, func(simfs.Step) bool { return true }); !failed {
+		return fmt.Errorf("the log has failed, though no sync has: %w", t.log.Stats().Err)
 	}
 	t.mendDisk()
 	before, steps := t.log.Offsets(), t.disk.Steps()
@@ -231,11 +302,14 @@ func (t *trial) copeWithFailedLog() error {
 	return t.open()
 }
 
-// failedSync returns a failed sync of acknowledged data, which must be final.
-func failedSync(disk *simfs.FS) (simfs.Step, bool) {
+// isPromised reports whether a step syncs acknowledged data, so that its failure must be final.
+func isPromised(step simfs.Step) bool {
+	return step.Op == simfs.Sync && (step.Path == stateFile || strings.HasPrefix(step.Path, logDir) && isSegment(step.Path))
+}
+
+func failedSync(disk *simfs.FS, counts func(simfs.Step) bool) (simfs.Step, bool) {
 	for _, step := range disk.Trace() {
-		promised := step.Path == stateFile || strings.HasPrefix(step.Path, logDir) && isSegment(step.Path)
-		if step.Op == simfs.Sync && step.Err != nil && promised {
+		if step.Op&syncs != 0 && step.Err != nil && counts(step) {
 			return step, true
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -72,13 +73,15 @@ func TestARepeatedRemoveSparesTheNextLogOfItsFolder(t *testing.T) {
 	require.Len(t, offsetsIn(t, next), 80)
 }
 
+func isClaim(name string) bool { return strings.HasSuffix(name, ".claim") }
+
 func TestRemoveFreesAFolderThatACrashLeftHalfClaimed(t *testing.T) {
 	disk := mounted(t, simfs.New(0))
 	l := mustOpen(t, disk, log.Options{Tier: tier})
 	appendUpTo(t, l, 30)
 	var killed *simfs.FS
 	disk.BeforeStep(func(simfs.Step) {
-		if killed == nil && disk.Files()[labelObject] != nil {
+		if killed == nil && slices.ContainsFunc(slices.Collect(maps.Keys(disk.Files())), isClaim) {
 			killed = mounted(t, disk.Clone())
 		}
 	})

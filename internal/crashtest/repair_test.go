@@ -179,15 +179,15 @@ func TestARepairCanBeRepeatedAfterAFailureAtAnyStep(t *testing.T) {
 			if random.IntN(share(40, 1)) != 0 {
 				continue
 			}
-			fault := *mishaps[random.IntN(len(mishaps)-1)].fault
-			fault.At = step.Number
+			m := mishaps[random.IntN(len(mishaps))]
 			disk, unmount := s.with(t, b)
-			disk.Inject(fault)
+			m.strikeAt(disk, step.Number)
 			_, _ = repair(disk, log.Options{}) // it can do without some steps
 			unmount()
 			require.Empty(t, disk.Leaks())
+			disk.SetCapacity(simfs.Unlimited)
 			for _, image := range []*simfs.FS{disk.Clone(), disk.Crash(random.Uint64())} {
-				require.NoError(t, s.checkRepeatedRepair(image, repaired, b), "%s, and %+v at step %v", b.what, fault, step)
+				require.NoError(t, s.checkRepeatedRepair(image, repaired, b), "%s, and %s at step %v", b.what, m.name, step)
 			}
 		}
 	}

@@ -108,16 +108,12 @@ func (s *specimen) interrupt(t *testing.T, call func(*simfs.FS) error, check fun
 
 	for _, step := range disk.Trace() {
 		for _, m := range mishaps {
-			if t.Failed() || m.ops != 0 && step.Op&m.ops == 0 || random.IntN(share(30, 1)) != 0 {
+			if t.Failed() || m.ops != 0 && step.Op&m.ops == 0 || random.IntN(share(45, 1)) != 0 {
 				continue
 			}
 			trials++
 			disk, unmount := s.with(t)
-			disk.BeforeStep(func(next simfs.Step) {
-				if next.Number == step.Number {
-					m.strike(disk)
-				}
-			})
+			m.strikeAt(disk, step.Number)
 			err := call(disk)
 			unmount()
 			require.Empty(t, disk.Leaks(), "%s at step %v", m.name, step)

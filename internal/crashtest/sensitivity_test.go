@@ -1,6 +1,7 @@
 package crashtest
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -39,11 +40,13 @@ func TestADiskThatSkipsACallIsCaught(t *testing.T) {
 
 func TestOneSeedReplaysOneRun(t *testing.T) {
 	for i := range profiles {
-		// The label in the store holds the log's random id, so its length varies.
+		// Labels and claims hold random numbers, so their lengths vary, and so do the
+		// names of the store's temporary files.
 		steps := func(seed uint64) string {
-			return slices.DeleteFunc(freshOutset(&profiles[i], seed).undisturbedSteps(t), func(step simfs.Step) bool {
-				return step.Op == simfs.Write && strings.Contains(step.Path, "strake-log")
-			}).String()
+			trace := slices.DeleteFunc(freshOutset(&profiles[i], seed).undisturbedSteps(t), func(step simfs.Step) bool {
+				return step.Op == simfs.Write && (strings.Contains(step.Path, "strake-log") || strings.Contains(step.Path, ".claim"))
+			})
+			return regexp.MustCompile(`\.[0-9a-f]{8}\.tmp`).ReplaceAllString(trace.String(), ".tmp")
 		}
 		first := steps(7)
 		assert.Equal(t, first, steps(7), profiles[i].name)

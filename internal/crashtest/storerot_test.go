@@ -15,8 +15,6 @@ import (
 	"github.com/strake/strake/log"
 )
 
-const labelObject = "store/" + logDir + "/strake-log"
-
 // rotEach checks a seeded share of the blemishes of the objects in the store.
 func (s *specimen) rotEach(t *testing.T, check func(blemish) error) {
 	flips, others := s.blemishes(rand.New(rand.NewPCG(0, 0)))

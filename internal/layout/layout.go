@@ -18,6 +18,7 @@ const (
 	TxnIndex  = ".txnindex"
 	Snapshot  = ".snapshot"
 	Window    = ".window"  // Strake's: the recent batches that a snapshot has no room for
+	Start     = ".start"   // Strake's: empty, and stands for a log start that there was no room to store
 	Summary   = ".summary" // Strake's, in an object store
 	Epochs    = ".epochs"  // Strake's, in an object store
 	Kafka07   = ".kafka"
@@ -78,13 +79,14 @@ func Parse(name string) (offset int64, suffix string, ok bool) {
 	return int64(n), name[offsetDigits:], true
 }
 
-// FixedFiles are the files of a log that are named after no offset.
+// FixedFiles are the files of a log that are named after no offset, in the order
+// in which to remove them.
 var FixedFiles = []string{EpochsFile, TopicIDFile, SummariesFile, RemoteFile, OwnerFile, StateFile, LockFile}
 
 // numberedSuffix matches what Kafka and Strake put after an offset: a segment's
 // file, bytes that were set aside, or a snapshot of KRaft's, at any stage.
 var numberedSuffix = regexp.MustCompile(
-	`^(\.(log|index|timeindex|txnindex|snapshot|window|kafka)(\.cleaned|\.swap|\.deleted)*|-\d+-\d+\.(torn|damaged)|-\d+\.checkpoint(\.part|\.deleted)?)$`)
+	`^(\.(log|index|timeindex|txnindex|snapshot|window|start|kafka)(\.cleaned|\.swap|\.deleted)*|-\d+-\d+\.(torn|damaged)|-\d+\.checkpoint(\.part|\.deleted)?)$`)
 
 // IsLogFile is the one rule for which names in a directory are its log's. Any
 // other is someone else's, and is neither read, changed nor removed.

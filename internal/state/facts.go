@@ -60,7 +60,21 @@ type Facts struct {
 
 	StoreURL  string
 	StoreName string // of this log's folder in the store
+	Claim     Claim
 }
+
+// A Claim is what a log has recorded of its claims to its folder in the store.
+type Claim struct {
+	// Number and Nonce name the last claim that it knows all about.
+	Number, Nonce int64
+	// Holder stands for the directory that made it, which is not this one in a copy
+	// or a restored log. It is 0 if only the first release has opened the log.
+	Holder int64
+	// Pending is the nonce of the next claim once that may have been put, or 0.
+	Pending int64
+}
+
+func (c *Claim) numbers() [4]*int64 { return [...]*int64{&c.Number, &c.Nonce, &c.Holder, &c.Pending} }
 
 // Truncated notes a truncation, and that files are about to change.
 func (f *Facts) Truncated(to int64) {
@@ -107,9 +121,10 @@ func (f *Facts) numbers() [26]*int64 {
 }
 
 // A slot is an xxhash of the rest, a length, a version and a sequence number,
-// which every version keeps in place, and then the facts.
+// which every version keeps in place, and then the facts. Version 2 adds the
+// claim. A log that has none is written in version 1, which every release reads.
 const (
-	slotVersion = 1
+	slotVersion = 2
 	slotSize    = 4096
 
 	lengthAt   = 8
@@ -132,8 +147,15 @@ func appendSlot(slot []byte, sequence uint64, f *Facts) []byte {
 	for _, text := range [...]string{f.StoreURL, f.StoreName} {
 		slot = append(be.AppendUint16(slot, uint16(len(text))), text...)
 	}
+	version := uint16(1)
+	if f.Claim != (Claim{}) {
+		version = 2
+		for _, n := range f.Claim.numbers() {
+			slot = be.AppendUint64(slot, uint64(*n))
+		}
+	}
 	be.PutUint16(slot[lengthAt:], uint16(len(slot)))
-	be.PutUint16(slot[versionAt:], slotVersion)
+	be.PutUint16(slot[versionAt:], version)
 	be.PutUint64(slot[sequenceAt:], sequence)
 	be.PutUint64(slot, xxhash.Sum64(slot[lengthAt:]))
 	return slot
@@ -147,7 +169,8 @@ func parseSlot(slot []byte) (sequence uint64, f Facts, err error) {
 	if length < factsAt || length > len(slot) || be.Uint64(slot) != xxhash.Sum64(slot[lengthAt:length]) {
 		return 0, f, ErrLost
 	}
-	if version := be.Uint16(slot[versionAt:]); version != slotVersion {
+	version := be.Uint16(slot[versionAt:])
+	if version < 1 || version > slotVersion {
 		return 0, f, newerError(int(version), slotVersion)
 	}
 	rest := slot[factsAt:length]
@@ -163,6 +186,14 @@ func parseSlot(slot []byte) (sequence uint64, f Facts, err error) {
 		}
 		end := 2 + int(be.Uint16(rest))
 		*text, rest = string(rest[2:end]), rest[end:]
+	}
+	if version >= 2 {
+		for _, n := range f.Claim.numbers() {
+			if len(rest) < 8 {
+				return 0, f, ErrLost
+			}
+			*n, rest = int64(be.Uint64(rest)), rest[8:]
+		}
 	}
 	if min(f.LogStart, f.LocalStart, f.Durable, f.Truncations) < 0 {
 		return 0, f, ErrLost

@@ -1,12 +1,14 @@
 package state
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/strake/strake/internal/checkpoint"
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
 )
@@ -32,10 +34,11 @@ func pageIn(mapping vfs.Mapping) *page { return (*page)(unsafe.Pointer(&mapping.
 
 // A Lock makes its holder the only writer of a partition directory.
 type Lock struct {
-	file    vfs.File
-	broker  vfs.File // the lock of the Kafka data directory around it, if any
-	mapping vfs.Mapping
-	page    *page
+	file       vfs.File
+	broker     vfs.File // the lock of the Kafka data directory around it, if any
+	mapping    vfs.Mapping
+	page       *page
+	lastAppend int64
 }
 
 // Acquire locks a directory against other writers, and against Kafka. It creates
@@ -48,7 +51,10 @@ func Acquire(dir vfs.Dir) (_ *Lock, err error) {
 			_ = l.Release() // the first error is the one to report
 		}
 	}()
-	parent := dir.Parent()
+	if err := checkpoint.CheckNewDir(dir, true); err != nil {
+		return nil, err
+	}
+	parent := checkpoint.Locate(dir).Parent()
 	if isKafkas, err := parent.Has(layout.BrokerMetaFile); err != nil {
 		return nil, err
 	} else if isKafkas {
@@ -62,6 +68,7 @@ func Acquire(dir vfs.Dir) (_ *Lock, err error) {
 	if l.file, err = lockFile(dir, layout.LockFile, true, "another writer has"); err != nil {
 		return nil, err
 	}
+	l.lastAppend = readLastAppend(l.file)
 	if err = clearPage(l.file); err != nil {
 		return nil, err
 	}
@@ -72,17 +79,29 @@ func Acquire(dir vfs.Dir) (_ *Lock, err error) {
 	return l, nil
 }
 
-// clearPage syncs a new file, so that no later writer needs room for it: only an
-// open log can free space on a full disk.
+func readLastAppend(file vfs.File) int64 {
+	var old [pageSize]byte
+	if _, err := file.ReadAt(old[:], 0); err != nil || binary.NativeEndian.Uint64(old[:]) != pageVersion {
+		return 0
+	}
+	return int64(binary.NativeEndian.Uint64(old[unsafe.Offsetof(page{}.appendedAt):]))
+}
+
+// LastAppend returns the time of the last append that the writer before this one
+// announced, or 0. After a power loss it may lag.
+func (l *Lock) LastAppend() int64 { return l.lastAppend }
+
+// clearPage needs no room on the disk, since only an open log can free any.
 func clearPage(file vfs.File) error {
-	info, err := file.Stat()
-	if err != nil {
+	_, err := file.WriteAt(make([]byte, pageSize), 0)
+	if !vfs.IsFull(err) {
 		return err
 	}
-	if _, err := file.WriteAt(make([]byte, pageSize), 0); err != nil || info.Size >= pageSize {
+	// A hole reads as zeros too. Announcements are lost until it can be filled.
+	if err := file.Truncate(0); err != nil {
 		return err
 	}
-	return file.Sync()
+	return file.Truncate(pageSize)
 }
 
 func lockFile(dir vfs.Dir, name string, exclusive bool, holder string) (vfs.File, error) {
@@ -104,7 +123,8 @@ func (l *Lock) InKafkaDir() bool { return l.broker != nil }
 
 // Announce tells other processes where the log ends, and when it last grew.
 func (l *Lock) Announce(end, appendedAt int64) {
-	// If someone has cut the file, readers go by the batches instead.
+	// If someone has cut the file, or the disk has no room for the page, readers
+	// go by the batches and the durable offset instead.
 	_ = vfs.Guard(func() error {
 		l.page.end.Store(end)
 		if l.page.appendedAt.Load() != appendedAt {
@@ -164,6 +184,9 @@ func Listen(dir vfs.Dir) (a Announcement, live bool, err error) {
 		a = Announcement{End: p.end.Load(), AppendedAt: p.appendedAt.Load()}
 		return nil
 	})
+	if errors.Is(err, vfs.ErrFault) { // a writer is clearing it
+		return a, false, nil
+	}
 	if version > pageVersion {
 		return a, false, fmt.Errorf("%s: %w", dir.Join(layout.LockFile), newerError(int(version), pageVersion))
 	}

@@ -19,7 +19,7 @@ func twoSlots(f Facts) []byte {
 }
 
 func TestEveryFactSurvivesDamageToEitherSlot(t *testing.T) {
-	want := Facts{StoreURL: "file:///archive", StoreName: "orders-0"}
+	want := Facts{StoreURL: "file:///archive", StoreName: "orders-0", Claim: Claim{Number: 1, Nonce: 2, Holder: 3, Pending: 4}}
 	for i, n := range want.numbers() {
 		*n = int64(i + 1)
 	}
@@ -48,7 +48,7 @@ func TestALaterFormatIsRefusedByName(t *testing.T) {
 	require.ErrorIs(t, err, ErrNewer)
 
 	dir := vfs.At(t.TempDir())
-	entry := encode([]segment.Summary{{}})
+	entry := encode([]Entry{{}})
 	entry[8]++
 	be.PutUint64(entry, xxhash.Sum64(entry[8:]))
 	require.NoError(t, dir.WriteFile(layout.SummariesFile, entry))
@@ -94,14 +94,14 @@ func TestOnlyTheLastEightTruncationsAreRemembered(t *testing.T) {
 
 func TestADamagedSummaryVoidsThoseItMayHaveReplaced(t *testing.T) {
 	dir := vfs.At(t.TempDir())
-	data := encode([]segment.Summary{{}, {Size: 9}, {Base: 5, End: 5, Next: 5}})
+	data := encode([]Entry{{}, {Summary: segment.Summary{Size: 9}}, {Summary: segment.Summary{Base: 5, End: 5, Next: 5}, Claim: 7}})
 	data[len(data)/2] ^= 1
 	require.NoError(t, dir.WriteFile(layout.SummariesFile, data))
 	file, byBase, err := ReadSummaries(dir, layout.SummariesFile)
 	require.NoError(t, err)
 	require.True(t, file.Damaged)
 	require.Len(t, byBase, 1)
-	require.Contains(t, byBase, int64(5))
+	require.EqualValues(t, 7, byBase[5].Claim)
 }
 
 func TestAReaderHearsOnlyALiveWriterThatIsReady(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"sync"
+	"sync/atomic"
 
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
@@ -67,7 +68,14 @@ type Store struct {
 	sequence uint64
 	anchor   int64
 	buffer   []byte
-	err      error // of a failed Save, after which nothing is known to be on the disk
+	// anchored says that the anchor has been written and synced by this process.
+	anchored bool
+	// saved is what the anchor holds.
+	saved Facts
+	// owing says that the disk may have other facts than those of the last Save that
+	// succeeded, or lacks those of an Owe.
+	owing atomic.Bool
+	err   error // of a failed sync, after which nothing is known to be on the disk
 }
 
 // Create durably replaces the state file, and then marks the directory as
@@ -87,22 +95,37 @@ func Create(dir vfs.Dir, facts Facts) (Stored, error) {
 	return Stored{Facts: facts}, errors.Join(owner.Close(), dir.Sync())
 }
 
-// Open opens the state file from which stored was read.
+// Open opens the state file from which stored was read, and syncs it. On a disk
+// with no room for an overwrite it leaves the store owing.
 func Open(dir vfs.Dir, stored Stored) (*Store, error) {
 	file, err := dir.Open(layout.StateFile, vfs.Write)
 	if err != nil {
 		return nil, err
 	}
-	// What was read may have come from the page cache alone. Writing the same
-	// bytes again and syncing them makes it an anchor without risking the other.
-	s := &Store{file: file, facts: stored.Facts, sequence: stored.sequence, anchor: stored.slot}
-	if err = s.write(s.anchor); err == nil {
+	s := &Store{file: file, facts: stored.Facts, saved: stored.Facts, sequence: stored.sequence, anchor: stored.slot}
+	err = s.dropAnchor()
+	if s.err == nil && vfs.IsFull(err) {
+		s.owing.Store(true)
 		err = file.Sync()
 	}
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return s, nil
+}
+
+// dropAnchor makes sure of the slot that was read, which may have come from the
+// page cache alone. Writing the same bytes again does that without risking the other.
+func (s *Store) dropAnchor() error {
+	if s.err != nil || s.anchored {
+		return s.err
+	}
+	if err := s.write(s.anchor, &s.saved); err != nil {
+		return err
+	}
+	s.err = s.file.Sync()
+	s.anchored = s.err == nil
+	return s.err
 }
 
 // Facts returns the present facts.
@@ -121,32 +144,64 @@ func (s *Store) Note(change func(*Facts)) error {
 }
 
 func (s *Store) note(change func(*Facts)) error {
-	if s.err != nil {
-		return s.err
-	}
 	change(&s.facts)
+	if err := s.dropAnchor(); err != nil {
+		return err
+	}
 	s.sequence++
-	return s.write(1 - s.anchor)
+	return s.write(1-s.anchor, &s.facts)
 }
 
-// Save changes the facts durably. A failure is final.
+// Save changes the facts durably. After a failure they are as before, but a crash
+// may find either, so the store is owing. Only a failed sync is final: see Err.
 func (s *Store) Save(change func(*Facts)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.err = s.note(change); s.err != nil {
-		return s.err
+	before := s.facts
+	err := s.note(change)
+	if err == nil {
+		s.err = s.file.Sync()
+		err = s.err
 	}
-	if s.err = s.file.Sync(); s.err != nil {
-		return s.err
+	s.owing.Store(err != nil)
+	if err != nil {
+		s.facts = before
+		return err
 	}
-	// The copy keeps damage to the new anchor from bringing older facts back.
-	s.anchor = 1 - s.anchor
-	s.err = s.write(1 - s.anchor)
+	// The copy only keeps damage to the new anchor from bringing older facts back,
+	// so it may fail.
+	s.anchor, s.saved = 1-s.anchor, s.facts
+	_ = s.write(1-s.anchor, &s.facts)
+	return nil
+}
+
+// Owe changes the facts in memory, and leaves the store owing.
+func (s *Store) Owe(change func(*Facts)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(&s.facts)
+	s.owing.Store(true)
+}
+
+// Owing reports whether a Save must succeed before the log takes another record.
+func (s *Store) Owing() bool { return s.owing.Load() }
+
+// Saved returns the facts that are known to be on the disk.
+func (s *Store) Saved() Facts {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.saved
+}
+
+// Err returns the error of a failed sync, if there has been one.
+func (s *Store) Err() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	return s.err
 }
 
-func (s *Store) write(slot int64) error {
-	s.buffer = appendSlot(s.buffer, s.sequence, &s.facts)
+func (s *Store) write(slot int64, facts *Facts) error {
+	s.buffer = appendSlot(s.buffer, s.sequence, facts)
 	_, err := s.file.WriteAt(s.buffer, slot*slotSize)
 	return err
 }

@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"github.com/strake/strake/internal/layout"
-	"github.com/strake/strake/segment"
 )
 
 const blockSize = 1 << 20
@@ -67,11 +66,11 @@ func (c *Cache) Clear() {
 }
 
 // Where returns the URL of a copy's data.
-func (f *Folder) Where(s *segment.Summary) string { return f.url(objectName(s, layout.Log)) }
+func (f *Folder) Where(s *Copy) string { return f.url(objectName(s, layout.Log)) }
 
 // ReadAt fills p from a file of a copy. Its data comes in whole blocks, through
 // a cache of at most limit bytes. A reader is waiting, so nothing is retried.
-func (f *Folder) ReadAt(ctx context.Context, s *segment.Summary, extension string, p []byte, position int64, cache *Cache, limit int64) error {
+func (f *Folder) ReadAt(ctx context.Context, s *Copy, extension string, p []byte, position int64, cache *Cache, limit int64) error {
 	name := objectName(s, extension)
 	if extension != layout.Log || limit < min(blockSize, s.Size) || position+int64(len(p)) > s.Size {
 		return f.readAt(ctx, name, p, position)

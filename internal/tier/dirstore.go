@@ -7,10 +7,13 @@ import (
 	"io"
 	"io/fs"
 	"math"
+	"math/rand/v2"
 	"path"
 	"path/filepath"
 	"slices"
 
+	"github.com/strake/strake/internal/checkpoint"
+	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
 )
 
@@ -26,21 +29,36 @@ func (s DirStore) locate(ctx context.Context, name string) (dir vfs.Dir, file st
 
 // Put implements Store.
 func (s DirStore) Put(ctx context.Context, name string, data io.Reader, size int64) error {
+	return s.put(ctx, name, data, size, vfs.FS.Rename)
+}
+
+// PutIfAbsent implements log.ConditionalStore.
+func (s DirStore) PutIfAbsent(ctx context.Context, name string, data io.Reader, size int64) error {
+	return s.put(ctx, name, data, size, vfs.FS.RenameNew)
+}
+
+func (s DirStore) put(ctx context.Context, name string, data io.Reader, size int64, rename func(fs vfs.FS, from, to string) error) error {
 	dir, file, err := s.locate(ctx, name)
-	if err == nil {
-		err = dir.Make()
-	}
 	if err != nil {
 		return err
 	}
-	err = dir.WriteWith(file+vfs.TempSuffix, func(w io.Writer) error {
+	if err := checkpoint.CheckNewDir(dir, false); err != nil {
+		return err
+	}
+	if err := dir.Make(); err != nil {
+		return err
+	}
+	// Two logs may put one name at once.
+	temporary := fmt.Sprintf("%s.%08x%s", file, rand.Uint32(), layout.Temp)
+	err = dir.WriteWith(temporary, func(w io.Writer) error {
 		_, err := io.CopyN(w, cancellable{ctx, data}, size)
 		return err
 	})
-	if err == nil {
-		err = dir.Rename(file+vfs.TempSuffix, file)
-	}
 	if err != nil {
+		return err
+	}
+	if err := rename(dir.FS, dir.Join(temporary), dir.Join(file)); err != nil {
+		_ = dir.Remove(temporary) // or else a sweep does
 		return err
 	}
 	return dir.Sync()
@@ -93,6 +111,9 @@ func (s DirStore) Delete(ctx context.Context, name string) error {
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
+	}
+	if err == nil && filepath.Base(dir.Path) == claimsFolder {
+		_ = dir.FS.Remove(dir.Path) // which takes it only once it is empty
 	}
 	return err
 }

@@ -1,8 +1,8 @@
 // Package tier keeps copies of a log's segments in an object store.
 //
-// A log has one folder there. It holds an object that says whose it is, and for
-// each segment a set of objects named after its base and fingerprint. The
-// summary is put last and deleted first: a copy counts only while that exists.
+// A log has one folder there. It holds a label, the claims that say whose it is,
+// and for each segment a set of objects named after its base and fingerprint. The
+// summary is put last and deleted first: a copy is complete only while that exists.
 package tier
 
 import (
@@ -19,8 +19,6 @@ import (
 
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/pause"
-	"github.com/strake/strake/internal/state"
-	"github.com/strake/strake/segment"
 )
 
 // ErrStore wraps every error of a Store.
@@ -34,6 +32,11 @@ type Store interface {
 	Delete(ctx context.Context, name string) error
 }
 
+// conditionalStore is log.ConditionalStore.
+type conditionalStore interface {
+	PutIfAbsent(ctx context.Context, name string, data io.Reader, size int64) error
+}
+
 // A Folder is one log's part of a store. It is safe for concurrent use.
 type Folder struct {
 	Store     Store
@@ -44,19 +47,12 @@ type Folder struct {
 	Backoff time.Duration
 }
 
-const (
-	attempts    = 4
-	labelObject = "strake-log"
-)
+const attempts = 4
 
 func (f *Folder) object(name string) string { return f.Name + "/" + name }
 
 func (f *Folder) url(name string) string {
 	return strings.TrimSuffix(f.URL, "/") + "/" + f.object(name)
-}
-
-func objectName(s *segment.Summary, extension string) string {
-	return layout.Name(s.Base, fmt.Sprintf("-%016x%s", s.Fingerprint(), extension))
 }
 
 // request bounds the time of one request, and says what it was about.
@@ -180,31 +176,11 @@ func (c *comparer) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// Upload copies a segment's data, and its other files by extension.
-func (f *Folder) Upload(ctx context.Context, s *segment.Summary, data io.ReaderAt, others map[string][]byte) error {
-	if err := f.put(ctx, objectName(s, layout.Log), data, s.Size); err != nil {
-		return err
-	}
-	for _, extension := range [...]string{layout.Index, layout.TimeIndex, layout.TxnIndex, layout.Snapshot, layout.Window, layout.Epochs} {
-		if contents := others[extension]; len(contents) > 0 {
-			if err := f.putBytes(ctx, objectName(s, extension), contents); err != nil {
-				return err
-			}
-		}
-	}
-	encoded, _ := s.AppendBinary(nil) // it cannot fail
-	return f.putBytes(ctx, objectName(s, layout.Summary), encoded)
-}
-
-// Download returns one of the other files of a copy, or nil if it has none.
-func (f *Folder) Download(ctx context.Context, s *segment.Summary, extension string) ([]byte, error) {
-	return f.readAll(ctx, objectName(s, extension))
-}
-
-func (f *Folder) list(ctx context.Context) (names []string, err error) {
+// list returns the sorted names in the folder, or in a folder inside it.
+func (f *Folder) list(ctx context.Context, inner string) (names []string, err error) {
 	err = f.retry(ctx, func() error {
-		return f.request(ctx, "list", "", 0, func(ctx context.Context) (err error) {
-			names, err = f.Store.List(ctx, f.Name)
+		return f.request(ctx, "list", inner, 0, func(ctx context.Context) (err error) {
+			names, err = f.Store.List(ctx, strings.TrimSuffix(f.object(inner), "/"))
 			return err
 		})
 	})
@@ -212,78 +188,8 @@ func (f *Folder) list(ctx context.Context) (names []string, err error) {
 	return names, err
 }
 
-// Summaries returns those of the complete copies, by base.
-func (f *Folder) Summaries(ctx context.Context) ([]segment.Summary, error) {
-	names, err := f.list(ctx)
-	if err != nil {
-		return nil, err
-	}
-	var summaries []segment.Summary
-	for _, name := range names {
-		if !strings.HasSuffix(name, layout.Summary) {
-			continue
-		}
-		data, err := f.readAll(ctx, name)
-		if err != nil {
-			return nil, err
-		}
-		var s segment.Summary
-		switch err := s.UnmarshalBinary(data); {
-		case errors.Is(err, errors.ErrUnsupported):
-			return nil, fmt.Errorf("%s: %w: %w", f.url(name), state.ErrNewer, err)
-		case err == nil:
-			summaries = append(summaries, s)
-		case data != nil:
-			return nil, fmt.Errorf("%w: %s: %w", ErrStore, f.url(name), err)
-		}
-	}
-	return summaries, nil
-}
-
-// Sweep deletes every copy but those to keep. Whenever it stops, what is left
-// has no hole: it deletes from both ends inwards.
-func (f *Folder) Sweep(ctx context.Context, keep []segment.Summary) error {
-	names, err := f.list(ctx)
-	if err != nil {
-		return err
-	}
-	kept := make(map[string]bool, len(keep))
-	for i := range keep {
-		kept[objectName(&keep[i], "")] = true
-	}
-	var early, late, rest []string
-	for _, name := range names {
-		base, _, numbered := layout.Parse(name)
-		stem, _, _ := strings.Cut(name, ".")
-		switch {
-		case !numbered || kept[stem]:
-		case !strings.HasSuffix(name, layout.Summary):
-			rest = append(rest, name)
-		case len(keep) > 0 && base < keep[0].Base:
-			early = append(early, name)
-		default:
-			late = append(late, name)
-		}
-	}
-	slices.Reverse(late)
-	for _, name := range slices.Concat(late, early, rest) {
-		if err := f.delete(ctx, name); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (f *Folder) delete(ctx context.Context, name string) error {
 	return f.retry(ctx, func() error {
 		return f.request(ctx, "delete", name, 0, func(ctx context.Context) error { return f.Store.Delete(ctx, f.object(name)) })
 	})
-}
-
-// Erase deletes all that the log has in the store.
-func (f *Folder) Erase(ctx context.Context) error {
-	if err := f.Sweep(ctx, nil); err != nil {
-		return err
-	}
-	return f.delete(ctx, labelObject)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -59,13 +60,19 @@ func newFolder(t *testing.T) (*Folder, *spy) {
 	return &Folder{Store: store, URL: "file:///store", Name: "orders-0", Timeout: time.Minute}, store
 }
 
-func upload(ctx context.Context, f *Folder, base int64, data []byte) (*segment.Summary, error) {
-	s := &segment.Summary{Base: base, End: base + 10, Next: base + 10, Size: int64(len(data))}
+func upload(ctx context.Context, f *Folder, base int64, data []byte) (*Copy, error) {
+	s := &Copy{Summary: segment.Summary{Base: base, End: base + 10, Next: base + 10, Size: int64(len(data))}, Claim: 1}
 	return s, f.Upload(ctx, s, bytes.NewReader(data), map[string][]byte{layout.Index: []byte("index")})
 }
 
+func sweep(t *testing.T, f *Folder, keep []Copy) {
+	surplus, err := f.Surplus(t.Context(), keep)
+	require.NoError(t, err)
+	require.NoError(t, f.Delete(t.Context(), surplus))
+}
+
 func copiedBases(t *testing.T, f *Folder) (bases []int64) {
-	summaries, err := f.Summaries(t.Context())
+	summaries, err := f.Copies(t.Context(), 1, math.MaxInt64)
 	require.NoError(t, err)
 	for _, s := range summaries {
 		bases = append(bases, s.Base)
@@ -92,8 +99,8 @@ func TestCopyCountsOnlyOnceAllOfItHasComeBackIntact(t *testing.T) {
 				require.ErrorIs(t, err, ErrStore)
 				require.Empty(t, copiedBases(t, f))
 
-				require.NoError(t, f.Sweep(t.Context(), nil))
-				names, err := f.list(t.Context())
+				sweep(t, f, nil)
+				names, err := f.list(t.Context(), "")
 				require.NoError(t, err)
 				require.Empty(t, names)
 			})
@@ -121,7 +128,7 @@ func TestFailedWriteIsRetriedWithBackOff(t *testing.T) {
 
 func TestSweepNeverLeavesAHoleOrHalfACopy(t *testing.T) {
 	f, store := newFolder(t)
-	var all []segment.Summary
+	var all []Copy
 	for base := int64(0); base < 60; base += 10 {
 		s, err := upload(t.Context(), f, base, []byte("data"))
 		require.NoError(t, err)
@@ -137,7 +144,7 @@ func TestSweepNeverLeavesAHoleOrHalfACopy(t *testing.T) {
 		}
 		return nil
 	}
-	require.NoError(t, f.Sweep(t.Context(), all[2:4]))
+	sweep(t, f, all[2:4])
 	require.Equal(t, []int64{20, 30}, copiedBases(t, f))
 }
 
@@ -176,13 +183,13 @@ func TestLabelIsAbsentIntactOrAnError(t *testing.T) {
 	require.NoError(t, err)
 	require.Nil(t, label)
 
-	want := Label{Version: labelVersion, ID: 1<<62 + 1, LogStart: 5, Replicated: true, TopicID: []byte{1}}
+	want := Label{Version: labelVersion, ID: 1<<62 + 1, LogStart: 5, Replicated: true, TopicID: []byte{1}, End: math.MaxInt64}
 	require.NoError(t, f.SetLabel(t.Context(), want))
 	label, err = f.Label(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, &want, label)
 
-	for text, want := range map[string]error{"": ErrStore, `{"version":1,"id`: ErrStore, `{"version":2}`: state.ErrNewer} {
+	for text, want := range map[string]error{"": ErrStore, `{"version":1,"id`: ErrStore, `{"version":3}`: state.ErrNewer} {
 		require.NoError(t, f.putBytes(t.Context(), labelObject, []byte(text)))
 		_, err := f.Label(t.Context())
 		require.ErrorIs(t, err, want, text)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"syscall"
 	"time"
@@ -48,6 +49,20 @@ func (d Dir) Rename(from, to string) error { return d.FS.Rename(d.Join(from), d.
 
 // SetModTime sets a file's modification time.
 func (d Dir) SetModTime(name string, t time.Time) error { return d.FS.SetModTime(d.Join(name), t) }
+
+// Target returns the directory that d is a symbolic link to, if it is one.
+func (d Dir) Target() (Dir, bool) {
+	target, err := os.Readlink(d.Path)
+	if err != nil {
+		return d, false
+	}
+	if filepath.IsAbs(target) {
+		return At(target), true
+	}
+	// A leading ".." climbs from where the link really lies.
+	parent, err := filepath.EvalSymlinks(d.Parent().Path)
+	return At(filepath.Join(parent, target)), err == nil
+}
 
 // Has reports whether a name exists.
 func (d Dir) Has(name string) (bool, error) {
@@ -164,18 +179,19 @@ func (d Dir) WriteWith(name string, write func(io.Writer) error) error {
 	return err
 }
 
-// Replace gives a name new contents, atomically and durably.
-func (d Dir) Replace(name string, data []byte) error {
+// Exchange gives a name new contents atomically. They are durable once the
+// directory has been synced. After a failure the name has the old ones.
+func (d Dir) Exchange(name string, data []byte) error {
 	if err := d.WriteFile(name+TempSuffix, data); err != nil {
 		return err
 	}
-	if err := d.Rename(name+TempSuffix, name); err != nil {
+	return d.Rename(name+TempSuffix, name)
+}
+
+// Replace is Exchange with that sync.
+func (d Dir) Replace(name string, data []byte) error {
+	if err := d.Exchange(name, data); err != nil {
 		return err
 	}
 	return d.Sync()
-}
-
-// IsFull reports whether err means that the disk, or a quota on it, is full.
-func IsFull(err error) bool {
-	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }

@@ -15,16 +15,20 @@ import (
 // OS is the operating system's file system.
 type OS struct{}
 
-var openFlags = [...]int{
-	Read:         os.O_RDONLY,
-	Write:        os.O_RDWR,
-	WriteOrMake:  os.O_RDWR | os.O_CREATE,
-	WriteNewFile: os.O_RDWR | os.O_CREATE | os.O_EXCL,
-}
-
 // Open implements FS.
 func (OS) Open(path string, mode Mode) (File, error) {
-	file, err := os.OpenFile(path, openFlags[mode], 0o666)
+	var file *os.File
+	var err error
+	switch mode {
+	case Read:
+		file, err = os.Open(path)
+	case Write:
+		file, err = os.OpenFile(path, os.O_RDWR, 0)
+	case WriteOrMake:
+		file, err = openOrCreate(path)
+	case WriteNewFile:
+		file, err = create(path)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -44,17 +48,32 @@ func (OS) List(dir string) ([]string, error) {
 	return file.Readdirnames(0)
 }
 
-// Mkdir implements FS.
-func (OS) Mkdir(dir string) error { return os.Mkdir(dir, 0o777) }
-
 // Rename implements FS.
 func (OS) Rename(from, to string) error { return os.Rename(from, to) }
+
+// RenameNew implements FS by a hard link, which unlike renameat2 works over NFS.
+func (OS) RenameNew(from, to string) error {
+	err := os.Link(from, to)
+	if errors.Is(err, syscall.EPERM) { // what a file system with no links answers
+		return errors.Join(errors.ErrUnsupported, err)
+	}
+	if err != nil {
+		return err
+	}
+	return os.Remove(from)
+}
 
 // Remove implements FS.
 func (OS) Remove(path string) error { return os.Remove(path) }
 
-// SetModTime implements FS.
-func (OS) SetModTime(path string, t time.Time) error { return os.Chtimes(path, time.Time{}, t) }
+// SetModTime implements FS. Only a file's owner may set its time, so for any
+// other user it keeps that of its last write.
+func (OS) SetModTime(path string, t time.Time) error {
+	if err := os.Chtimes(path, time.Time{}, t); !errors.Is(err, syscall.EPERM) {
+		return err
+	}
+	return nil
+}
 
 // SyncDir implements FS.
 func (OS) SyncDir(dir string) error {
@@ -67,6 +86,9 @@ func (OS) SyncDir(dir string) error {
 
 // Go implements FS.
 func (OS) Go(work func()) { go work() }
+
+// After implements FS.
+func (OS) After(wait time.Duration, work func()) { time.AfterFunc(wait, work) }
 
 func describe(info fs.FileInfo, err error) (Info, error) {
 	if err != nil {

@@ -1,6 +1,12 @@
 package vfs
 
-import "golang.org/x/sys/unix"
+import (
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
 
 // F_OFD_SETLK and F_OFD_GETLK, which x/sys does not name on macOS.
 const (
@@ -18,4 +24,13 @@ func (m *osMapping) Populate(from, to int64) {
 
 func (m *osMapping) Release(from, to int64) {
 	_ = unix.Msync(m.pages(from, to), unix.MS_ASYNC)
+}
+
+// Birth implements FS.
+func (OS) Birth(path string) (time.Time, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return time.Time{}, err
+	}
+	return time.Unix(info.Sys().(*syscall.Stat_t).Birthtimespec.Unix()), nil
 }

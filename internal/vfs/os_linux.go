@@ -2,6 +2,8 @@ package vfs
 
 import (
 	"errors"
+	"io/fs"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -35,4 +37,19 @@ func uninterrupted(call func() error) error {
 			return err
 		}
 	}
+}
+
+// Birth implements FS.
+func (OS) Birth(path string) (time.Time, error) {
+	var stat unix.Statx_t
+	err := uninterrupted(func() error { return unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_BTIME, &stat) })
+	switch {
+	case errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EPERM): // an old kernel, or a sandbox
+		return time.Time{}, nil
+	case err != nil:
+		return time.Time{}, &fs.PathError{Op: "statx", Path: path, Err: err}
+	case stat.Mask&unix.STATX_BTIME == 0:
+		return time.Time{}, nil
+	}
+	return time.Unix(stat.Btime.Sec, int64(stat.Btime.Nsec)), nil
 }

@@ -37,10 +37,16 @@ type Info struct {
 type FS interface {
 	Open(path string, mode Mode) (File, error)
 	Stat(path string) (Info, error)
+	// Birth returns when a file was made, which no copy of it shares, or the zero
+	// time where the file system does not say.
+	Birth(path string) (time.Time, error)
 	// List returns the names in a directory, in any order.
 	List(dir string) ([]string, error)
 	Mkdir(dir string) error
 	Rename(from, to string) error
+	// RenameNew is Rename for a file whose new name must be free. Its error is
+	// errors.ErrUnsupported where that cannot be ensured.
+	RenameNew(from, to string) error
 	// Remove deletes a file or an empty directory.
 	Remove(path string) error
 	SetModTime(path string, t time.Time) error
@@ -49,6 +55,8 @@ type FS interface {
 	// it and stay correct if it runs late or never, so a simulator can decide
 	// when it runs.
 	Go(work func())
+	// After is Go once a time has passed.
+	After(wait time.Duration, work func())
 }
 
 // File is an open file. Its methods may be called concurrently, except Close.
@@ -61,7 +69,8 @@ type File interface {
 	Sync() error
 	Truncate(size int64) error
 	// Reserve extends the file from its present size with zeros that are
-	// charged to the disk, so that a mapped store cannot meet a full disk.
+	// charged to the disk. Unless the file system copies on write, a mapped store
+	// then cannot meet a full disk.
 	Reserve(size, newSize int64) error
 	// Map maps the first length bytes, which may reach past the end of the
 	// file. The mapping outlives the File.

@@ -62,11 +62,11 @@ func (s *FS) Reads() int {
 	return s.reads
 }
 
-// Heal withdraws all injected faults.
+// Heal withdraws all injected faults and shortages.
 func (s *FS) Heal() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.stepFaults, s.readFaults = nil, nil
+	s.stepFaults, s.readFaults, s.shortage = nil, nil, Shortage{}
 }
 
 // Ignore makes some of Sync, SyncDir and Truncate succeed without doing
@@ -110,6 +110,14 @@ func (s *FS) SetCapacity(bytes int64) {
 	s.capacity = bytes
 }
 
+// CopyOnWrite makes the disk, in later incarnations too, one on which a Write
+// needs room for all its bytes even where it replaces others, as on btrfs or ZFS.
+func (s *FS) CopyOnWrite() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.copiesOnWrite = true
+}
+
 // Used returns the space taken by files that have a name, or are open or mapped.
 // A file takes up all that lies before its last written or reserved byte.
 func (s *FS) Used() int64 {
@@ -149,7 +157,11 @@ func (s *FS) grant(node *inode, start, end int64, fault Fault) (reached int64, e
 		end = start + (end-start)/2
 	}
 	if s.capacity != Unlimited && end > start {
-		if free := max(s.capacity-s.used(), 0); end-node.allocated > free {
+		free := max(s.capacity-s.used(), 0)
+		if s.copiesOnWrite && end-start > free {
+			return start + free, syscall.ENOSPC
+		}
+		if end-node.allocated > free {
 			return max(start, node.allocated+free), syscall.ENOSPC
 		}
 	}

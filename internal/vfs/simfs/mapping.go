@@ -17,6 +17,9 @@ type mapping struct {
 
 func (f *file) Map(length int64, writable bool) (mapped vfs.Mapping, err error) {
 	err = f.query("mmap", func() (err error) {
+		if err := f.fs.acquire(Mapping); err != nil {
+			return err
+		}
 		switch {
 		case length <= 0:
 			return syscall.EINVAL

@@ -15,6 +15,9 @@ import (
 func (s *FS) Open(path string, mode vfs.Mode) (vfs.File, error) {
 	var opened vfs.File
 	open := func() error {
+		if err := s.acquire(Descriptor); err != nil {
+			return err
+		}
 		at, node, err := s.resolve(path)
 		switch {
 		case err != nil:
@@ -53,9 +56,18 @@ func (s *FS) Stat(path string) (info vfs.Info, err error) {
 	return info, err
 }
 
+// Birth implements [vfs.FS]. No two inodes have one number, so it need not say.
+func (s *FS) Birth(path string) (time.Time, error) {
+	_, err := s.Stat(path)
+	return time.Time{}, err
+}
+
 // List implements [vfs.FS]. The order follows from the seed and the step count.
 func (s *FS) List(dir string) (names []string, err error) {
 	err = s.query("list", dir, func() error {
+		if err := s.acquire(Descriptor); err != nil {
+			return err
+		}
 		node, err := s.findDir(dir)
 		if err != nil {
 			return err
@@ -85,7 +97,12 @@ func (s *FS) Mkdir(dir string) error {
 }
 
 // Rename implements [vfs.FS].
-func (s *FS) Rename(from, to string) error {
+func (s *FS) Rename(from, to string) error { return s.rename(from, to, true) }
+
+// RenameNew implements [vfs.FS].
+func (s *FS) RenameNew(from, to string) error { return s.rename(from, to, false) }
+
+func (s *FS) rename(from, to string, mayReplace bool) error {
 	return s.mutate(Step{Op: Rename, To: s.relative(to)}, from, func() error {
 		source, node, err := s.find(from)
 		if err != nil {
@@ -95,7 +112,7 @@ func (s *FS) Rename(from, to string) error {
 		switch {
 		case err != nil:
 			return err
-		case replaced != nil && replaced.isDir:
+		case replaced != nil && (replaced.isDir || !mayReplace):
 			return syscall.EEXIST // as package os has it
 		case strings.HasPrefix(filepath.Clean(to), filepath.Clean(from)+"/"):
 			return syscall.EINVAL
@@ -138,6 +155,9 @@ func (s *FS) SetModTime(path string, t time.Time) error {
 
 // SyncDir implements [vfs.FS]. If it fails, the names wait for the next one.
 func (s *FS) SyncDir(dir string) error {
+	if err := s.query("open", dir, func() error { return s.acquire(Descriptor) }); err != nil {
+		return err
+	}
 	step := s.begin(Step{Op: SyncDir}, dir)
 	through := s.names.serial
 	return s.finish(step, dir, func(fault Fault) error {

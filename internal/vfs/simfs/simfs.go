@@ -45,23 +45,27 @@ type FS struct {
 	files      []*file
 	mappings   []*mapping
 	background []func()
+	timers     []func()
 
 	trace      []Step
 	hook       func(Step)
 	stepFaults faults
 	readFaults faults
 	reads      int
+	shortage   Shortage
+	acquired   int
 	dieAt      int
 	dead       bool
 }
 
 // machine is what, beside the files, one incarnation hands to the next.
 type machine struct {
-	seed     uint64
-	now      time.Time
-	lastID   uint64
-	capacity int64
-	ignored  Op
+	seed          uint64
+	now           time.Time
+	lastID        uint64
+	capacity      int64
+	ignored       Op
+	copiesOnWrite bool
 }
 
 var _ vfs.FS = (*FS)(nil)
@@ -101,6 +105,24 @@ func (s *FS) Go(work func()) {
 	defer s.mu.Unlock()
 	if !s.dead {
 		s.background = append(s.background, work)
+	}
+}
+
+// After implements [vfs.FS] by queueing work for RunTimers.
+func (s *FS) After(_ time.Duration, work func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.timers = append(s.timers, work)
+}
+
+// RunTimers runs the work that After has queued so far, on the calling goroutine.
+func (s *FS) RunTimers() {
+	s.mu.Lock()
+	due := s.timers
+	s.timers = nil
+	s.mu.Unlock()
+	for _, work := range due {
+		work()
 	}
 }
 

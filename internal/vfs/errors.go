@@ -1,0 +1,19 @@
+package vfs
+
+import (
+	"errors"
+	"io/fs"
+	"syscall"
+)
+
+// IsFull reports whether err means that the disk, or a quota on it, is full.
+func IsFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
+
+// IsUnopened reports whether an error of [Dir.Sync] came before the sync, from
+// opening the directory. Nothing is then lost, and the sync can be tried again.
+func IsUnopened(err error) bool {
+	var failure *fs.PathError
+	return errors.As(err, &failure) && failure.Op == "open"
+}
