@@ -167,3 +167,49 @@ func TestConcurrentTransactionsAreSeenWholeOrNotAtAll(t *testing.T) {
 	writers.Wait()
 	requireOffsets(t, l, 0, 480, 480, 480)
 }
+
+func TestAProducerOfOldRecordsExpiresOnlyOnceItsLastAppendIsOldToo(t *testing.T) {
+	for name, restart := range map[string]func(*testing.T, *simfs.FS, *log.Log) *log.Log{
+		"running":   func(_ *testing.T, _ *simfs.FS, l *log.Log) *log.Log { return l },
+		"reopened":  func(t *testing.T, _ *simfs.FS, l *log.Log) *log.Log { return reopen(t, l) },
+		"truncated": func(_ *testing.T, _ *simfs.FS, l *log.Log) *log.Log { check(l.TruncateTo(1)); return l },
+		"trimmed": func(t *testing.T, _ *simfs.FS, l *log.Log) *log.Log {
+			check(l.DeleteBefore(log.Latest))
+			return reopen(t, l)
+		},
+		"killed": func(t *testing.T, disk *simfs.FS, l *log.Log) *log.Log {
+			_, dir := kill(t, disk)
+			return openLog(t, dir, l.Options())
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var c clock
+			disk, dir := newDisk(t)
+			l := openLog(t, dir, log.Options{Clock: c.now, ProducerExpiry: day})
+			old := c.now().Add(-2 * day)
+			b := idempotent(7, 0, 0, record.Record{Timestamp: old})
+			must(l.AppendBatch(b))
+			fill(l, 2)
+			c.advance(day - time.Millisecond)
+			l = restart(t, disk, l)
+			must(l.Clean(t.Context()))
+			require.True(t, must(l.AppendBatch(b)).Duplicate)
+			require.Equal(t, old.UnixMilli(), must(l.Producers(t.Context()))[0].LastTimestamp)
+
+			c.advance(time.Millisecond)
+			must(l.Clean(t.Context()))
+			require.Empty(t, must(l.Producers(t.Context())))
+		})
+	}
+}
+
+func TestALogThatHasNeverHeldARecordCanRequireTheFirstSequence(t *testing.T) {
+	must(newLog(t, log.Options{}).AppendBatch(idempotent(7, 0, 1, value("anywhere"))))
+
+	l := newLog(t, log.Options{RequireFirstSequence: true})
+	require.ErrorIs(t, errorOf(l.AppendBatch(idempotent(7, 0, 1, value("second")))), txn.ErrOutOfOrderSequence)
+	must(l.AppendBatch(idempotent(7, 0, 0, value("first"))))
+	must(l.AppendBatch(idempotent(7, 0, 1, value("second"))))
+	check(l.DeleteBefore(log.Latest))
+	must(l.AppendBatch(idempotent(8, 0, 5, value("its state may have expired"))))
+}

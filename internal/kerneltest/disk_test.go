@@ -23,6 +23,10 @@ var smallDisks = map[string]func(dir, image string) *exec.Cmd{
 	"ext4": func(dir, image string) *exec.Cmd {
 		return exec.Command("sh", "-c", `mkfs.ext4 -q -m 0 -N 512 "$1" 8M && mount -o loop "$1" "$2"`, "sh", image, dir)
 	},
+	// It copies on write, so reserved zeros hold no space. The file leaves a few MiB.
+	"btrfs": func(dir, image string) *exec.Cmd {
+		return exec.Command("sh", "-c", `truncate -s 120M "$1" && mkfs.btrfs -q "$1" && mount -o loop "$1" "$2" && fallocate -l 34M "$2/taken"`, "sh", image, dir)
+	},
 }
 
 func mountSmallDisk(t *testing.T, kind string) string {
@@ -74,6 +78,67 @@ func TestAFullDiskLeavesTheLogReadableAndWritableOnceThereIsRoom(t *testing.T) {
 				requireValues(t, l, fullAgain)
 			})
 		}
+	}
+}
+
+// fillUp writes to a file beside the log until the disk takes no more.
+func fillUp(t *testing.T, disk string) {
+	hog, err := os.OpenFile(filepath.Join(disk, "hog"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	require.NoError(t, err)
+	defer hog.Close()
+	for _, size := range []int{1 << 20, 4096, 4096} {
+		syscall.Sync()
+		for err = nil; err == nil; {
+			_, err = hog.Write(make([]byte, size))
+		}
+		require.ErrorIs(t, err, syscall.ENOSPC)
+	}
+}
+
+func TestSpaceCanBeFreedOnADiskThatAnotherProgramHasFilled(t *testing.T) {
+	frees := map[string]func(*testing.T, *log.Log) error{
+		"trim": func(_ *testing.T, l *log.Log) error { return l.DeleteBefore(log.Latest) },
+		"retention": func(t *testing.T, l *log.Log) error {
+			opts := l.Options()
+			opts.Retention.Bytes = 1
+			require.NoError(t, l.Reconfigure(opts))
+			_, err := l.Clean(t.Context())
+			return err
+		},
+		"remove": func(t *testing.T, l *log.Log) error {
+			return errors.Join(l.Close(), log.Remove(t.Context(), l.Dir(), log.Options{}))
+		},
+	}
+	for kind := range smallDisks {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			disk := mountSmallDisk(t, kind)
+			opts := log.Options{Sync: log.SyncNever, SegmentBytes: 256 << 10}
+			for name, free := range frees {
+				l, err := log.Open(filepath.Join(disk, name), opts)
+				require.NoError(t, err)
+				for range 70 {
+					_, err := l.Append(record.Record{Value: make([]byte, 10_000)})
+					require.NoError(t, err)
+				}
+				require.NoError(t, l.Sync())
+				fillUp(t, disk)
+				for err == nil { // through the mapping, into space that looked reserved
+					_, err = l.Append(record.Record{Value: make([]byte, 1000)})
+				}
+				require.ErrorIs(t, err, syscall.ENOSPC)
+				require.NoError(t, l.Close())
+				fillUp(t, disk)
+
+				l, err = log.Open(l.Dir(), opts)
+				require.NoError(t, err)
+				require.NoError(t, free(t, l), name)
+				require.NoError(t, l.Close())
+				syscall.Sync()
+				require.NoError(t, os.WriteFile(filepath.Join(disk, "room"), make([]byte, 200<<10), 0o600), name)
+				require.NoError(t, errors.Join(os.Remove(filepath.Join(disk, "hog")), os.Remove(filepath.Join(disk, "room"))))
+			}
+		})
 	}
 }
 

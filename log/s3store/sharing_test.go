@@ -19,7 +19,7 @@ import (
 	"github.com/strake/strake/record"
 )
 
-var sharings = flag.Int("sharings", 6, "how many seeds to run for each way of sharing a folder")
+var sharings = flag.Int("sharings", 9, "how many seeds to run for each way of sharing a folder")
 
 // Two logs take turns at every request to the store, which a seed may also fail
 // before or after it has had its effect.
@@ -27,7 +27,7 @@ func TestTwoLogsInOneFolderNeverDeleteWhatTheOtherNeeds(t *testing.T) {
 	onEachStore(t, func(t *testing.T, s subject) {
 		seeds := *sharings
 		if strings.HasPrefix(s.tier.URL, "file:") { // in memory, there is time for more
-			s.Store, seeds = nil, 8*seeds
+			s.Store, seeds = nil, 3*seeds
 		}
 		for _, kin := range []string{"unrelated", "copied", "restored"} {
 			for _, conditional := range [][2]bool{{false, false}, {true, true}, {true, false}} {
@@ -181,12 +181,12 @@ func (s *sharer) live(begin func()) {
 	}()
 	begin()
 	steps := []func(){s.grow, s.grow, s.pass, s.pass, s.pass, s.pass, s.trim, s.truncate, s.reopen}
-	for n := 0; n < 10 && s.log != nil && !s.Failed(); n++ {
+	for n := []int{0, 4, 10, 10, 12}[s.random.IntN(5)]; n > 0 && s.log != nil && !s.Failed(); n-- {
 		steps[s.random.IntN(len(steps))]()
 		s.check()
 		s.wait()
 	}
-	if s.log != nil && s.random.IntN(3) == 0 {
+	if s.log != nil && s.random.IntN(2) == 0 {
 		s.remove()
 		s.check()
 	}
