@@ -69,7 +69,8 @@ func (p *Producer) lookUp(topic string) *lookup {
 	return l
 }
 
-// A probeCatcher is a partitioner that leaves all but probes to another.
+// A probeCatcher is a partitioner that fails probes and abandoned records, and
+// leaves the rest to another.
 type probeCatcher struct{ kgo.Partitioner }
 
 func (c probeCatcher) ForTopic(topic string) kgo.TopicPartitioner {
@@ -95,6 +96,9 @@ func (c topicCatcher) RequiresConsistency(r *kgo.Record) bool {
 func (c topicCatcher) PartitionByBackup(r *kgo.Record, n int, backups kgo.TopicBackupIter) int {
 	if p := probeOf(r); p != nil {
 		p.partitions = n
+		return -1
+	}
+	if !admit(r) {
 		return -1
 	}
 	if inner, ok := c.TopicPartitioner.(kgo.TopicBackupPartitioner); ok {

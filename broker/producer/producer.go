@@ -38,6 +38,7 @@ type Options struct {
 type Producer struct {
 	client *kgo.Client
 	opts   Options
+	ledger *ledger
 
 	mu      sync.Mutex
 	lookups map[string]*lookup // under way, or successful
@@ -60,7 +61,7 @@ func New(client []kgo.Opt, opts Options) (*Producer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Producer{client: c, opts: opts, lookups: map[string]*lookup{}}, nil
+	return &Producer{client: c, opts: opts, ledger: newLedger(), lookups: map[string]*lookup{}}, nil
 }
 
 // A Partition is one of a topic's.
@@ -108,50 +109,102 @@ func (p *Producer) warmUp(ctx context.Context, topic string) ([]Partition, error
 	return partitions, p.client.EnsureProduceConnectionIsOpen(ctx, leaders...)
 }
 
-// Send buffers a record, and blocks no longer than the [Options] allow. Unless
-// done is nil it is called once with the outcome, perhaps before Send returns,
-// and must not block. A record that fails with [ErrTimeout] has not been stored.
+// Send buffers a record, and blocks no longer than ctx and the [Options] allow.
+// Once it has returned, neither ctx nor the record's own Context can cancel the
+// record. Unless done is nil it is called once with the outcome, perhaps before
+// Send returns, and must not block. A record that fails with [ErrTimeout], or with
+// the error of ctx, has not been stored.
 //
 // The record and its bytes are the producer's until done is called, which may be
-// on another goroutine, or else until [Producer.Flush] returns nil.
+// on another goroutine, or else until [Producer.Flush] returns before its context
+// has ended.
 func (p *Producer) Send(ctx context.Context, r *kgo.Record, done func(*kgo.Record, error)) {
-	if done == nil {
-		done = func(*kgo.Record, error) {}
-	}
 	if r.Context == nil {
 		r.Context = ctx
 	}
 	if r.Topic == "" {
 		r.Topic, _ = p.client.OptValue(kgo.DefaultProduceTopic).(string)
 	}
+	if ctx.Err() != nil {
+		p.turnAway(r, context.Cause(ctx), done)
+		return
+	}
 	if p.opts.SeparateMetadataWait {
 		waiting, cancel := limit(ctx, "MetadataTimeout", p.opts.MetadataTimeout)
 		defer cancel()
 		if err := p.awaitMetadata(waiting, r.Topic); err != nil {
-			done(r, err)
+			p.turnAway(r, err, done)
 			return
 		}
 	}
 	sending, cancel := limit(ctx, "SendTimeout", p.opts.SendTimeout)
 	defer cancel()
 	if err := p.awaitMetadata(sending, r.Topic); err != nil {
-		done(r, err)
+		p.turnAway(r, err, done)
 		return
 	}
-	// The client keeps the context with the record, so the limit may reach it
-	// only while Produce blocks.
-	blocked, giveUp := context.WithCancelCause(context.Background())
-	defer context.AfterFunc(sending, func() { giveUp(context.Cause(sending)) })()
-	p.client.Produce(blocked, r, func(r *kgo.Record, err error) {
-		if errors.Is(err, context.Canceled) && blocked.Err() != nil {
-			err = fmt.Errorf("waiting for room in the buffer: %w", context.Cause(blocked))
-		}
-		done(r, err)
-	})
+	p.produce(sending, r, done)
 }
 
-// Flush waits for the outcome of every record that has been sent.
-func (p *Producer) Flush(ctx context.Context) error { return p.client.Flush(ctx) }
+// turnAway fails a record that Send has given up on. That is a loss for Flush to
+// report only if the caller has no other way to learn of it.
+func (p *Producer) turnAway(r *kgo.Record, err error, done func(*kgo.Record, error)) {
+	if done == nil {
+		p.ledger.lose(err)
+		return
+	}
+	done(r, err)
+}
+
+// produce hands a record to the client. The end of ctx stops only the wait for room.
+func (p *Producer) produce(ctx context.Context, r *kgo.Record, done func(*kgo.Record, error)) {
+	d := new(delivery)
+	blocked, giveUp := context.WithCancel(context.Background())
+	stop := context.AfterFunc(ctx, func() {
+		if d.settle(abandoned) {
+			giveUp()
+		}
+	})
+	defer stop()
+
+	own := r.Context
+	r.Context = d.attach(own)
+	p.ledger.track(d)
+	p.client.Produce(blocked, r, func(r *kgo.Record, err error) {
+		defer p.ledger.release(d)
+		r.Context = own
+		if err != nil && d.is(abandoned) {
+			p.turnAway(r, fmt.Errorf("waiting for room in the buffer: %w", context.Cause(ctx)), done)
+			return
+		}
+		if err != nil {
+			p.ledger.lose(err)
+		}
+		if done != nil {
+			done(r, err)
+		}
+	})
+	if d.is(admitted) {
+		p.ledger.release(d)
+	}
+}
+
+// Flush waits for the outcome of every record that has been sent, and returns an
+// error if any has failed, whoever sent it. A failure is reported by the next Flush
+// to end and by those that overlap it, and by no later one.
+//
+// It leaves out a record that [Producer.Send] gave up on while it waited for
+// metadata or room, if that record's done has been told.
+func (p *Producer) Flush(ctx context.Context) error {
+	mark := p.ledger.mark()
+	if err := p.ledger.awaitUnbuffered(ctx); err != nil {
+		return err
+	}
+	if err := p.client.Flush(ctx); err != nil {
+		return err
+	}
+	return p.ledger.report(mark)
+}
 
 // Close fails the records that are still buffered, so [Producer.Flush] first.
 func (p *Producer) Close() { p.client.Close() }
