@@ -36,7 +36,8 @@ type Options struct {
 	Follow bool
 	// Timeout bounds each exchange with a cluster: 30 seconds by default.
 	Timeout time.Duration
-	// Logger, unless nil, is warned of outages and of records lost at the source.
+	// Logger, unless nil, is warned of outages, of records lost at the source, and of
+	// settings in which the copy differs from it.
 	Logger *slog.Logger
 }
 
@@ -47,30 +48,35 @@ type Copied struct {
 }
 
 // Run copies a topic's committed records, partition for partition. It creates the
-// topic at the destination if need be.
+// topic at the destination if need be, and then keeps its settings in line with the
+// source's. It stops at a record that the destination refuses, having copied all
+// that come before it in its partition and none that come after.
 //
 // It resumes after the last pair of offsets that an earlier Run recorded, so a
 // crash may copy records twice, but skips none. When ctx ends it records what it
 // has copied and returns the error of ctx. Only one Run at a time may copy a
 // topic between the same two clusters.
 func Run(ctx context.Context, opts Options) (copied Copied, err error) {
-	if opts.Topic == SyncTopic {
-		return copied, fmt.Errorf("%w: %s describes the cluster that it is in, and cannot be mirrored", log.ErrInvalidOptions, SyncTopic)
+	if opts.Topic == SyncTopic || opts.Topic == stateTopic {
+		return copied, fmt.Errorf("%w: %s describes the cluster that it is in, and cannot be mirrored", log.ErrInvalidOptions, opts.Topic)
 	}
 	if opts.Timeout < 0 {
 		return copied, fmt.Errorf("%w: Timeout is negative", log.ErrInvalidOptions)
 	}
 	opts.Timeout = cmp.Or(opts.Timeout, 30*time.Second)
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
+	shared := &memory{warned: make(map[string]bool)}
 	for started := false; ; {
-		s := session{Options: opts}
+		s := session{Options: opts, memory: shared}
 		err := s.run(ctx)
 		copied.Records += s.copied
 		// A cluster that has never answered is more likely misspelt than down.
 		started = started || s.started
 		switch {
-		case errors.Is(err, errTopicChanged):
+		case changed(err):
 			continue
+		case refused(err) && s.altered && ctx.Err() == nil:
+			// The new settings may let the record in, once they have reached every broker.
 		case !opts.Follow || !started || !resumable(err) || ctx.Err() != nil:
 			return copied, err
 		}
@@ -83,10 +89,17 @@ func Run(ctx context.Context, opts Options) (copied Copied, err error) {
 	}
 }
 
+// changed reports whether a session has ended because a topic is not the one that it began with.
+func changed(err error) bool { return errors.Is(err, errGrown) || errors.Is(err, peer.ErrReplaced) }
+
 // resumable reports whether a new session may get further. When a cluster is no
 // longer where this one left it, that finds out whether records were lost.
 func resumable(err error) bool {
+	if refused(err) {
+		return false
+	}
 	return peer.Transient(err) || errors.Is(err, kerr.OffsetOutOfRange) ||
-		errors.Is(err, kerr.OutOfOrderSequenceNumber) || errors.Is(err, kerr.UnknownProducerID) ||
+		errors.Is(err, kerr.OutOfOrderSequenceNumber) || errors.Is(err, kerr.DuplicateSequenceNumber) ||
+		errors.Is(err, kerr.UnknownProducerID) ||
 		errors.Is(err, kerr.InvalidProducerEpoch) || errors.Is(err, kerr.InvalidProducerIDMapping)
 }

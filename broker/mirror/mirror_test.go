@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -17,6 +18,7 @@ import (
 	"github.com/strake/strake/broker/internal/brokertest"
 	"github.com/strake/strake/broker/mirror"
 	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
 )
 
 func TestMain(m *testing.M) { brokertest.Main(m) }
@@ -26,15 +28,57 @@ type link struct {
 	*testing.T
 	mirror.Options
 	from, to *brokertest.Cluster
+	said     transcript
 }
 
 func newLink(t *testing.T, settings map[string]*string) *link {
 	t.Parallel()
-	l := &link{T: t, from: brokertest.Start(t), to: brokertest.Start(t)}
-	l.Options = mirror.Options{From: l.from.Seeds(), To: l.to.Seeds(), Topic: "t"}
-	l.from.Create("t", 2, settings)
+	return linkOf(t, brokertest.Start(t), brokertest.Start(t), settings)
+}
+
+func linkOf(t *testing.T, from, to *brokertest.Cluster, settings map[string]*string) *link {
+	l := &link{T: t, from: from, to: to}
+	l.Options = mirror.Options{From: from.Seeds(), To: to.Seeds(), Topic: "t", Logger: slog.New(slog.NewTextHandler(&l.said, nil))}
+	from.Create("t", 2, settings)
 	return l
 }
+
+// A transcript is what a mirror has logged.
+type transcript struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (s *transcript) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.text.Write(p)
+}
+
+// take returns what is new since the last call.
+func (s *transcript) take() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer s.text.Reset()
+	return s.text.String()
+}
+
+// noise returns text that no codec shortens.
+func noise(size int) string {
+	b := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(b)
+	return string(b)
+}
+
+// store appends records to partition 0 of the source, as one batch.
+func (l *link) store(codec record.Codec, records ...record.Record) {
+	batch, err := record.AppendBatch(nil, record.Encoding{Codec: codec}, records...)
+	require.NoError(l, err)
+	_, err = l.log(l.from, "t").AppendBatch(batch)
+	require.NoError(l, err)
+}
+
+func keyed(value string) record.Record { return record.Record{Key: []byte("k"), Value: []byte(value)} }
 
 func (l *link) requireCopies(want int64) {
 	l.Helper()
@@ -114,15 +158,14 @@ func TestACrashBeforeThePairsCopiesAgain(t *testing.T) {
 func TestARefusedRecordIsNotSkipped(t *testing.T) {
 	l := newLink(t, nil)
 	l.to.Create("t", 1, map[string]*string{"max.message.bytes": new("1000")})
-	large := strings.Repeat("x", 1000)
+	large := noise(1000)
 	l.from.Produce("t", 0, "a", large, "b")
 	l.requireFailure("copy offset 1 of t-0: MESSAGE_TOO_LARGE")
 
 	_, err := l.to.Server.Catalog().Reconfigure(broker.Reconfiguration{Topic: "t", ResetAll: true})
 	require.NoError(t, err)
 	l.requireCopies(2)
-	values := l.to.Read("t")[0]
-	require.Equal(t, []string{large, "b"}, values[len(values)-2:])
+	require.Equal(t, []string{"a", large, "b"}, l.to.Read("t")[0])
 }
 
 func TestATopicThatIsCreatedAgainIsCopiedAfresh(t *testing.T) {

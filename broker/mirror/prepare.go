@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -15,157 +13,141 @@ import (
 	"github.com/strake/strake/broker/internal/peer"
 )
 
-const maxMessageBytes = "max.message.bytes"
+// forever are the settings of the mirror's own topics. Their segments are small
+// because compaction leaves the active one alone, and they are read whole.
+var forever = settings{cleanupPolicy: "compact", "retention.ms": "-1", "retention.bytes": "-1", segmentBytes: "4194304"}
 
-// The sizes between which a batch can be limited: franz-go's least, and what
-// fits its largest request.
-const leastBatchBytes, mostBatchBytes = 512, 99 << 20
-
-// carriedSettings decide which records a topic accepts and keeps. The copy gets
-// the source's values, since the other cluster's defaults might drop records.
-var carriedSettings = []string{
-	"cleanup.policy", "retention.ms", "retention.bytes", "delete.retention.ms", "min.compaction.lag.ms", maxMessageBytes,
-}
-
-// forever are the sync topic's settings. Its segments are small because compaction
-// leaves the active one alone, and every sync reads them all.
-var forever = map[string]*string{
-	"cleanup.policy": new("compact"), "retention.ms": new("-1"), "retention.bytes": new("-1"), "segment.bytes": new("4194304"),
-}
-
-// prepare readies the destination's topics, and returns the largest batch of each.
-func (s *session) prepare(ctx context.Context) (batchBytes func(topic string) int32, err error) {
-	var settings map[string]*string
-	err = s.at(ctx, s.source, func(ctx context.Context) (err error) {
-		if s.route.From, err = peer.Describe(ctx, s.source, s.Topic); err == nil {
-			settings, err = describeSettings(ctx, s.source, s.Topic)
+// prepare readies the destination's topics, and their writers.
+func (s *session) prepare(ctx context.Context) error {
+	var source settings
+	err := s.at(ctx, s.source, func(ctx context.Context) (err error) {
+		s.route.From, err = peer.Describe(ctx, s.source, s.Topic)
+		if err != nil {
+			return err
 		}
+		source, err = describeSettings(ctx, s.source, s.Topic)
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	settings["message.timestamp.type"] = new("CreateTime") // which keeps the source's timestamps
-
-	admin, err := peer.Dial(s.To)
-	if err != nil {
-		return nil, fmt.Errorf("destination: %w", err)
-	}
-	defer admin.Close()
-	limits := make(map[string]int32)
-	err = s.at(ctx, admin, func(ctx context.Context) (err error) {
-		if s.route.To, limits[s.Topic], err = ensureTopic(ctx, admin, s.Topic, len(s.route.From.Leaders), settings); err != nil {
+	return s.at(ctx, s.destination, func(ctx context.Context) (err error) {
+		if err := s.openCopy(ctx, source.forCopy()); err != nil {
 			return err
 		}
-		if s.route.To.ClusterID == s.route.From.ClusterID {
-			return errors.New("it is the same cluster as the source")
-		}
-		if _, limits[SyncTopic], err = ensureTopic(ctx, admin, SyncTopic, 1, forever); err != nil {
-			return err
-		}
-		return keepForever(ctx, admin, SyncTopic)
+		s.syncs, err = s.openOwnTopic(ctx, SyncTopic)
+		return err
 	})
-	return func(topic string) int32 { return max(limits[topic], leastBatchBytes) }, err
 }
 
-func describeSettings(ctx context.Context, client *kgo.Client, topic string) (map[string]*string, error) {
-	described, err := kadm.NewClient(client).DescribeTopicConfigs(ctx, topic)
-	if err != nil {
-		return nil, err
+func (s *session) openCopy(ctx context.Context, needed settings) error {
+	// Segments keep the destination's size, unless that proves too small for a batch.
+	t := topic{name: s.Topic, partitions: len(s.route.From.Leaders), initial: needed.without(segmentBytes)}
+	err := t.ensure(ctx, s.destination)
+	if errors.Is(err, kerr.InvalidConfig) { // before 3.6, Kafka does not know these two
+		t.initial = t.initial.without(timestampAfter, timestampBefore)
+		err = t.ensure(ctx, s.destination)
 	}
-	settings := make(map[string]*string)
-	for _, resource := range described {
-		if resource.Err != nil {
-			return nil, fmt.Errorf("describe the settings of %q: %w", topic, resource.Err)
-		}
-		for _, c := range resource.Configs {
-			if c.Value != nil && slices.Contains(carriedSettings, c.Key) {
-				settings[c.Key] = c.Value
+	if err != nil {
+		return err
+	}
+	if t.found.ClusterID == s.route.From.ClusterID {
+		return errors.New("it is the same cluster as the source")
+	}
+	s.route.To = t.found
+	s.copies = s.newWriter(t)
+	if t.created {
+		s.state = state{SourceTopicID: topicID(s.route.From), DestinationTopicID: topicID(t.found), Settings: make(settings)}
+		for name := range needed {
+			if value, known := t.actual[name]; known {
+				s.state.Settings[name] = value
 			}
 		}
-	}
-	return settings, nil
-}
-
-// keepForever mends a topic that got the cluster's defaults, because a client
-// asked for it before any mirror ran.
-func keepForever(ctx context.Context, client *kgo.Client, topic string) error {
-	actual, err := describeSettings(ctx, client, topic)
-	if err != nil {
-		return err
-	}
-	var changes []kadm.AlterConfig
-	for name, value := range forever {
-		if actual[name] == nil || *actual[name] != *value {
-			changes = append(changes, kadm.AlterConfig{Op: kadm.SetConfig, Name: name, Value: value})
-		}
-	}
-	if len(changes) == 0 {
-		return nil
-	}
-	altered, err := kadm.NewClient(client).AlterTopicConfigs(ctx, changes, topic)
-	for _, resource := range altered {
-		if resource.Err != nil {
-			err = withReason(resource.Err, resource.ErrMessage)
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("keep %q from expiring: %w", topic, err)
 	}
 	return nil
 }
 
-// ensureTopic returns once the topic has at least that many partitions.
-func ensureTopic(ctx context.Context, client *kgo.Client, name string, partitions int, settings map[string]*string) (t peer.Topic, batchBytes int32, err error) {
-	err = peer.Retry(ctx, func() (err error) {
-		if t, err = describeGrown(ctx, client, name, partitions, settings); err != nil {
-			return err
+// openOwnTopic also mends a topic that got the cluster's defaults, because a client
+// asked for it before any mirror ran.
+func (s *session) openOwnTopic(ctx context.Context, name string) (*writer, error) {
+	t := topic{name: name, partitions: 1, initial: forever}
+	if err := t.ensure(ctx, s.destination); err != nil {
+		return nil, err
+	}
+	changes := make(settings)
+	for setting, value := range forever {
+		if t.actual[setting] != value {
+			changes[setting] = value
 		}
-		actual, err := describeSettings(ctx, client, name)
-		if err != nil {
-			return err
+	}
+	if len(changes) > 0 {
+		if err := alterSettings(ctx, s.destination, name, changes); err != nil {
+			return nil, fmt.Errorf("keep %q from expiring: %w", name, err)
 		}
-		limit, err := strconv.Atoi(*cmp.Or(actual[maxMessageBytes], new("")))
-		if err != nil {
-			return fmt.Errorf("%s of %q: %w", maxMessageBytes, name, err)
-		}
-		batchBytes = int32(min(limit, mostBatchBytes))
-		return nil
-	})
-	return t, batchBytes, err
+	}
+	return s.newWriter(t), nil
 }
 
-// describeGrown describes a topic after giving it that many partitions if need be.
-// Its error is transient while the change has yet to reach the broker.
-func describeGrown(ctx context.Context, client *kgo.Client, name string, partitions int, settings map[string]*string) (peer.Topic, error) {
+func (s *session) newWriter(t topic) *writer {
+	return &writer{cluster: s.To, timeout: s.Timeout, topic: t.found, limit: t.actual.batchLimit()}
+}
+
+// A topic is one that the destination must have.
+type topic struct {
+	name       string
+	partitions int
+	// initial has the settings with which it is created.
+	initial settings
+
+	// The rest is set by ensure.
+	found   peer.Topic
+	actual  settings
+	created bool
+}
+
+// ensure returns once the topic has at least its number of partitions.
+func (t *topic) ensure(ctx context.Context, client *kgo.Client) error {
+	return peer.Retry(ctx, func() (err error) {
+		if err := t.describeGrown(ctx, client); err != nil {
+			return err
+		}
+		t.actual, err = describeSettings(ctx, client, t.name)
+		return err
+	})
+}
+
+// describeGrown describes the topic after giving it its partitions if need be. Its
+// error is transient while the change has yet to reach the broker.
+func (t *topic) describeGrown(ctx context.Context, client *kgo.Client) (err error) {
 	for grown := false; ; grown = true {
-		t, err := peer.Describe(ctx, client, name)
+		t.found, err = peer.Describe(ctx, client, t.name)
 		missing := errors.Is(err, peer.ErrUnknownTopic)
 		switch {
-		case !missing && (err != nil || len(t.Leaders) >= partitions):
-			return t, err
+		case !missing && (err != nil || len(t.found.Leaders) >= t.partitions):
+			return err
 		case grown:
-			return t, kerr.LeaderNotAvailable
+			return kerr.LeaderNotAvailable
 		}
-		if err := grow(ctx, kadm.NewClient(client), name, missing, partitions, settings); err != nil {
-			return t, err
+		if err := t.grow(ctx, kadm.NewClient(client), missing); err != nil {
+			return err
 		}
 	}
 }
 
-// grow creates a topic or adds to it, unless somebody has just done so.
-func grow(ctx context.Context, admin *kadm.Client, name string, missing bool, partitions int, settings map[string]*string) error {
+// grow creates the topic or adds to it, unless somebody has just done so.
+func (t *topic) grow(ctx context.Context, admin *kadm.Client, missing bool) error {
 	const defaultReplicationFactor = -1
 	if missing {
-		created, err := admin.CreateTopic(ctx, int32(partitions), defaultReplicationFactor, settings, name)
+		created, err := admin.CreateTopic(ctx, int32(t.partitions), defaultReplicationFactor, t.initial.configs(), t.name)
 		if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
-			return fmt.Errorf("create topic %q: %w", name, withReason(err, created.ErrMessage))
+			return fmt.Errorf("create topic %q: %w", t.name, withReason(err, created.ErrMessage))
 		}
+		t.created = t.created || err == nil
 		return nil
 	}
-	grown, err := admin.UpdatePartitions(ctx, partitions, name)
-	if err = cmp.Or(err, grown.Error()); err != nil && !errors.Is(err, kerr.InvalidPartitions) {
-		return fmt.Errorf("give topic %q %d partitions: %w", name, partitions, withReason(err, grown[name].ErrMessage))
+	grown, err := admin.UpdatePartitions(ctx, t.partitions, t.name)
+	if err := cmp.Or(err, grown.Error()); err != nil && !errors.Is(err, kerr.InvalidPartitions) {
+		return fmt.Errorf("give topic %q %d partitions: %w", t.name, t.partitions, withReason(err, grown[t.name].ErrMessage))
 	}
 	return nil
 }

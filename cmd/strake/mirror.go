@@ -25,7 +25,11 @@ it there if need be. Either cluster may be Strake or Apache Kafka.
 
 Where each record went is noted in the destination's topic ` + mirror.SyncTopic + `. From
 there the next run resumes, and /offsetSync moves a consumer group across. A crash may
-copy records twice, but skips none. Run only one mirror of a topic at a time.`,
+copy records twice, but skips none. Run only one mirror of a topic at a time.
+
+A topic that a mirror created follows the source's retention and limits. Where the copy
+differs otherwise, a warning says so. A record that the destination refuses stops the
+mirror, and nothing behind it is copied.`,
 		Example: `  strake mirror --from east:9092 --to west:9092 --topic orders
   strake mirror --from east:9092 --to west:9092 --topic orders --follow`,
 		Args: cobra.NoArgs,

@@ -6,6 +6,8 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -29,21 +31,26 @@ type Cluster struct {
 	Server *server.Server
 	Admin  *kadm.Client
 
-	t      *testing.T
-	ctx    context.Context
-	client *kgo.Client
+	t        *testing.T
+	ctx      context.Context
+	client   *kgo.Client
+	defaults log.Options
 }
 
 // Start runs a Strake broker until the test ends.
-func Start(t *testing.T) *Cluster {
-	s := serve(t, t.TempDir(), "127.0.0.1:0")
+func Start(t *testing.T) *Cluster { return StartWith(t, log.Options{}) }
+
+// StartWith is [Start] with other defaults for the broker's topics.
+func StartWith(t *testing.T, defaults log.Options) *Cluster {
+	defaults.Sync = log.SyncNever
+	s := serve(t, t.TempDir(), "127.0.0.1:0", defaults)
 	c := At(t, s.Addr())
-	c.Server = s
+	c.Server, c.defaults = s, defaults
 	return c
 }
 
-func serve(t *testing.T, dir, addr string) *server.Server {
-	s, err := server.Start(dir, server.Options{Listen: addr, Catalog: broker.Options{Log: log.Options{Sync: log.SyncNever}}})
+func serve(t *testing.T, dir, addr string, defaults log.Options) *server.Server {
+	s, err := server.Start(dir, server.Options{Listen: addr, Catalog: broker.Options{Log: defaults}})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, s.Close()) })
 	return s
@@ -70,7 +77,14 @@ func Silent(t *testing.T) string {
 // Restart stops the server if it runs, and starts it at the same address.
 func (c *Cluster) Restart() {
 	require.NoError(c.t, c.Server.Close())
-	c.Server = serve(c.t, c.Server.Catalog().Dir(), c.Addr)
+	c.Server = serve(c.t, c.Server.Catalog().Dir(), c.Addr, c.defaults)
+}
+
+// TakeOffline restarts the server without a partition's directory.
+func (c *Cluster) TakeOffline(topic string, partition int32) {
+	require.NoError(c.t, c.Server.Close())
+	require.NoError(c.t, os.RemoveAll(filepath.Join(c.Server.Catalog().Dir(), fmt.Sprint(topic, "-", partition))))
+	c.Restart()
 }
 
 // Context ends when the test has taken far too long.
@@ -95,6 +109,28 @@ func (c *Cluster) Create(topic string, partitions int32, settings map[string]*st
 		_, err := peer.Describe(c.ctx, c.client, topic)
 		return err == nil
 	}, Patience, 10*time.Millisecond)
+}
+
+// Set gives a topic a setting, or with nil takes it away.
+func (c *Cluster) Set(topic, name string, value *string) {
+	change := kadm.AlterConfig{Op: kadm.SetConfig, Name: name, Value: value}
+	if value == nil {
+		change.Op = kadm.DeleteConfig
+	}
+	altered, err := c.Admin.AlterTopicConfigs(c.ctx, []kadm.AlterConfig{change}, topic)
+	require.NoError(c.t, err)
+	require.NoError(c.t, altered[0].Err)
+}
+
+// Settings returns those that are in force for a topic.
+func (c *Cluster) Settings(topic string) map[string]string {
+	described, err := c.Admin.DescribeTopicConfigs(c.ctx, topic)
+	require.NoError(c.t, err)
+	settings := make(map[string]string)
+	for _, config := range described[0].Configs {
+		settings[config.Key] = config.MaybeValue()
+	}
+	return settings
 }
 
 // Values returns count distinct ones.

@@ -72,6 +72,16 @@ func (spans Spans) End() (end Pair) {
 	return end
 }
 
+// Last returns the pair of the last record copied, if there is one.
+func (spans Spans) Last() (last Pair, ok bool) {
+	for _, s := range spans {
+		if !ok || s.Last.Source >= last.Source {
+			last, ok = s.Last, true
+		}
+	}
+	return last, ok
+}
+
 // Map returns a position at the destination from which a consumer gets every
 // record that it would get from a position at the source, those that are yet to
 // be copied included. It fails if the spans do not reach back that far.

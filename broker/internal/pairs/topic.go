@@ -55,41 +55,14 @@ func (r Route) Record(partition int32, s Span) *kgo.Record {
 	return &kgo.Record{Topic: Topic, Key: key, Value: value}
 }
 
-// Load returns the stored spans, by the source's partition. The limit is on
-// each step, and ends the client as [peer.Within] does.
+// Load returns the stored spans, by the source's partition. The limit is that of [peer.Scan].
 func (r Route) Load(ctx context.Context, destination *kgo.Client, limit time.Duration) ([]Spans, error) {
 	spans := make([]Spans, len(r.From.Leaders))
-	var reader *peer.Reader
-	err := peer.Within(ctx, destination, limit, func(ctx context.Context) (err error) {
-		reader, err = newReader(ctx, destination)
-		return err
-	})
-	if errors.Is(err, peer.ErrUnknownTopic) {
-		return spans, nil
-	}
-	for err == nil && !reader.Done() {
-		err = peer.Within(ctx, destination, limit, func(ctx context.Context) error {
-			records, err := reader.Poll(ctx)
-			if err != nil {
-				return err
-			}
-			return r.collect(spans, records)
-		})
-	}
-	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", Topic, err)
-	}
-	return spans, nil
-}
-
-func newReader(ctx context.Context, client *kgo.Client) (*peer.Reader, error) {
-	t, err := peer.Describe(ctx, client, Topic)
+	err := peer.Scan(ctx, destination, Topic, limit, func(records []*kgo.Record) error { return r.collect(spans, records) })
 	if err != nil {
 		return nil, err
 	}
-	t.Leaders = t.Leaders[:min(len(t.Leaders), 1)]
-	low, high, err := peer.Bounds(ctx, client, t, log.ReadCommitted)
-	return peer.NewReader(client, t, low, high), err
+	return spans, nil
 }
 
 func (r Route) collect(spans []Spans, records []*kgo.Record) error {

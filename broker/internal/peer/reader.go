@@ -19,8 +19,10 @@ import (
 
 const (
 	partitionFetchBytes = 1 << 20
-	fetchBytes          = 16 << 20
-	fetchWaitMillis     = 500
+	// lastFetchBytes is for a partition that has one offset left to read.
+	lastFetchBytes  = 64 << 10
+	fetchBytes      = 16 << 20
+	fetchWaitMillis = 500
 )
 
 // NoEnd is the end of a partition that is to be followed.
@@ -35,6 +37,7 @@ type Reader struct {
 	topic        Topic
 	next, end    []int64
 	idle         bool
+	interrupted  bool
 	decompressor kgo.Decompressor
 }
 
@@ -56,44 +59,41 @@ func (r *Reader) Done() bool {
 // Poll returns the next records, in order within each partition, and the last
 // of them may lie past its end. It returns none if it has only passed a gap, or
 // if it follows a partition and has waited a short while.
-func (r *Reader) Poll(ctx context.Context) (records []*kgo.Record, err error) {
-	following := slices.Contains(r.end, NoEnd)
-	for {
-		records, err = r.poll(ctx)
-		if err != nil || following || !r.idle || r.Done() {
-			return records, err
-		}
+func (r *Reader) Poll(ctx context.Context) ([]*kgo.Record, error) {
+	batches, err := r.PollBatches(ctx)
+	var records []*kgo.Record
+	for _, b := range batches {
+		records = append(records, b.Records...)
 	}
-}
-
-func (r *Reader) poll(ctx context.Context) (records []*kgo.Record, err error) {
-	stale := false
-	err = Retry(ctx, func() error {
-		if stale {
-			if err := r.findLeaders(ctx); err != nil {
-				return err
-			}
-		}
-		stale = true
-		responses, err := r.fetch(ctx)
-		if err == nil {
-			records, err = r.decode(responses)
-		}
-		return err
-	})
 	return records, err
 }
 
-func (r *Reader) findLeaders(ctx context.Context) error {
-	now, err := Describe(ctx, r.client, r.topic.Name)
-	if err != nil {
+// PollBatches is [Reader.Poll] with the records in their batches.
+func (r *Reader) PollBatches(ctx context.Context) ([]Batch, error) {
+	following := slices.Contains(r.end, NoEnd)
+	r.interrupted = false
+	for {
+		batches, err := r.poll(ctx)
+		if err != nil || following || !r.idle || r.Done() {
+			return batches, err
+		}
+	}
+}
+
+// Interrupted reports whether the last poll had to try again, as it does when a
+// broker restarts or a leader changes. Either can take records off a log's end.
+func (r *Reader) Interrupted() bool { return r.interrupted }
+
+func (r *Reader) poll(ctx context.Context) (batches []Batch, err error) {
+	err = r.topic.Retry(ctx, r.client, func() error {
+		responses, err := r.fetch(ctx)
+		if err == nil {
+			batches, err = r.decode(responses)
+		}
+		r.interrupted = r.interrupted || err != nil
 		return err
-	}
-	if now.ClusterID != r.topic.ClusterID || now.ID != r.topic.ID {
-		return fmt.Errorf("topic %q was replaced while it was being read", now.Name)
-	}
-	copy(r.topic.Leaders, now.Leaders)
-	return nil
+	})
+	return batches, err
 }
 
 func (r *Reader) fetch(ctx context.Context) ([]*kmsg.FetchResponse, error) {
@@ -109,6 +109,9 @@ func (r *Reader) fetch(ctx context.Context) ([]*kmsg.FetchResponse, error) {
 		}
 		p := kmsg.NewFetchRequestTopicPartition()
 		p.Partition, p.FetchOffset, p.PartitionMaxBytes = int32(partition), r.next[partition], partitionFetchBytes
+		if r.end[partition]-r.next[partition] == 1 {
+			p.PartitionMaxBytes = lastFetchBytes
+		}
 		byLeader[leader] = append(byLeader[leader], p)
 	}
 	responses, failures := make([]*kmsg.FetchResponse, len(byLeader)), make([]error, len(byLeader))
@@ -136,8 +139,8 @@ func (r *Reader) request(partitions []kmsg.FetchRequestTopicPartition) *kmsg.Fet
 }
 
 // decode moves the reader on only if every partition has been read.
-func (r *Reader) decode(responses []*kmsg.FetchResponse) ([]*kgo.Record, error) {
-	var records []*kgo.Record
+func (r *Reader) decode(responses []*kmsg.FetchResponse) ([]Batch, error) {
+	var batches []Batch
 	moved := make(map[int32]int64)
 	for _, resp := range responses {
 		if err := kerr.ErrorForCode(resp.ErrorCode); err != nil {
@@ -149,7 +152,8 @@ func (r *Reader) decode(responses []*kmsg.FetchResponse) ([]*kgo.Record, error) 
 				if err != nil {
 					return nil, err
 				}
-				if records = append(records, fetched...); next > r.next[p.Partition] {
+				batches = append(batches, fetched...)
+				if next > r.next[p.Partition] {
 					moved[p.Partition] = next
 				}
 			}
@@ -159,10 +163,10 @@ func (r *Reader) decode(responses []*kmsg.FetchResponse) ([]*kgo.Record, error) 
 		r.next[partition] = next
 	}
 	r.idle = len(moved) == 0
-	return records, nil
+	return batches, nil
 }
 
-func (r *Reader) decodePartition(p *kmsg.FetchResponseTopicPartition) (_ []*kgo.Record, next int64, _ error) {
+func (r *Reader) decodePartition(p *kmsg.FetchResponseTopicPartition) (_ []Batch, next int64, _ error) {
 	if err := r.topic.checkPartition(p.Partition, p.ErrorCode); errors.Is(err, kerr.OffsetOutOfRange) {
 		return nil, 0, fmt.Errorf("read from offset %d of %w", r.next[p.Partition], err)
 	} else if err != nil {
@@ -171,8 +175,9 @@ func (r *Reader) decodePartition(p *kmsg.FetchResponseTopicPartition) (_ []*kgo.
 	fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{
 		Topic: r.topic.Name, Partition: p.Partition, Offset: r.next[p.Partition], IsolationLevel: kgo.ReadCommitted(),
 	}, p, r.decompressor, nil)
-	if fetched.Err != nil {
-		return nil, 0, fmt.Errorf("%s-%d, from offset %d: %w", r.topic.Name, p.Partition, r.next[p.Partition], fetched.Err)
+	batches, err := intoBatches(p.RecordBatches, fetched.Records)
+	if err := cmp.Or(fetched.Err, err); err != nil {
+		return nil, 0, fmt.Errorf("%s-%d, from offset %d: %w", r.topic.Name, p.Partition, r.next[p.Partition], err)
 	}
-	return fetched.Records, next, nil
+	return batches, next, nil
 }

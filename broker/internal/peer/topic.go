@@ -4,16 +4,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/strake/strake/log"
 )
 
 // ErrUnknownTopic means that a cluster has no topic of that name.
 var ErrUnknownTopic = errors.New("unknown topic")
+
+// ErrReplaced means that a topic was deleted and created again while it was in use.
+var ErrReplaced = errors.New("deleted and created again")
+
+// ErrLeftOut means that a broker's answer says nothing of a partition that was asked about.
+var ErrLeftOut = errors.New("the broker's answer leaves the partition out")
 
 // A Topic is one of a cluster's, as it was when described.
 type Topic struct {
@@ -53,9 +58,31 @@ func Describe(ctx context.Context, client *kgo.Client, name string) (Topic, erro
 	return t, nil
 }
 
-// Same reports whether two descriptions are of one topic with as many partitions.
-func (t Topic) Same(other Topic) bool {
-	return t.ClusterID == other.ClusterID && t.ID == other.ID && len(t.Leaders) == len(other.Leaders)
+// Redescribe describes the topic again, and fails if another has taken its name.
+func (t Topic) Redescribe(ctx context.Context, client *kgo.Client) (Topic, error) {
+	now, err := Describe(ctx, client, t.Name)
+	if err == nil && (now.ClusterID != t.ClusterID || now.ID != t.ID) {
+		return Topic{}, fmt.Errorf("topic %q was %w", t.Name, ErrReplaced)
+	}
+	return now, err
+}
+
+// Retry is the package's [Retry] for an attempt that goes to the topic's leaders,
+// whom it looks up anew before each repeat. The topic gains no partition by that.
+func (t *Topic) Retry(ctx context.Context, client *kgo.Client, attempt func() error) error {
+	stale := false
+	return Retry(ctx, func() error {
+		if stale {
+			now, err := t.Redescribe(ctx, client)
+			if err != nil {
+				return err
+			}
+			t.Leaders = slices.Clone(t.Leaders) // which other copies of the topic share
+			copy(t.Leaders, now.Leaders)
+		}
+		stale = true
+		return attempt()
+	})
 }
 
 // checkPartition returns what is wrong with a broker's answer about a partition.
@@ -67,45 +94,4 @@ func (t Topic) checkPartition(partition int32, code int16) error {
 		return fmt.Errorf("%s-%d: %w", t.Name, partition, err)
 	}
 	return nil
-}
-
-// Bounds returns, by partition, the first offset and the one at which a reader
-// with that isolation stops.
-func Bounds(ctx context.Context, client *kgo.Client, t Topic, isolation log.Isolation) (low, high []int64, err error) {
-	err = Retry(ctx, func() error {
-		if low, err = listOffsets(ctx, client, t, log.Earliest, isolation); err == nil {
-			high, err = listOffsets(ctx, client, t, log.Latest, isolation)
-		}
-		return err
-	})
-	return low, high, err
-}
-
-func listOffsets(ctx context.Context, client *kgo.Client, t Topic, spec int64, isolation log.Isolation) ([]int64, error) {
-	wanted := kmsg.ListOffsetsRequestTopic{Topic: t.Name}
-	for partition := range t.Leaders {
-		p := kmsg.NewListOffsetsRequestTopicPartition()
-		p.Partition, p.Timestamp = int32(partition), spec
-		wanted.Partitions = append(wanted.Partitions, p)
-	}
-	req := kmsg.NewPtrListOffsetsRequest()
-	req.IsolationLevel, req.Topics = int8(isolation), []kmsg.ListOffsetsRequestTopic{wanted}
-	resp, err := req.RequestWith(ctx, client)
-	if err != nil {
-		return nil, err
-	}
-	offsets, answers := make([]int64, len(t.Leaders)), 0
-	for _, listed := range resp.Topics {
-		for _, p := range listed.Partitions {
-			if err := t.checkPartition(p.Partition, p.ErrorCode); err != nil {
-				return nil, err
-			}
-			offsets[p.Partition] = p.Offset
-			answers++
-		}
-	}
-	if answers != len(offsets) {
-		return nil, fmt.Errorf("the cluster lists offsets for %d of the %d partitions of %q", answers, len(offsets), t.Name)
-	}
-	return offsets, nil
 }
