@@ -15,6 +15,8 @@ import (
 	"github.com/strake/strake/log"
 )
 
+const coordinatorTries = 4
+
 // A group is what a cluster, or for a self-managed one the request, says of it.
 type group struct {
 	name       string
@@ -36,6 +38,11 @@ func describeGroup(ctx context.Context, client *kgo.Client, name string) (group,
 	admin := kadm.NewClient(client)
 	g := group{name: name, offsets: make(map[string]map[int32]int64)}
 	committed, err := admin.FetchOffsets(ctx, name)
+	// The search for the coordinator goes to each broker in turn, and fails at one that
+	// has died and is still listed.
+	for tries := 1; tries < coordinatorTries && peer.Transient(err) && ctx.Err() == nil; tries++ {
+		committed, err = admin.FetchOffsets(ctx, name)
+	}
 	if err == nil {
 		err = committed.Error()
 	}
@@ -84,27 +91,8 @@ func (g group) topics() []string {
 	return slices.Compact(topics)
 }
 
-// allPositions leaves out the topics that do not exist.
-func (g group) allPositions(ctx context.Context, client *kgo.Client) (all []Position, err error) {
-	for _, name := range g.topics() {
-		positions, err := g.positionsIn(ctx, client, name)
-		if err != nil && !errors.Is(err, peer.ErrUnknownTopic) {
-			return nil, err
-		}
-		all = append(all, positions...)
-	}
-	return all, nil
-}
-
-func (g group) positionsIn(ctx context.Context, client *kgo.Client, name string) ([]Position, error) {
-	t, err := peer.Describe(ctx, client, name)
-	if err != nil {
-		return nil, err
-	}
-	return g.positions(ctx, client, t)
-}
-
-// positions asks for the watermarks after the offsets, which so cannot outrun them.
+// positions needs every partition to be online. It asks for the watermarks after the
+// offsets, which so cannot outrun them.
 func (g group) positions(ctx context.Context, client *kgo.Client, t peer.Topic) ([]Position, error) {
 	low, high, err := peer.Bounds(ctx, client, t, log.ReadUncommitted)
 	if err != nil {
@@ -112,11 +100,15 @@ func (g group) positions(ctx context.Context, client *kgo.Client, t peer.Topic) 
 	}
 	positions := make([]Position, len(low))
 	for p := range positions {
-		offset, committed := g.offsets[t.Name][int32(p)]
-		if !committed {
-			offset = Unset
-		}
-		positions[p] = Position{g.name, t.Name, int32(p), offset, low[p], high[p]}
+		positions[p] = g.position(t.Name, int32(p), low[p], high[p])
 	}
 	return positions, nil
+}
+
+func (g group) position(topic string, partition int32, low, high int64) Position {
+	offset, committed := g.offsets[topic][partition]
+	if !committed {
+		offset = Unset
+	}
+	return Position{g.name, topic, partition, offset, low, high}
 }

@@ -72,28 +72,44 @@ func (s *service) consumerOffsetInfo(ctx context.Context, req *pb.ConsumerOffset
 	if err != nil {
 		return nil, err
 	}
-	var positions []Position
+	var findings []Finding
 	err = s.visit(ctx, req.ClusterName, func(ctx context.Context, client *kgo.Client) error {
 		g, err := findGroup(ctx, client, req.GroupName)
-		switch {
-		case err != nil:
-		case req.TopicName == "":
-			positions, err = g.allPositions(ctx, client)
-		default:
-			positions, err = g.positionsIn(ctx, client, req.TopicName)
+		if err != nil {
+			return err
+		}
+		survey, err := newSurveyor(s.Clusters[req.ClusterName], client, s.Timeout)
+		if err != nil {
+			return err
+		}
+		defer survey.close()
+		if req.TopicName == "" {
+			findings, err = survey.inAllTopics(ctx, g)
+		} else {
+			findings, err = survey.inTopic(ctx, g, req.TopicName)
 		}
 		return err
 	})
 	resp := new(pb.ConsumerOffsetInfoResponse)
-	for _, p := range positions {
-		processed := max(p.Offset-1, Unset)
-		resp.ConsumerOffsetInfo = append(resp.ConsumerOffsetInfo, &pb.ConsumerOffsetInfo{
-			OffsetInfo: &pb.OffsetInfo{
-				Cluster: req.ClusterName, Topic: p.Topic, Partition: p.Partition,
-				LowWatermark: p.LowWatermark, HighWatermark: p.HighWatermark,
-			},
-			ConsumerGroup: p.Group, CommittedOffset: processed, UncommittedCount: p.HighWatermark - processed - 1,
-		})
+	for _, f := range findings {
+		if f.Err == nil || f.Offline() {
+			resp.ConsumerOffsetInfo = append(resp.ConsumerOffsetInfo, offsetInfo(req.ClusterName, f))
+		}
 	}
 	return resp, err
+}
+
+func offsetInfo(cluster string, f Finding) *pb.ConsumerOffsetInfo {
+	processed := max(f.Offset-1, Unset)
+	info := &pb.ConsumerOffsetInfo{
+		OffsetInfo: &pb.OffsetInfo{
+			Cluster: cluster, Topic: f.Topic, Partition: f.Partition,
+			LowWatermark: f.LowWatermark, HighWatermark: f.HighWatermark,
+		},
+		ConsumerGroup: f.Group, CommittedOffset: processed, UncommittedCount: f.HighWatermark - processed - 1,
+	}
+	if f.Err != nil {
+		info.UncommittedCount, info.Error = Unset, new(f.Err.Error())
+	}
+	return info
 }

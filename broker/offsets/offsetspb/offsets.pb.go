@@ -227,8 +227,11 @@ type ConsumerOffsetInfo struct {
 	CommittedOffset int64 `protobuf:"varint,3,opt,name=committed_offset,json=committedOffset,proto3" json:"committed_offset,omitempty"`
 	// high_watermark - committed_offset - 1.
 	UncommittedCount int64 `protobuf:"varint,4,opt,name=uncommitted_count,json=uncommittedCount,proto3" json:"uncommitted_count,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Present only if the partition is offline, and then the watermarks and the
+	// count are -1. Uber's message has no such field, so its number keeps clear.
+	Error         *string `protobuf:"bytes,100,opt,name=error,proto3,oneof" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ConsumerOffsetInfo) Reset() {
@@ -287,6 +290,13 @@ func (x *ConsumerOffsetInfo) GetUncommittedCount() int64 {
 		return x.UncommittedCount
 	}
 	return 0
+}
+
+func (x *ConsumerOffsetInfo) GetError() string {
+	if x != nil && x.Error != nil {
+		return *x.Error
+	}
+	return ""
 }
 
 // The request of /getConsumerOffsetInfo.
@@ -1080,13 +1090,15 @@ const file_broker_offsets_offsetspb_offsets_proto_rawDesc = "" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x03 \x01(\x05R\tpartition\x12#\n" +
 	"\rlow_watermark\x18\x04 \x01(\x03R\flowWatermark\x12%\n" +
-	"\x0ehigh_watermark\x18\x05 \x01(\x03R\rhighWatermark\"\xd3\x01\n" +
+	"\x0ehigh_watermark\x18\x05 \x01(\x03R\rhighWatermark\"\xf8\x01\n" +
 	"\x12ConsumerOffsetInfo\x12>\n" +
 	"\voffset_info\x18\x01 \x01(\v2\x1d.strake.offsets.v1.OffsetInfoR\n" +
 	"offsetInfo\x12%\n" +
 	"\x0econsumer_group\x18\x02 \x01(\tR\rconsumerGroup\x12)\n" +
 	"\x10committed_offset\x18\x03 \x01(\x03R\x0fcommittedOffset\x12+\n" +
-	"\x11uncommitted_count\x18\x04 \x01(\x03R\x10uncommittedCount\"\xc7\x01\n" +
+	"\x11uncommitted_count\x18\x04 \x01(\x03R\x10uncommittedCount\x12\x19\n" +
+	"\x05error\x18d \x01(\tH\x00R\x05error\x88\x01\x01B\b\n" +
+	"\x06_error\"\xc7\x01\n" +
 	"\x19ConsumerOffsetInfoRequest\x12!\n" +
 	"\fcluster_name\x18\x01 \x01(\tR\vclusterName\x12\x1d\n" +
 	"\n" +
@@ -1236,6 +1248,7 @@ func file_broker_offsets_offsetspb_offsets_proto_init() {
 	if File_broker_offsets_offsetspb_offsets_proto != nil {
 		return
 	}
+	file_broker_offsets_offsetspb_offsets_proto_msgTypes[1].OneofWrappers = []any{}
 	file_broker_offsets_offsetspb_offsets_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
