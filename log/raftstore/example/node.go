@@ -57,7 +57,7 @@ func (n *node) join(dir string, id int) error {
 	if err != nil {
 		return err
 	}
-	transport, err := raft.NewTCPTransport(n.cluster.raftAddress(id), nil, 2, timeout, io.Discard)
+	transport, err := listen(n.cluster.raftAddress(id))
 	if err != nil {
 		return err
 	}
