@@ -36,9 +36,11 @@ func (s *Store) LastIndex() (uint64, error) {
 	return last, nil
 }
 
-// IsMonotonic returns true: the indexes have no gaps, so Raft must empty the
-// store when it installs a snapshot.
-func (*Store) IsMonotonic() bool { return true }
+// IsMonotonic reports whether the store refuses entries that skip ahead. That
+// holds only for a new store, until a node records its term in it. Raft empties
+// a monotonic store whenever it installs a snapshot, and so would lose the entries
+// that it has acknowledged beyond a snapshot that arrives late.
+func (s *Store) IsMonotonic() bool { return !s.resumed && s.stable.isEmpty() }
 
 // GetLog overwrites entry with the one at index, or returns
 // [raft.ErrLogNotFound]. A damaged one is [log.ErrCorrupt]. It never reuses the
@@ -65,11 +67,19 @@ func (s *Store) GetLog(index uint64, entry *raft.Log) error {
 func (s *Store) StoreLog(entry *raft.Log) error { return s.StoreLogs([]*raft.Log{entry}) }
 
 // StoreLogs appends entries with one sync. Their indexes must count up from the
-// last one, or in an empty store from any above 0; anything else is
+// last one, or in an empty store from any above 0. Unless the store
+// [Store.IsMonotonic], they may also skip ahead: Raft does that only over what a
+// snapshot holds, so they replace all earlier entries. Anything else is
 // [log.ErrUnexpectedOffset]. A crash during the call may leave a prefix of them.
 func (s *Store) StoreLogs(entries []*raft.Log) error {
 	if len(entries) == 0 {
 		return nil
+	}
+	from := int64(entries[0].Index)
+	if from != s.entries.Offsets().LogEnd {
+		// The log may start anew, which must not happen while its head is being deleted.
+		s.deleting.Lock()
+		defer s.deleting.Unlock()
 	}
 	s.appending.Lock()
 	defer s.appending.Unlock()
@@ -77,20 +87,32 @@ func (s *Store) StoreLogs(entries []*raft.Log) error {
 	if err != nil {
 		return err
 	}
-	from, o := int64(entries[0].Index), s.entries.Offsets()
-	if from != o.LogEnd {
-		if o.LogStart != o.LogEnd {
-			return notNext(entries[0].Index, uint64(o.LogEnd-1))
-		}
-		if err := s.entries.ResetAt(from); err != nil {
-			return err
-		}
+	if err := s.moveEnd(from); err != nil {
+		return err
 	}
-	if _, err = s.entries.AppendReplica(batches); err != nil && s.entries.Offsets().LogEnd > from {
+	_, err = s.entries.AppendReplica(batches)
+	switch {
+	case err == nil:
+		s.deletedEnd = 0
+	case s.entries.Offsets().LogEnd > from:
 		// They spanned segments and only some went in. Raft will offer them all again.
 		err = errors.Join(err, s.entries.TruncateTo(from))
 	}
 	return err
+}
+
+// moveEnd makes an index the next one, if it may be. The caller holds appending.
+func (s *Store) moveEnd(next int64) error {
+	o := s.entries.Offsets()
+	if next == o.LogEnd {
+		return nil
+	}
+	empty := o.LogStart == o.LogEnd
+	followsSnapshot := next > o.LogEnd && next != s.deletedEnd && !s.IsMonotonic()
+	if !empty && !followsSnapshot {
+		return notNext(uint64(next), uint64(o.LogEnd-1))
+	}
+	return s.entries.ResetAt(next)
 }
 
 func notNext(index, previous uint64) error {
@@ -119,6 +141,7 @@ func (s *Store) DeleteRange(from, to uint64) error {
 	case from == first:
 		return s.deleteHead(to)
 	case to == last:
+		s.deletedEnd = max(s.deletedEnd, int64(last+1))
 		return s.entries.TruncateTo(int64(from))
 	}
 	return fmt.Errorf("%w: deleting entries %d to %d would leave a gap between %d and %d",

@@ -82,6 +82,12 @@ func (s *stable) get(key []byte) []byte {
 	return bytes.Clone(s.values[string(key)])
 }
 
+func (s *stable) isEmpty() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.values) == 0
+}
+
 func (s *stable) set(key, value []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -39,12 +39,18 @@ type Store struct {
 	// straddles a deletion, and a read checks and decodes only what it returns.
 	entries *log.Log
 	stable  *stable
+	// resumed says that Open found entries, which a snapshot may have overtaken.
+	resumed bool
 
 	// Locks are taken in this order. Deleting the head takes only the first, so
 	// that appends do not wait while files are removed.
 	deleting  sync.Mutex
 	appending sync.Mutex
 	encoder   encoder // under appending
+	// deletedEnd, under appending, is the index after a deleted tail that nothing
+	// has replaced yet, or 0. Raft still takes it for the end of its log, so entries
+	// that begin there follow no snapshot.
+	deletedEnd int64
 }
 
 var _ interface {
@@ -87,12 +93,12 @@ func Open(dir string, opts Options) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open Raft's stable store: %w", err)
 	}
-	entryOptions.MustExist = len(stable.values) > 0
+	entryOptions.MustExist = !stable.isEmpty()
 	entries, err := log.Open(filepath.Join(dir, entriesDir), entryOptions)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("open Raft's entries: %w", err), stable.log.Close())
 	}
-	return &Store{entries: entries, stable: stable}, nil
+	return &Store{entries: entries, stable: stable, resumed: entries.Offsets().LogEnd > 0}, nil
 }
 
 // Close releases the store, and may be called again. Shut Raft down first: changes
