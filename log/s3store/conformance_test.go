@@ -27,14 +27,17 @@ type subject struct {
 	tier log.Tier
 }
 
-// onEachStore runs a test against a directory, and against the S3 server that
-// STRAKE_TEST_S3 names. There it leaves its objects under a fresh prefix.
+func openSubject(t *testing.T, tier log.Tier) subject {
+	store, err := tier.Open(tier.URL)
+	require.NoError(t, err)
+	return subject{store, tier}
+}
+
+// onEachStore runs a test against a directory, a bucket in memory, and the S3 server
+// that STRAKE_TEST_S3 names. There it leaves its objects under a fresh prefix.
 func onEachStore(t *testing.T, test func(*testing.T, subject)) {
-	run := func(t *testing.T, tier log.Tier) {
-		store, err := tier.Open(tier.URL)
-		require.NoError(t, err)
-		test(t, subject{store, tier})
-	}
+	run := func(t *testing.T, tier log.Tier) { test(t, openSubject(t, tier)) }
+	t.Run("locked bucket", func(t *testing.T) { run(t, new(bucket).serve(t)) })
 	t.Run("directory", func(t *testing.T) {
 		run(t, log.Tier{URL: "file://" + t.TempDir() + "/store", Open: log.OpenDirStore})
 	})
@@ -45,6 +48,19 @@ func onEachStore(t *testing.T, test func(*testing.T, subject)) {
 		}
 		run(t, log.Tier{URL: bucket + "/runs/" + cryptorand.Text(), Open: s3store.Open})
 	})
+}
+
+func onEachConditionalStore(t *testing.T, test func(*testing.T, subject)) {
+	onEachStore(t, func(t *testing.T, s subject) {
+		if _, ok := s.Store.(log.ConditionalStore); !ok {
+			t.Skip("the store offers no condition")
+		}
+		test(t, s)
+	})
+}
+
+func (s subject) putIfAbsent(ctx context.Context, name, data string) error {
+	return s.Store.(log.ConditionalStore).PutIfAbsent(ctx, name, strings.NewReader(data), int64(len(data)))
 }
 
 func (s subject) put(t *testing.T, name, data string) {
@@ -188,14 +204,77 @@ func TestListGoesPastAThousandObjectsPutConcurrently(t *testing.T) {
 	})
 }
 
+func TestPutIfAbsentCreatesAnObjectAndNeverReplacesOne(t *testing.T) {
+	onEachConditionalStore(t, func(t *testing.T, s subject) {
+		s.put(t, "f/a", "plain")
+		require.NoError(t, s.putIfAbsent(t.Context(), "f/claims/a", "first"))
+		require.NoError(t, s.putIfAbsent(t.Context(), "f/claims/empty", ""))
+		for name, want := range map[string]string{"f/a": "plain", "f/claims/a": "first", "f/claims/empty": ""} {
+			require.ErrorIs(t, s.putIfAbsent(t.Context(), name, "second"), fs.ErrExist, name)
+			require.Equal(t, want, s.get(t, name, 0, -1))
+		}
+		require.Equal(t, []string{"a"}, s.list(t, "f"))
+		require.ElementsMatch(t, []string{"a", "empty"}, s.list(t, "f/claims"))
+
+		require.NoError(t, s.Delete(t.Context(), "f/claims/a"))
+		require.NoError(t, s.putIfAbsent(t.Context(), "f/claims/a", "third"))
+		require.Equal(t, "third", s.get(t, "f/claims/a", 0, -1))
+	})
+}
+
+func TestPutIfAbsentStoresExactlySizeBytesOrNothing(t *testing.T) {
+	onEachConditionalStore(t, func(t *testing.T, s subject) {
+		store := s.Store.(log.ConditionalStore)
+		require.Error(t, store.PutIfAbsent(t.Context(), "f/a", strings.NewReader("half"), 8))
+		require.Empty(t, s.list(t, "f"))
+		require.NoError(t, store.PutIfAbsent(t.Context(), "f/a", strings.NewReader("first and more"), 5))
+		require.Equal(t, "first", s.get(t, "f/a", 0, -1))
+	})
+}
+
+func TestOfManyWhoPutOneNameAtOnceExactlyOneWins(t *testing.T) {
+	onEachConditionalStore(t, func(t *testing.T, s subject) {
+		// All names are contested together, since SeaweedFS keeps each loser waiting for seconds.
+		const names, rivals = 20, 3
+		var (
+			outcomes [names][rivals]error
+			group    sync.WaitGroup
+		)
+		for rival := range rivals {
+			store := openSubject(t, s.tier)
+			for name := range names {
+				group.Go(func() {
+					outcomes[name][rival] = store.putIfAbsent(t.Context(), fmt.Sprint("f/claims/", name), fmt.Sprint(rival))
+				})
+			}
+		}
+		group.Wait()
+		for name := range names {
+			var winners []string
+			for rival, err := range outcomes[name] {
+				if err == nil {
+					winners = append(winners, fmt.Sprint(rival))
+				} else {
+					require.ErrorIs(t, err, fs.ErrExist)
+				}
+			}
+			require.Equal(t, []string{s.get(t, fmt.Sprint("f/claims/", name), 0, -1)}, winners)
+		}
+	})
+}
+
 // callEach returns the error of each method.
 func (s subject) callEach(ctx context.Context, folder string) map[string]error {
 	_, getErr := s.Get(ctx, folder+"/a", 0, -1)
 	_, listErr := s.List(ctx, folder)
-	return map[string]error{
+	failures := map[string]error{
 		"Get": getErr, "List": listErr,
 		"Put": s.Put(ctx, folder+"/a", strings.NewReader("new"), 3), "Delete": s.Delete(ctx, folder+"/a"),
 	}
+	if _, ok := s.Store.(log.ConditionalStore); ok {
+		failures["PutIfAbsent"] = s.putIfAbsent(ctx, folder+"/b", "new")
+	}
+	return failures
 }
 
 func TestACancelledCallFailsAndChangesNothing(t *testing.T) {

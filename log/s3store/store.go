@@ -16,6 +16,7 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/s3utils"
@@ -35,7 +36,9 @@ import (
 //	AWS_ENDPOINT_URL_S3, AWS_ENDPOINT_URL     by default, Amazon's
 //
 // No file, profile or instance metadata service is consulted for keys. They are
-// read once, here, so temporary ones are not renewed.
+// read once, here, so temporary ones are not renewed: [OpenWith] can do that.
+//
+// The store is a [log.ConditionalStore].
 func Open(url string) (log.Store, error) {
 	bucket, prefix, err := parseURL(url)
 	if err != nil {
@@ -46,6 +49,22 @@ func Open(url string) (log.Store, error) {
 		return nil, fmt.Errorf("open %s: %w", url, err)
 	}
 	return &store{client: minio.Core{Client: client}, bucket: bucket, prefix: prefix}, nil
+}
+
+// OpenWith returns a function like [Open] that reads no environment, and sends
+// every request through a client. Roles, keys that are renewed, the endpoint and
+// the transport are then the caller's choice. Any number of logs may share it.
+func OpenWith(client *minio.Client) func(url string) (log.Store, error) {
+	return func(url string) (log.Store, error) {
+		bucket, prefix, err := parseURL(url)
+		if err != nil {
+			return nil, err
+		}
+		if client == nil {
+			return nil, fmt.Errorf("open %s: the client is nil", url)
+		}
+		return &store{client: minio.Core{Client: client}, bucket: bucket, prefix: prefix}, nil
+	}
 }
 
 func parseURL(raw string) (bucket, prefix string, err error) {
@@ -69,7 +88,12 @@ type store struct {
 	client minio.Core
 	bucket string
 	prefix string // a clean path that starts with a slash
+
+	// honoursConditions is nil until a probe has found out.
+	honoursConditions atomic.Pointer[bool]
 }
+
+var _ log.ConditionalStore = (*store)(nil)
 
 func (s *store) key(name string) (string, error) {
 	if !filepath.IsLocal(name) {
@@ -85,18 +109,37 @@ func (s *store) Put(ctx context.Context, name string, data io.Reader, size int64
 	}
 	// The largest segment fits one request. An upload in parts that is interrupted
 	// would leave them behind, unlisted and paid for.
-	options := minio.PutObjectOptions{DisableMultipart: true}
-	_, err = s.client.Client.PutObject(ctx, s.bucket, key, exactly(data, size), size, options)
+	options := minio.PutObjectOptions{DisableMultipart: true, SendContentMd5: s.takesMD5()}
+	_, err = s.client.Client.PutObject(ctx, s.bucket, key, exactly(ctx, data, size), size, options)
 	return err
 }
 
-// exactly returns the next size bytes of data, keeping its ability to start
-// again, without which a request cannot be retried.
-func exactly(data io.Reader, size int64) io.Reader {
-	if section, ok := data.(*io.SectionReader); ok && size > 0 {
-		return section // the client limits it
+// takesMD5 reports whether to send the checksum that a bucket with Object Lock
+// requires. Amazon's directory buckets support neither.
+func (s *store) takesMD5() bool { return !s3utils.IsS3ExpressBucket(s.bucket) }
+
+// exactly returns the next size bytes of data, keeping its ability to start again.
+// Without that, the client holds them all in memory to compute their checksum.
+func exactly(ctx context.Context, data io.Reader, size int64) io.Reader {
+	section, ok := data.(*io.SectionReader)
+	if !ok {
+		return io.LimitReader(data, size)
 	}
-	return io.LimitReader(data, size)
+	start, _ := section.Seek(0, io.SeekCurrent) // it cannot fail
+	return io.NewSectionReader(cancellable{ctx, section}, start, size)
+}
+
+// cancellable lets a context end the pass for the checksum, which the client does not.
+type cancellable struct {
+	ctx    context.Context
+	source io.ReaderAt
+}
+
+func (c cancellable) ReadAt(p []byte, position int64) (int, error) {
+	if err := c.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return c.source.ReadAt(p, position)
 }
 
 func (s *store) Get(ctx context.Context, name string, position, length int64) (io.ReadCloser, error) {
@@ -135,30 +178,6 @@ func byteRange(position, length int64) string {
 		return fmt.Sprintf("bytes=%d-", position)
 	}
 	return fmt.Sprintf("bytes=%d-%d", position, position+max(length, 1)-1)
-}
-
-func (s *store) List(ctx context.Context, folder string) ([]string, error) {
-	prefix, err := s.key(folder)
-	if err != nil {
-		return nil, err
-	}
-	if prefix != "" {
-		prefix += "/"
-	}
-	var names []string
-	for object := range s.client.ListObjectsIter(ctx, s.bucket, minio.ListObjectsOptions{Prefix: prefix}) {
-		if object.Err != nil {
-			return nil, object.Err
-		}
-		if !strings.HasSuffix(object.Key, "/") {
-			names = append(names, strings.TrimPrefix(object.Key, prefix))
-		}
-	}
-	// The client ends a cancelled listing as if it were complete.
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	return names, nil
 }
 
 func (s *store) Delete(ctx context.Context, name string) error {

@@ -2,6 +2,7 @@ package s3store_test
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"io/fs"
 	"math"
@@ -12,9 +13,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/strake/strake/log"
 	"github.com/strake/strake/log/s3store"
 )
 
@@ -142,4 +145,61 @@ func TestASegmentIsSentAgainToABusyServer(t *testing.T) {
 	})
 	require.NoError(t, openMock(t, "s3://bucket").Put(t.Context(), "f/a", io.NewSectionReader(strings.NewReader("a segment"), 0, 9), 9))
 	require.EqualValues(t, 2, requests.Load())
+}
+
+// expiringKeys are temporary keys that last for one request.
+type expiringKeys struct{ issued int }
+
+func (*expiringKeys) IsExpired() bool { return true }
+
+func (k *expiringKeys) Retrieve() (credentials.Value, error) { return k.RetrieveWithCredContext(nil) }
+
+func (k *expiringKeys) RetrieveWithCredContext(*credentials.CredContext) (credentials.Value, error) {
+	k.issued++
+	return credentials.Value{AccessKeyID: "role", SecretAccessKey: "secret", SessionToken: fmt.Sprint("token ", k.issued)}, nil
+}
+
+func TestTheCallersClientRenewsItsKeysAndTheEnvironmentIsIgnored(t *testing.T) {
+	serveNothing(t)
+	t.Setenv("AWS_ACCESS_KEY_ID", "")
+	client := newClient(t, credentials.New(new(expiringKeys)), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		http.ServeContent(w, r, "", time.Unix(1, 0), strings.NewReader(r.URL.Path+" "+r.Header.Get("X-Amz-Security-Token")))
+	}))
+	s := openSubject(t, log.Tier{URL: "s3://bucket/p", Open: s3store.OpenWith(client)})
+	require.Equal(t, "/bucket/p/f/a token 1", s.get(t, "f/a", 0, -1))
+	require.Equal(t, "/bucket/p/f/a token 2", s.get(t, "f/a", 0, -1))
+
+	_, err := s3store.OpenWith(client)("file:///archive")
+	require.ErrorContains(t, err, "s3://bucket/prefix")
+	_, err = s3store.OpenWith(nil)("s3://bucket")
+	require.ErrorContains(t, err, "the client is nil")
+}
+
+func TestAPutCarriesItsChecksumExceptToADirectoryBucket(t *testing.T) {
+	checksums := make(chan string, 1)
+	serve(t, func(_ http.ResponseWriter, r *http.Request) { checksums <- r.Header.Get("Content-MD5") })
+	for url, want := range map[string]string{"s3://bucket": "kAFQmDzST7DWlj99KOF/cg==", "s3://logs--usw2-az1--x-s3": ""} {
+		openMock(t, url).put(t, "f/a", "abc")
+		require.Equal(t, want, <-checksums, url)
+	}
+}
+
+// readerAt is a function as an [io.ReaderAt].
+type readerAt func(p []byte, position int64) (int, error)
+
+func (read readerAt) ReadAt(p []byte, position int64) (int, error) { return read(p, position) }
+
+func TestAPutThatIsCancelledStopsReadingForItsChecksum(t *testing.T) {
+	serveNothing(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	const size = 1 << 20
+	reads := 0
+	segment := io.NewSectionReader(readerAt(func(p []byte, _ int64) (int, error) {
+		reads++
+		cancel()
+		return len(p), nil
+	}), 0, size)
+	require.ErrorIs(t, openMock(t, "s3://bucket").Put(ctx, "f/a", segment, size), context.Canceled)
+	require.Equal(t, 1, reads)
 }
