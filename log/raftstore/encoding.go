@@ -36,7 +36,7 @@ func (e *encoder) encode(entries []*raft.Log) (batches []byte, err error) {
 	batches, key := e.batches[:0], e.key
 	for i, entry := range entries {
 		if entry.Index == 0 || entry.Index > maxIndex {
-			return nil, fmt.Errorf("%w: index %d is not between 1 and %d", log.ErrUnexpectedOffset, entry.Index, maxIndex)
+			return nil, fmt.Errorf("%w: index %d is not between 1 and %d", log.ErrUnexpectedOffset, entry.Index, uint64(maxIndex))
 		}
 		if i > 0 && entry.Index != entries[i-1].Index+1 {
 			return nil, notNext(entry.Index, entries[i-1].Index)
