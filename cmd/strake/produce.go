@@ -156,7 +156,7 @@ func (p *produceCommand) copyInput(cmd *cobra.Command, store appendFunc) (err er
 	}
 	err = cmp.Or(b.flush(), err)
 	if keyless > 0 {
-		notef(cmd, "found no %q in %s, which got a null key", p.format.KeySeparator, countOf(keyless, "line"))
+		notef(cmd, "warning: found no %q in %s, which got a null key", p.format.KeySeparator, countOf(keyless, "line"))
 	}
 	if inSeconds > 0 {
 		notef(cmd, "%s of the input fell in 1970; timestamps are milliseconds, not seconds", countOf(inSeconds, "timestamp"))

@@ -74,10 +74,16 @@ func (r *Reader) Read() (record.Record, error) {
 			return record.Record{}, err
 		}
 		if !r.format.JSON {
-			return r.splitKey(line), nil
+			plain := r.splitKey(line)
+			// Where lines have keys, even an empty record has its separator.
+			if r.format.KeySeparator != "" && plain.Key == nil && isBlank(line) {
+				continue
+			}
+			return plain, nil
 		}
 		// Files that were joined have a byte-order mark each.
-		if line = bytes.TrimPrefix(line, []byte(byteOrderMark)); len(bytes.TrimSpace(line)) == 0 {
+		line = bytes.TrimPrefix(line, []byte(byteOrderMark))
+		if isBlank(line) {
 			continue
 		}
 		parsed, err := parseJSON(line)
@@ -87,6 +93,8 @@ func (r *Reader) Read() (record.Record, error) {
 		return parsed, nil
 	}
 }
+
+func isBlank(line []byte) bool { return len(bytes.TrimSpace(line)) == 0 }
 
 func (r *Reader) splitKey(line []byte) record.Record {
 	if r.format.KeySeparator != "" {

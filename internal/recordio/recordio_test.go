@@ -56,6 +56,22 @@ func TestLinesAsPeopleHaveThem(t *testing.T) {
 	}
 }
 
+func TestBlankLinesAreSkippedWhereLinesHaveKeys(t *testing.T) {
+	want := []record.Record{
+		{Key: []byte("a"), Value: []byte("1")}, {Key: []byte{}, Value: []byte{}}, {Value: []byte(" bare ")},
+	}
+	for _, separator := range []string{":", "\t"} {
+		for _, input := range []string{
+			"a:1\n:\n bare \n\n\n", "a:1\r\n:\r\n bare \r\n\r\n", "\uFEFF\na:1\n\n\r\n:\n  \n bare \n ",
+		} {
+			input = strings.ReplaceAll(input, ":", separator)
+			records, err := readAll(strings.NewReader(input), Format{KeySeparator: separator})
+			require.NoError(t, err, "%q", input)
+			assert.Equal(t, want, records, "%q", input)
+		}
+	}
+}
+
 func TestAFailedInputYieldsNoPartOfALine(t *testing.T) {
 	records, err := readAll(io.MultiReader(strings.NewReader("whole\npar"), iotest.ErrReader(io.ErrClosedPipe)), Format{})
 	assert.ErrorIs(t, err, io.ErrClosedPipe)
