@@ -65,7 +65,10 @@ func Scan(ctx context.Context, path string, visit func(Piece) bool) error {
 	if err != nil {
 		return err
 	}
-	base, _, _ := layout.Parse(filepath.Base(path))
+	base, suffix, _ := layout.Parse(filepath.Base(path))
+	if strings.Contains(suffix, ".checkpoint") {
+		base = 0 // KRaft names a snapshot after its end in the log, and counts its batches from 0
+	}
 	return newScanner(ctx, path, file, info.Size, base, NoRules()).whole(0, visit)
 }
 

@@ -27,7 +27,7 @@ batches, never reserved space.`,
   strake describe /var/lib/kafka/data --json | jq '{topic, partition, size_bytes}'`,
 		RunE: func(cmd *cobra.Command, dirs []string) error {
 			separator := ""
-			return eachPartition(cmd, findPartitions(dirs), func(p partitionDir) error {
+			return eachPartition(cmd, findPartitions(cmd, dirs), func(p partitionDir) error {
 				return withLog(cmd, p.path, readOptions(false), func(l *log.Log) error {
 					m, err := l.Metadata(cmd.Context(), log.MetadataFilter{})
 					if err != nil {

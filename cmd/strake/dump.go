@@ -19,14 +19,21 @@ import (
 	"github.com/strake/strake/segment"
 )
 
+// KRaft's snapshots of a cluster's metadata are batches, like a segment.
+const (
+	kraftSnapshot = ".checkpoint"
+	kraftPartial  = ".part" // follows that while one is being written
+	bootstrapFile = "bootstrap" + kraftSnapshot
+)
+
 func newDumpCommand() *cobra.Command {
 	var d dumper
 	cmd := &cobra.Command{
 		Use:   "dump DIR|FILE...",
 		Short: "Print batch headers, markers, indexes and snapshots",
 		Long: `Print what the files of a log hold, without opening the log: the batch headers and
-markers of a .log, the entries of an .index, .timeindex, .txnindex or .snapshot, and
-the leader epochs. A directory stands for all such files in it.
+markers of a .log or of KRaft's .checkpoint, the entries of an .index, .timeindex,
+.txnindex or .snapshot, and the leader epochs. A directory stands for its log's files.
 
 Damage is shown in its place and the dump goes on after it; the exit status is then 1.`,
 		Example: `  strake dump orders-0
@@ -87,18 +94,16 @@ func (d *dumper) dumpPath(ctx context.Context, path string) error {
 	var failures []error
 	found := false
 	for _, entry := range entries {
-		// Files that are on their way in or out, or were set aside, are shown only by name.
-		switch name := entry.Name(); filepath.Ext(name) {
-		case layout.Log, layout.Index, layout.TimeIndex, layout.TxnIndex, layout.Snapshot, layout.Kafka07, "":
-			if d.dumpFuncFor(name) == nil {
-				continue
-			}
-			found = true
-			// Retention may remove a file at any time.
-			if err := d.dumpFile(ctx, filepath.Join(path, name)); !errors.Is(err, os.ErrNotExist) {
-				failures = append(failures, err)
-			}
+		if !d.isShownInDir(entry.Name()) {
+			continue
 		}
+		found = true
+		file := filepath.Join(path, entry.Name())
+		err := d.dumpFile(ctx, file)
+		if errors.Is(err, os.ErrNotExist) {
+			err = brokenLink(file) // retention may remove any other file at any time
+		}
+		failures = append(failures, err)
 		if err := cmp.Or(ctx.Err(), d.out.Flush()); err != nil {
 			return err
 		}
@@ -109,11 +114,36 @@ func (d *dumper) dumpPath(ctx context.Context, path string) error {
 	return errors.Join(failures...)
 }
 
+// isShownInDir reports whether a directory stands for a file in it. A segment's
+// files that are on their way in or out, or were set aside, are shown only by name.
+func (d *dumper) isShownInDir(name string) bool {
+	stem := withoutStage(name)
+	switch {
+	case stem == bootstrapFile:
+		return true
+	case !layout.IsLogFile(name):
+		return false
+	case filepath.Ext(stem) == kraftSnapshot:
+		return true
+	case filepath.Ext(name) == layout.Torn, filepath.Ext(name) == layout.Damaged:
+		return false
+	}
+	return stem == name && d.dumpFuncFor(name) != nil
+}
+
+// withoutStage removes the suffixes of a file that is on its way in or out.
+func withoutStage(name string) string {
+	for _, suffix := range []string{layout.Deleted, layout.Swap, layout.Cleaned, kraftPartial} {
+		name = strings.TrimSuffix(name, suffix)
+	}
+	return name
+}
+
 func (d *dumper) dumpFile(ctx context.Context, path string) error {
 	name := filepath.Base(path)
 	dump := d.dumpFuncFor(name)
 	if dump == nil {
-		return fmt.Errorf("%s is not named like a segment, an index, a snapshot or %s", path, layout.EpochsFile)
+		return fmt.Errorf("%s is not named like a segment, an index, a snapshot, a .checkpoint or %s", path, layout.EpochsFile)
 	}
 	base, _, _ := layout.Parse(name)
 	fmt.Fprintf(d.out, "file %s\n", path)
@@ -121,11 +151,9 @@ func (d *dumper) dumpFile(ctx context.Context, path string) error {
 }
 
 func (d *dumper) dumpFuncFor(name string) dumpFunc {
-	for _, suffix := range []string{layout.Deleted, layout.Swap, layout.Cleaned} {
-		name = strings.TrimSuffix(name, suffix)
-	}
+	name = withoutStage(name)
 	switch filepath.Ext(name) {
-	case layout.Log, layout.Torn, layout.Damaged:
+	case layout.Log, layout.Torn, layout.Damaged, kraftSnapshot:
 		return d.dumpBatches
 	case layout.Index:
 		return wholeFile(d.dumpOffsetIndex)

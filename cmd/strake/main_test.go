@@ -36,6 +36,7 @@ func TestScripts(t *testing.T) {
 			"flip":        scriptFlip,
 			"fingerprint": scriptFingerprint,
 			"hang":        scriptHang,
+			"litter":      scriptLitter,
 		},
 	})
 }
@@ -73,7 +74,7 @@ func scriptFingerprint(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(filepath.WalkDir(ts.MkAbs(args[0]), func(path string, entry fs.DirEntry, err error) error {
 		ts.Check(err)
 		info, err := entry.Info()
-		if err == nil && !entry.IsDir() {
+		if err == nil && entry.Type().IsRegular() {
 			fmt.Fprintln(ts.Stdout(), path, info.ModTime().UnixNano(), xxhash.Sum64String(ts.ReadFile(path)))
 		}
 		return err
@@ -89,6 +90,32 @@ func scriptHang(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(err)
 	_, err = l.AppendBatch(batch)
 	ts.Check(errors.Join(err, l.Close()))
+}
+
+// litter DIR leaves there what operating systems, editors, archivers and people do.
+func scriptLitter(ts *testscript.TestScript, _ bool, args []string) {
+	const segment = "00000000000000000000"
+	dir := ts.MkAbs(args[0])
+	for _, name := range []string{
+		".DS_Store", "Thumbs.db", "desktop.ini", "notes.log", "search.index", "old.checkpoint", "report-2024", "._orders-0",
+		"._" + segment + ".log", "._" + segment + ".index", "._bootstrap.checkpoint", "._leader-epoch-checkpoint",
+		segment + ".log.bak", segment + ".log~", segment + ".log.gz", segment + " (1).log", segment + ".orig.log",
+		"." + segment + ".log.swp", ".nfs0000000000000001", "pax_global_header",
+		".snapshot/hourly.0/" + segment + ".log", "__MACOSX/._" + segment + ".log", ".Trash-0/files/a", "._mail-0/._strake-state",
+		"backup-2024/notes.txt", "before-3/strake-lock", "old.log/a",
+	} {
+		path := filepath.Join(dir, name)
+		ts.Check(os.MkdirAll(filepath.Dir(path), 0o755))
+		ts.Check(os.WriteFile(path, []byte("not a log's"), 0o644))
+	}
+	for _, name := range []string{"lost+found", "scratch-1"} {
+		ts.Check(os.Mkdir(filepath.Join(dir, name), 0o700))
+	}
+	for link, target := range map[string]string{
+		"latest.log": "gone", ".#" + segment + ".log": "editor@host.1", "stale-0": "gone", "loop-0": "loop-0", "memo-0": "notes.log",
+	} {
+		ts.Check(os.Symlink(target, filepath.Join(dir, link)))
+	}
 }
 
 func scriptNumber(ts *testscript.TestScript, text string) int {

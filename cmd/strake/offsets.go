@@ -71,7 +71,7 @@ milliseconds or RFC 3339, for the first record of that time or later, or one of:
 
 func (o *offsetsCommand) run(cmd *cobra.Command, dirs []string) error {
 	noteSeconds(cmd, o.spec)
-	partitions := slices.DeleteFunc(findPartitions(dirs), func(p partitionDir) bool {
+	partitions := slices.DeleteFunc(findPartitions(cmd, dirs), func(p partitionDir) bool {
 		return !o.wants(p) && checkDir(p.path) == nil // no filter hides a mistyped directory
 	})
 	if len(partitions) == 0 {

@@ -1,10 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -38,11 +41,8 @@ func changeOptions(dryRun bool) log.Options {
 // withLog opens a log for the length of use, and says what recovery did.
 func withLog(cmd *cobra.Command, dir string, opts log.Options, use func(*log.Log) error) error {
 	opts.Tier.Open = openStore
-	if err := checkDir(dir); err != nil && (opts.ReadOnly || opts.MustExist || !errors.Is(err, fs.ErrNotExist)) {
+	if err := checkTarget(dir, opts); err != nil {
 		return err
-	}
-	if !opts.ReadOnly && isDataDir(dir) {
-		return errDataDir(dir)
 	}
 	l, err := log.Open(dir, opts)
 	if errors.Is(err, log.ErrNotLog) && isDataDir(dir) {
@@ -58,6 +58,19 @@ func withLog(cmd *cobra.Command, dir string, opts log.Options, use func(*log.Log
 	return err
 }
 
+// checkTarget returns why dir is no place to open a log with these options.
+func checkTarget(dir string, opts log.Options) error {
+	mayCreate := !opts.ReadOnly && !opts.MustExist
+	err := checkDir(dir)
+	switch {
+	case mayCreate && errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err == nil && !opts.ReadOnly && isDataDir(dir):
+		return errDataDir(dir)
+	}
+	return err
+}
+
 func errDataDir(dir string) error {
 	return fmt.Errorf("%s is a data directory; name one of the partitions in it", dir)
 }
@@ -65,7 +78,12 @@ func errDataDir(dir string) error {
 func checkDir(dir string) error {
 	info, err := os.Stat(dir)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return fmt.Errorf("%s: %w", dir, pathErr.Err)
+		err = fmt.Errorf("%s: %w", dir, pathErr.Err)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return cmp.Or(brokenLink(dir), err)
+	} else if err != nil {
+		return err
 	}
 	if !info.IsDir() {
 		return fmt.Errorf("%s is a file; name the directory of its log, or try 'strake dump'", dir)
@@ -73,10 +91,24 @@ func checkDir(dir string) error {
 	return nil
 }
 
-// isVacant reports whether dir is missing or empty.
+// brokenLink takes a path that does not exist, and returns an error if it is a link.
+// That does not match [fs.ErrNotExist], since nothing may be created in its place.
+func brokenLink(path string) error {
+	target, err := os.Readlink(filepath.Clean(path))
+	if err != nil {
+		return nil
+	}
+	return fmt.Errorf("%s is a link to %s, which does not exist", path, target)
+}
+
+// isVacant reports whether a log would be created in dir: it is missing, or holds
+// only other people's files.
 func isVacant(dir string) bool {
 	entries, err := os.ReadDir(dir)
-	return len(entries) == 0 && (err == nil || errors.Is(err, fs.ErrNotExist))
+	if err != nil {
+		return errors.Is(checkDir(dir), fs.ErrNotExist)
+	}
+	return !slices.ContainsFunc(entries, showsLog) && !isDataDir(dir)
 }
 
 func noteRecovery(cmd *cobra.Command, r log.Recovery, readOnly bool) {

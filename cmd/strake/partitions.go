@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -24,54 +22,49 @@ type partitionDir struct {
 }
 
 func newPartitionDir(path string) partitionDir {
-	name := filepath.Base(path)
-	if abs, err := filepath.Abs(path); err == nil {
-		name = filepath.Base(abs)
-	}
-	topic, partition, _ := layout.Partition(name)
+	topic, partition, _ := layout.Partition(partitionName(path))
 	return partitionDir{path: path, topic: topic, partition: partition}
+}
+
+// partitionName returns the name that a directory goes by. For a link that is its
+// target's, unless only the link is named like a partition, or it stands for a
+// partition that was moved out of a broker's directory.
+func partitionName(path string) string {
+	given, err := filepath.Abs(path)
+	if err != nil {
+		return filepath.Base(path)
+	}
+	target, err := filepath.EvalSymlinks(given)
+	if err != nil {
+		return filepath.Base(given)
+	}
+	_, _, linkIsPartition := layout.Partition(filepath.Base(given))
+	_, _, targetIsPartition := layout.Partition(filepath.Base(target))
+	movedOut := isBrokerDir(filepath.Dir(given)) && !isBrokerDir(filepath.Dir(target))
+	if linkIsPartition && (movedOut || !targetIsPartition) {
+		return filepath.Base(given)
+	}
+	return filepath.Base(target)
 }
 
 func (p partitionDir) String() string { return fmt.Sprintf("%s-%d", p.topic, p.partition) }
 
 // findPartitions replaces each data directory among dirs with its live partitions.
 // What cannot be listed is kept, for the open to say what is wrong with it.
-func findPartitions(dirs []string) []partitionDir {
+func findPartitions(cmd *cobra.Command, dirs []string) []partitionDir {
 	var found []partitionDir
 	for _, dir := range dirs {
-		if listed, ok := listDataDir(dir); ok {
-			found = append(found, listed...)
-		} else {
+		data, ok := listDataDir(dir)
+		if !ok {
 			found = append(found, newPartitionDir(dir))
+			continue
+		}
+		found = append(found, data.partitions...)
+		for _, path := range data.skipped {
+			notef(cmd, "skipping %s, which holds no log", path)
 		}
 	}
 	return found
-}
-
-func isDataDir(dir string) bool {
-	_, ok := listDataDir(dir)
-	return ok
-}
-
-// listDataDir returns the partitions in dir if it is a data directory: one that
-// is a broker's, or that holds partitions and no log of its own.
-func listDataDir(dir string) (partitions []partitionDir, ok bool) {
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		name := entry.Name()
-		if _, suffix, numbered := layout.Parse(name); name == layout.StateFile || numbered && suffix == layout.Log {
-			return nil, false
-		}
-		ok = ok || name == layout.BrokerMetaFile || name == layout.InternalDir
-		// The names of deleted, future and stray replicas do not end in a number.
-		if topic, partition, live := layout.Partition(name); live && !entry.Type().IsRegular() {
-			partitions = append(partitions, partitionDir{filepath.Join(dir, name), topic, partition, true})
-		}
-	}
-	slices.SortFunc(partitions, func(a, b partitionDir) int {
-		return cmp.Or(strings.Compare(a.topic, b.topic), cmp.Compare(a.partition, b.partition))
-	})
-	return partitions, ok || len(partitions) > 0
 }
 
 // eachPartition visits every partition, and reports those that fail as it goes.

@@ -22,7 +22,11 @@ copies, so the lost one must never be used again.`,
 		Example: `  strake restore orders-0 --tier s3://bucket/logs
   strake restore /mnt/new/restored-0 --tier file:///mnt/archive --name orders-0`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			l, err := log.Restore(cmd.Context(), args[0], log.Options{Tier: tier})
+			opts := log.Options{Tier: tier}
+			if err := checkTarget(args[0], opts); err != nil {
+				return err
+			}
+			l, err := log.Restore(cmd.Context(), args[0], opts)
 			switch {
 			case errors.Is(err, fs.ErrExist):
 				return fmt.Errorf("%w; restore into a new directory, with --name", err)

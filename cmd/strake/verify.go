@@ -24,7 +24,7 @@ it off. Nothing is changed, and a writer may be running.`,
 		Example: `  strake verify orders-0
   strake verify /var/lib/kafka/data --json | jq 'select(.ok | not)'`,
 		RunE: func(cmd *cobra.Command, dirs []string) error {
-			return eachPartition(cmd, findPartitions(dirs), func(p partitionDir) error { return verify(cmd, p, asJSON) })
+			return eachPartition(cmd, findPartitions(cmd, dirs), func(p partitionDir) error { return verify(cmd, p, asJSON) })
 		},
 	})
 	addJSONFlag(cmd, &asJSON)
