@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log"
 )
 
@@ -22,12 +23,13 @@ type Catalog struct {
 	dir     string
 	opts    Options
 	cluster ID
+	room    roomProbe
 
 	// changing is held throughout a change. Its holder reads what mu guards
 	// without mu, since nobody else writes it.
 	changing sync.Mutex
-	journal  journal
-	debris   map[string][]int32
+	journal  *journal
+	remains  map[string]remains
 	// spellings has each topic's name under its metricName.
 	spellings map[string]string
 
@@ -42,8 +44,11 @@ type Catalog struct {
 // the change that a crash interrupted. A second Open gets [log.ErrLocked], and
 // options that are out of range [log.ErrInvalidOptions].
 //
+// A partition's directory, and any in or below Kafka's data directory, gets
+// [ErrDirectoryTaken] and is left as it is, unless a catalog has topics there.
+//
 // A replica that is damaged or missing does not stop the others. It is logged,
-// and is [ErrOffline] until the catalog is reopened.
+// and is [ErrOffline] until [Catalog.Reopen] or another Open succeeds with it.
 func Open(dir string, opts Options) (*Catalog, error) {
 	opts, err := opts.resolve()
 	if err != nil {
@@ -53,7 +58,11 @@ func Open(dir string, opts Options) (*Catalog, error) {
 	if c.dir, err = filepath.Abs(dir); err != nil {
 		return nil, err
 	}
-	if c.journal, err = openJournal(c.InternalDir("catalog"), opts.Log); err != nil {
+	if err := c.checkDataDir(); err != nil {
+		return nil, err
+	}
+	c.room.dir = vfs.At(filepath.Join(c.dir, layout.InternalDir))
+	if c.journal, err = openJournal(c.InternalDir(journalName), opts.Log); err != nil {
 		return nil, fmt.Errorf("open the catalog: %w", err)
 	}
 	if err := c.load(); err != nil {
@@ -63,7 +72,7 @@ func Open(dir string, opts Options) (*Catalog, error) {
 }
 
 func (c *Catalog) load() error {
-	s, err := c.journal.replay()
+	s, deleted, err := c.journal.replay()
 	if err != nil {
 		return err
 	}
@@ -77,12 +86,21 @@ func (c *Catalog) load() error {
 	if self.Broker != c.opts.Self.ID {
 		return fmt.Errorf("%w: %s belongs to broker %d, not %d", log.ErrInvalidOptions, c.dir, self.Broker, c.opts.Self.ID)
 	}
-	c.cluster, c.debris = self.Cluster, s.debris
-	for _, name := range slices.Sorted(maps.Keys(s.debris)) {
+	c.cluster, c.remains = self.Cluster, s.remains
+	for name, t := range s.topics {
+		if deleted[t.ID] {
+			c.setRemains(name, c.remains[name].withDebris(t.ID, c.hosted(t, 0)))
+			c.journal.owe(name, c.standing(name))
+		} else {
+			c.publish(name, &entry{t, notHosted(len(t.Replicas))})
+		}
+	}
+	// The debris goes first, since the logs may need its room.
+	for _, name := range slices.Sorted(maps.Keys(c.remains)) {
 		c.sweepOrWarn(context.Background(), name)
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.topics)) {
-		c.publish(name, c.reopen(s.topics[name]))
+	for _, e := range c.entries() {
+		c.publish(e.Name, c.openReplicas(e.Topic))
 	}
 	return nil
 }
@@ -103,7 +121,7 @@ func (c *Catalog) Close() error {
 	for _, e := range entries {
 		err = errors.Join(err, closeReplicas(e.local))
 	}
-	return errors.Join(err, c.journal.Close())
+	return errors.Join(err, c.journal.close())
 }
 
 // Dir returns the absolute path of the data directory.
@@ -155,15 +173,12 @@ func (c *Catalog) Topics() []Topic {
 }
 
 // Log returns this broker's replica of a partition. The caller must not close it:
-// the catalog does, at [Catalog.Close] or [Catalog.Delete], and its methods then
-// return [log.ErrClosed].
+// the catalog does, at [Catalog.Close], at [Catalog.Delete], or at [Catalog.Reopen]
+// once it has failed, and its methods then return [log.ErrClosed].
 func (c *Catalog) Log(topic string, partition int32) (*log.Log, error) {
-	e, err := c.find(topic)
+	e, err := c.findPartition(topic, partition)
 	if err != nil {
 		return nil, err
-	}
-	if partition < 0 || int(partition) >= len(e.local) {
-		return nil, fmt.Errorf("%w %d: topic %q has %d", ErrUnknownPartition, partition, topic, len(e.local))
 	}
 	r := e.local[partition]
 	if r.err != nil {
@@ -205,6 +220,18 @@ func (c *Catalog) find(name string) (*entry, error) {
 		return e, nil
 	}
 	return nil, fmt.Errorf("%w %.*q", ErrUnknownTopic, maxNameLength, name)
+}
+
+// findPartition returns a topic's entry if it has the partition.
+func (c *Catalog) findPartition(topic string, partition int32) (*entry, error) {
+	e, err := c.find(topic)
+	if err != nil {
+		return nil, err
+	}
+	if partition < 0 || int(partition) >= len(e.local) {
+		return nil, fmt.Errorf("%w %d: topic %q has %d", ErrUnknownPartition, partition, topic, len(e.local))
+	}
+	return e, nil
 }
 
 func (c *Catalog) entries() []*entry {

@@ -162,21 +162,6 @@ func TestALogThatTheCatalogDidNotMakeIsLeftAlone(t *testing.T) {
 	require.Equal(t, []string{"t-1"}, directories(t, reopen(t, c)))
 }
 
-func TestAStrayFileHoldsUpOnlyTheNameOfItsTopic(t *testing.T) {
-	c := fresh(t, broker.Options{})
-	create(t, c, broker.NewTopic{Name: "t", Partitions: 2})
-	notes := filepath.Join(c.Dir(), "t-0", "notes")
-	require.NoError(t, os.WriteFile(notes, nil, 0o600))
-	require.NoError(t, c.Delete(t.Context(), "t"))
-
-	c = reopen(t, c)
-	require.Equal(t, []string{"t-0"}, directories(t, c))
-	_, err := c.Create(broker.NewTopic{Name: "t"})
-	require.ErrorContains(t, err, "remove what is left of t-0")
-	require.NoError(t, os.Remove(notes))
-	create(t, c, broker.NewTopic{Name: "t"})
-}
-
 // A cancellableStore does nothing for a caller whose context is done.
 type cancellableStore struct{ log.Store }
 

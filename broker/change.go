@@ -3,12 +3,10 @@ package broker
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/strake/strake/broker/placement"
+	"github.com/strake/strake/internal/vfs"
 )
 
 // A NewTopic describes a topic for [Catalog.Create].
@@ -31,9 +29,6 @@ func (c *Catalog) Create(spec NewTopic) (Topic, error) {
 	if err := c.checkNewName(spec.Name); err != nil {
 		return Topic{}, err
 	}
-	if _, err := applySettings(c.opts.Log, spec.Settings); err != nil {
-		return Topic{}, err
-	}
 	if len(spec.Replicas) == 0 {
 		spec.Partitions = cmp.Or(spec.Partitions, c.opts.Partitions)
 		spec.ReplicationFactor = cmp.Or(spec.ReplicationFactor, c.opts.ReplicationFactor)
@@ -42,11 +37,13 @@ func (c *Catalog) Create(spec NewTopic) (Topic, error) {
 		spec.ReplicationFactor = cmp.Or(spec.ReplicationFactor, len(spec.Replicas[0]))
 	}
 	t := Topic{Name: spec.Name, Settings: spec.Settings}
+	if !spec.ValidateOnly {
+		t.ID = newID()
+	}
 	t, err := c.place(t, spec.Partitions, spec.ReplicationFactor, spec.Replicas)
 	if err != nil || spec.ValidateOnly {
 		return t, err
 	}
-	t.ID = newID()
 	if err := c.extend(t, nil); err != nil {
 		return Topic{}, err
 	}
@@ -102,9 +99,12 @@ func (c *Catalog) AddPartitions(spec NewPartitions) (Topic, error) {
 	return t.clone(), nil
 }
 
-// Delete removes a topic, and its records from the disk and the object store.
+// Delete removes a topic, and its records from the disk and the object store. It
+// works on a full disk. Files that are not the topic's stay, with their directory.
+//
 // What cannot be removed now, or from the store before ctx is done, is logged and
-// tried again at the next [Open] or use of the name. The topic is gone regardless.
+// tried again by [Catalog.Recover], and at the next [Open] or use of the name. The
+// topic is gone regardless.
 func (c *Catalog) Delete(ctx context.Context, name string) error {
 	c.changing.Lock()
 	defer c.changing.Unlock()
@@ -112,87 +112,32 @@ func (c *Catalog) Delete(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	debris := slices.Concat(c.debris[name], c.hosted(e.Topic, 0))
-	if err := c.journal.write(fact{topicKind, name, nil}, fact{debrisKind, name, debris}); err != nil {
+	deleted := standing{remains: c.remains[name].withDebris(e.ID, c.hosted(e.Topic, 0))}
+	err = c.journal.change(name, c.standing(name), deleted)
+	if vfs.IsFull(err) {
+		err = c.journal.markDeleted(e.Topic, deleted)
+	}
+	if err != nil {
 		return err
 	}
-	c.debris[name] = debris
+	c.setRemains(name, deleted.remains)
 	c.publish(name, nil)
 	_ = closeReplicas(e.local) // what it failed to sync is about to go
 	c.sweepOrWarn(ctx, name)
 	return nil
 }
 
-// A Reconfiguration describes a change for [Catalog.Reconfigure].
-type Reconfiguration struct {
-	Topic string
-	// Reset lists the settings that return to their defaults, and ResetAll stands
-	// for all of them. Set applies after that.
-	Reset    []string
-	ResetAll bool
-	Set      map[string]string
-	// ValidateOnly returns what the topic would become.
-	ValidateOnly bool
+// standing returns what the catalog has under a name.
+func (c *Catalog) standing(name string) standing {
+	return newStanding(c.byName[name], c.remains[name])
 }
 
-// Reconfigure changes a topic's settings, and applies them to its open logs. If
-// a log refuses them, they are stored all the same, and the error says so.
-func (c *Catalog) Reconfigure(change Reconfiguration) (Topic, error) {
-	c.changing.Lock()
-	defer c.changing.Unlock()
-	e, err := c.find(change.Topic)
-	if err != nil {
-		return Topic{}, err
+// change stores a name's entry, which may be nil, and its remains, and then shows them.
+func (c *Catalog) change(name string, e *entry, r remains) error {
+	if err := c.journal.change(name, c.standing(name), newStanding(e, r)); err != nil {
+		return err
 	}
-	t := e.Topic
-	if t.Settings, err = change.applyTo(t.Settings); err != nil {
-		return Topic{}, err
-	}
-	if _, err := applySettings(c.opts.Log, t.Settings); err != nil {
-		return Topic{}, err
-	}
-	if change.ValidateOnly {
-		return t.clone(), nil
-	}
-	if err := c.journal.write(fact{topicKind, t.Name, t}); err != nil {
-		return Topic{}, err
-	}
-	e = &entry{t, e.local}
-	c.publish(t.Name, e)
-	return t.clone(), c.reconfigureLogs(e)
-}
-
-func (c *Catalog) reconfigureLogs(e *entry) error {
-	var failures []error
-	for p, r := range e.local {
-		if r.log == nil {
-			continue
-		}
-		opts, err := c.logOptions(e.Topic, int32(p))
-		if err == nil {
-			err = r.log.Reconfigure(opts)
-		}
-		if err != nil {
-			failures = append(failures, fmt.Errorf("the settings are stored, but %s has yet to take them: %w", r.log.Dir(), err))
-		}
-	}
-	return errors.Join(failures...)
-}
-
-func (r Reconfiguration) applyTo(old map[string]string) (map[string]string, error) {
-	next := make(map[string]string)
-	if !r.ResetAll {
-		maps.Copy(next, old)
-	}
-	for _, name := range r.Reset {
-		if _, known := knobs[name]; !known {
-			return nil, unknownSetting(name)
-		}
-		delete(next, name)
-	}
-	maps.Copy(next, r.Set)
-	if len(next) == 0 {
-		next = nil
-	}
-	return next, nil
+	c.setRemains(name, r)
+	c.publish(name, e)
+	return nil
 }

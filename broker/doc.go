@@ -18,5 +18,12 @@
 //
 // Partition 3 of topic orders is the log in orders-3, as in Kafka. The catalog's
 // own log, and any others that the broker keeps for itself, lie under
-// strake-internal. The catalog never touches a directory that it did not make.
+// strake-internal. The catalog never touches a directory that it did not make,
+// and removes no file that is not a log's.
+//
+// # Failures
+//
+// The catalog starts no goroutine, and replaces no log unasked. A broker calls
+// [Catalog.Reopen] for a replica that has failed or is offline, and
+// [Catalog.Recover] for the catalog itself.
 package broker

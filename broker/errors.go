@@ -12,13 +12,14 @@ var (
 	ErrUnknownPartition = errors.New("unknown partition")
 	// ErrNotHosted is NOT_LEADER_OR_FOLLOWER: other brokers have the replicas.
 	ErrNotHosted = errors.New("no replica on this broker")
-	// ErrOffline is KAFKA_STORAGE_ERROR: the replica did not open. It comes with
-	// the reason.
+	// ErrOffline is KAFKA_STORAGE_ERROR: the replica, or the catalog's own log, did
+	// not open. It comes with the reason.
 	ErrOffline = errors.New("replica is offline")
 	// ErrTopicExists is TOPIC_ALREADY_EXISTS.
 	ErrTopicExists = errors.New("topic already exists")
 	// ErrDirectoryTaken is KAFKA_STORAGE_ERROR: a new partition's directory is
-	// already there, and the catalog did not make it.
+	// already there, and the catalog did not make it. From [Open] it means that the
+	// data directory is Kafka's, or a partition's.
 	ErrDirectoryTaken = errors.New("directory is taken")
 	// ErrInvalidTopicName is INVALID_TOPIC_EXCEPTION.
 	ErrInvalidTopicName = errors.New("invalid topic name")

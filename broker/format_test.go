@@ -35,3 +35,17 @@ func TestACatalogWithALaterKindOfRecordIsRefused(t *testing.T) {
 	_, err := broker.Open(dir, broker.Options{})
 	require.ErrorIs(t, err, log.ErrNewerFormat)
 }
+
+func TestRemainsAndMarksOfVersionOneAreRead(t *testing.T) {
+	dir := newDisk(t).dir
+	sample.Write(t, filepath.Join(dir, "strake-internal", "catalog"), sample.Read(t, "testdata/remains-1.txt")...)
+	touch(t, dir, "strake-internal", "0T3sVFkXKlMRp6SmVpjlDQ.deleted")
+	touch(t, dir, "gone-0", ".DS_Store")
+	plantLog(t, filepath.Join(dir, "gone-1"), broker.ID{1})
+	plantLog(t, filepath.Join(dir, "gone-2"), broker.ID{2})
+
+	c := open(t, dir, broker.Options{Self: node(7)})
+	require.Empty(t, c.Topics())
+	require.Equal(t, []string{"gone-0", "gone-2"}, directories(t, c))
+	create(t, c, broker.NewTopic{Name: "gone", Partitions: 2})
+}

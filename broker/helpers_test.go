@@ -1,6 +1,9 @@
 package broker_test
 
 import (
+	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -102,6 +105,39 @@ func directories(t testing.TB, c *broker.Catalog) []string {
 	require.NoError(t, err)
 	slices.Sort(names)
 	return slices.DeleteFunc(names, func(name string) bool { return name == layout.InternalDir })
+}
+
+// touch makes a file that holds its own name, and the directories above it.
+func touch(t testing.TB, elements ...string) string {
+	t.Helper()
+	path := filepath.Join(elements...)
+	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	require.NoError(t, os.WriteFile(path, []byte(filepath.Base(path)), 0o644))
+	return path
+}
+
+// tree returns every path at or below dir, with the contents of the files.
+func tree(t testing.TB, dir string) map[string]string {
+	t.Helper()
+	found := make(map[string]string)
+	require.NoError(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		var data []byte
+		if err == nil && entry.Type().IsRegular() {
+			data, err = os.ReadFile(path)
+		}
+		found[path] = string(data)
+		return err
+	}))
+	return found
+}
+
+// plantLog makes a log with one record that no catalog knows of.
+func plantLog(t testing.TB, dir string, id broker.ID) {
+	t.Helper()
+	l, err := log.Open(dir, log.Options{TopicID: id})
+	require.NoError(t, err)
+	write(t, l, "planted")
+	require.NoError(t, l.Close())
 }
 
 func openLogs(c *broker.Catalog) []string {

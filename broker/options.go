@@ -40,8 +40,9 @@ type Options struct {
 	// catalog's own log, and its Logger gets the catalog's warnings.
 	Log log.Options
 	// Tune, unless nil, has the last word on one partition's options, whenever
-	// its log is opened, reconfigured or removed. It is called during a change, and
-	// so must neither change nor close the catalog. It must not keep opts.
+	// they are validated, or its log is opened, reconfigured or removed. It is called
+	// during a change, and so must neither change nor close the catalog. It must not
+	// keep opts.
 	Tune func(topic string, partition int32, opts *log.Options)
 }
 

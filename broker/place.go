@@ -28,6 +28,9 @@ func (c *Catalog) place(t Topic, count, factor int, explicit placement.Assignmen
 	}
 	first := len(t.Replicas)
 	t.Replicas = slices.Concat(t.Replicas, added)
+	if err := c.checkOptions(t, first); err != nil {
+		return Topic{}, err
+	}
 	if err := c.checkVacant(t.Name, c.hosted(t, first)); err != nil {
 		return Topic{}, err
 	}

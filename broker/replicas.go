@@ -4,15 +4,49 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 
-	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log"
 )
 
-func (c *Catalog) partitionDir(topic string, partition int32) string {
-	return filepath.Join(c.dir, TopicPartition{topic, partition}.String())
+// A replica is an open log, or the reason why there is none.
+type replica struct {
+	log *log.Log
+	err error
+}
+
+// newReplica takes the results of [log.Open].
+func newReplica(l *log.Log, err error) replica {
+	if err != nil {
+		return replica{err: fmt.Errorf("%w: %w", ErrOffline, err)}
+	}
+	return replica{log: l}
+}
+
+// failure returns why the replica takes no writes, or nil.
+func (r replica) failure() error {
+	if r.log == nil {
+		return r.err
+	}
+	return r.log.Stats().Err
+}
+
+func (r replica) close() error {
+	if r.log == nil {
+		return nil
+	}
+	return r.log.Close()
+}
+
+func closeReplicas(replicas []replica) (err error) {
+	for _, r := range replicas {
+		err = errors.Join(err, r.close())
+	}
+	return err
+}
+
+func notHosted(partitions int) []replica {
+	return slices.Repeat([]replica{{err: ErrNotHosted}}, partitions)
 }
 
 // hosted returns a topic's partitions, from first on, that have a replica here.
@@ -25,141 +59,130 @@ func (c *Catalog) hosted(t Topic, first int) (partitions []int32) {
 	return partitions
 }
 
-func (c *Catalog) logOptions(t Topic, partition int32) (log.Options, error) {
-	opts, err := applySettings(c.opts.Log, t.Settings)
-	opts.TopicID = t.ID
+func (c *Catalog) tune(topic string, partition int32, opts *log.Options) {
 	if c.opts.Tune != nil {
-		c.opts.Tune(t.Name, partition, &opts)
+		c.opts.Tune(topic, partition, opts)
 	}
-	return opts, err
 }
 
-func (c *Catalog) openLog(t Topic, partition int32, mustExist bool) (*log.Log, error) {
+// logOptions returns a partition's options, which it validates once they are final.
+func (c *Catalog) logOptions(t Topic, partition int32) (log.Options, error) {
+	opts, err := applySettings(c.opts.Log, t.Settings)
+	if err != nil {
+		return opts, err
+	}
+	opts.TopicID = t.ID
+	c.tune(t.Name, partition, &opts)
+	if err := opts.Validate(); err != nil {
+		return opts, fmt.Errorf("%w: %s: %w", ErrInvalidSetting, TopicPartition{t.Name, partition}, err)
+	}
+	return opts, nil
+}
+
+// checkOptions validates the options of a topic's partitions from first on. If
+// this broker hosts none of them, it has only the settings to go by.
+func (c *Catalog) checkOptions(t Topic, first int) error {
+	for _, p := range c.hosted(t, first) {
+		if _, err := c.logOptions(t, p); err != nil {
+			return err
+		}
+	}
+	if len(c.hosted(t, 0)) > 0 {
+		return nil
+	}
+	opts, err := applySettings(c.opts.Log, t.Settings)
+	if err != nil {
+		return err
+	}
+	if err := opts.Validate(); err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalidSetting, err)
+	}
+	return nil
+}
+
+// openExisting never makes a log afresh, which would hand its offsets out again.
+func (c *Catalog) openExisting(t Topic, partition int32) (*log.Log, error) {
 	opts, err := c.logOptions(t, partition)
 	if err != nil {
 		return nil, err
 	}
-	opts.MustExist = mustExist
-	return log.Open(c.partitionDir(t.Name, partition), opts)
+	// The log would refuse another topic's directory too, but only once it had
+	// left its lock file there.
+	dir := c.partitionDir(t.Name, partition)
+	stored, err := storedTopicID(dir)
+	if err != nil {
+		return nil, err
+	}
+	if stored != (ID{}) && opts.TopicID != (ID{}) && stored != opts.TopicID {
+		return nil, fmt.Errorf("%w: %s belongs to topic %s, not %s", ErrDirectoryTaken, dir.Path, stored, ID(opts.TopicID))
+	}
+	opts.MustExist = true
+	return log.Open(dir.Path, opts)
 }
 
-func notHosted(partitions int) []replica {
-	return slices.Repeat([]replica{{err: ErrNotHosted}}, partitions)
-}
-
-// reopen never makes a log afresh, which would hand its offsets out again.
-func (c *Catalog) reopen(t Topic) *entry {
+func (c *Catalog) openReplicas(t Topic) *entry {
 	e := &entry{t, notHosted(len(t.Replicas))}
 	for _, p := range c.hosted(t, 0) {
-		l, err := c.openLog(t, p, true)
+		l, err := c.openExisting(t, p)
 		if err != nil {
 			c.opts.logger().Error("replica is offline", "topic", t.Name, "partition", p, "error", err)
-			err = fmt.Errorf("%w: %w", ErrOffline, err)
 		}
-		e.local[p] = replica{l, err}
+		e.local[p] = newReplica(l, err)
 	}
 	return e
 }
 
-// checkVacant refuses directories that are there and are not the catalog's.
-func (c *Catalog) checkVacant(topic string, partitions []int32) error {
-	for _, p := range partitions {
-		taken, err := vfs.At(c.dir).Has(TopicPartition{topic, p}.String())
-		if err != nil {
-			return err
-		}
-		if taken && !slices.Contains(c.debris[topic], p) {
-			return fmt.Errorf("%w: %s is not in the catalog; move it away first", ErrDirectoryTaken, c.partitionDir(topic, p))
-		}
-	}
-	return nil
-}
+// partitionRoom is a little more than a new log takes on a disk.
+const partitionRoom = 32 << 10
 
 // extend stores t, whose partitions begin with those that have the given
 // replicas, and makes the logs of the others.
 func (c *Catalog) extend(t Topic, existing []replica) error {
-	if err := c.sweep(context.Background(), t.Name); err != nil {
-		return err
-	}
 	partitions := c.hosted(t, len(existing))
-	if err := c.journal.write(fact{debrisKind, t.Name, partitions}); err != nil {
+	if err := c.prepare(t, partitions); err != nil {
 		return err
 	}
-	c.debris[t.Name] = partitions
-
 	e := &entry{t, slices.Concat(existing, notHosted(len(t.Replicas)-len(existing)))}
 	err := c.makeLogs(e, partitions)
 	if err == nil {
-		err = c.journal.write(fact{topicKind, t.Name, t}, fact{debrisKind, t.Name, nil})
+		err = c.change(t.Name, e, remains{Emptied: c.remains[t.Name].Emptied})
 	}
 	if err != nil {
 		err = errors.Join(err, closeReplicas(e.local[len(existing):]))
 		c.sweepOrWarn(context.Background(), t.Name)
+	}
+	return err
+}
+
+// prepare lists the directories of new partitions as debris.
+func (c *Catalog) prepare(t Topic, partitions []int32) error {
+	if err := c.sweep(context.Background(), t.Name); err != nil {
 		return err
 	}
-	delete(c.debris, t.Name)
-	c.publish(t.Name, e)
-	return nil
+	// The sweep may have found someone else's log where it expected debris.
+	if err := c.checkVacant(t.Name, partitions); err != nil {
+		return err
+	}
+	// Clients ask for a missing topic again and again, and on a full disk each
+	// attempt would take some of the room that the journal has left.
+	if err := c.room.check(int64(len(partitions)) * partitionRoom); err != nil {
+		return err
+	}
+	return c.change(t.Name, c.byName[t.Name], c.remains[t.Name].withDebris(t.ID, partitions))
 }
 
 func (c *Catalog) makeLogs(e *entry, partitions []int32) error {
 	for _, p := range partitions {
-		l, err := c.openLog(e.Topic, p, false)
+		opts, err := c.logOptions(e.Topic, p)
+		if err != nil {
+			return err
+		}
+		opts.MustExist = false
+		l, err := log.Open(c.partitionDir(e.Name, p).Path, opts)
 		if err != nil {
 			return err
 		}
 		e.local[p] = replica{log: l}
 	}
 	return nil
-}
-
-// sweep removes a topic's debris.
-func (c *Catalog) sweep(ctx context.Context, topic string) error {
-	partitions, listed := c.debris[topic]
-	if !listed {
-		return nil
-	}
-	// After a failed sync the journal may hold the append that ends the debris.
-	if err := c.journal.Stats().Err; err != nil {
-		return fmt.Errorf("write the catalog: %w", err)
-	}
-	var failures []error
-	for _, p := range partitions {
-		opts, err := c.logOptions(Topic{Name: topic}, p)
-		if err == nil {
-			err = log.Remove(ctx, c.partitionDir(topic, p), opts)
-		}
-		if err != nil {
-			failures = append(failures, fmt.Errorf("remove what is left of %s: %w", TopicPartition{topic, p}, err))
-		}
-	}
-	if len(failures) > 0 {
-		return errors.Join(failures...)
-	}
-	// An earlier sweep may have died between a removal and its sync.
-	if err := vfs.At(c.dir).Sync(); err != nil {
-		return err
-	}
-	if err := c.journal.write(fact{debrisKind, topic, nil}); err != nil {
-		return err
-	}
-	delete(c.debris, topic)
-	return nil
-}
-
-// sweepOrWarn leaves what it cannot remove to the next use of the name, or the
-// next Open.
-func (c *Catalog) sweepOrWarn(ctx context.Context, topic string) {
-	if err := c.sweep(ctx, topic); err != nil {
-		c.opts.logger().Warn("directories of a topic are left over", "topic", topic, "error", err)
-	}
-}
-
-func closeReplicas(replicas []replica) (err error) {
-	for _, r := range replicas {
-		if r.log != nil {
-			err = errors.Join(err, r.log.Close())
-		}
-	}
-	return err
 }

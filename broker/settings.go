@@ -65,9 +65,6 @@ func applySettings(base log.Options, settings map[string]string) (log.Options, e
 	if !p.deletes {
 		p.Retention = log.Retention{}
 	}
-	if err := p.Validate(); err != nil {
-		return base, fmt.Errorf("%w: %w", ErrInvalidSetting, err)
-	}
 	return p.Options, nil
 }
 

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/strake/strake/broker/placement"
-	"github.com/strake/strake/log"
 )
 
 // An ID is Kafka's topic id, which tells a topic from an earlier one of the same
@@ -65,10 +64,11 @@ type entry struct {
 	local []replica // by partition
 }
 
-// A replica is an open log, or the reason why there is none.
-type replica struct {
-	log *log.Log
-	err error
+// with returns a copy that has another replica of one partition.
+func (e *entry) with(partition int32, r replica) *entry {
+	local := slices.Clone(e.local)
+	local[partition] = r
+	return &entry{e.Topic, local}
 }
 
 const maxNameLength = 249

@@ -1,0 +1,174 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/strake/strake/internal/vfs"
+	"github.com/strake/strake/log"
+)
+
+// The remains of a name are the directories that the catalog has made for it, and
+// that are no topic's partitions. Both lists are ascending.
+//
+// Directories cannot come and go atomically, so the journal lists as debris those
+// that are being made or removed. The append that creates partitions strikes them
+// off that list, and the one that deletes them enters them. After a crash,
+// removing the debris leaves exactly the logs of the topics.
+type remains struct {
+	// Debris has a record of its own in the journal.
+	Debris []int32 `json:"-"`
+	// TopicID is that of the logs in Debris. It is zero if it was not recorded.
+	TopicID ID `json:"topic_id,omitzero"`
+	// Emptied have lost their logs, and stay for someone else's files. A new
+	// partition may use one. A log that turns up in one is not the catalog's.
+	Emptied []int32 `json:"emptied,omitempty"`
+}
+
+func (r remains) isEmpty() bool { return len(r.Debris)+len(r.Emptied) == 0 }
+
+// withDebris adds directories that are about to get or lose a topic's logs.
+func (r remains) withDebris(id ID, partitions []int32) remains {
+	debris := ascending(slices.Concat(r.Debris, partitions))
+	emptied := slices.DeleteFunc(slices.Clone(r.Emptied), func(p int32) bool { return lists(debris, p) })
+	return remains{Debris: debris, TopicID: id, Emptied: emptied}
+}
+
+func ascending(partitions []int32) []int32 {
+	return slices.Compact(slices.Sorted(slices.Values(partitions)))
+}
+
+// lists reports whether p is among partitions, which are ascending.
+func lists(partitions []int32, p int32) bool {
+	_, found := slices.BinarySearch(partitions, p)
+	return found
+}
+
+func (c *Catalog) setRemains(name string, r remains) {
+	if r.isEmpty() {
+		delete(c.remains, name)
+	} else {
+		c.remains[name] = r
+	}
+}
+
+// checkVacant refuses directories that are there and are not the catalog's.
+func (c *Catalog) checkVacant(topic string, partitions []int32) error {
+	r := c.remains[topic]
+	for _, p := range partitions {
+		dir := c.partitionDir(topic, p)
+		taken, err := dir.Has(".")
+		switch {
+		case err != nil:
+		case lists(r.Debris, p):
+			taken = false
+		case lists(r.Emptied, p):
+			var files []string
+			files, err = logFiles(dir)
+			taken = len(files) > 0
+		case !taken:
+			_, notLink := os.Readlink(dir.Path)
+			taken = notLink == nil // it may lead to a disk that is not mounted
+		}
+		if err != nil {
+			return err
+		}
+		if taken {
+			return fmt.Errorf("%w: %s is not in the catalog; move it away first", ErrDirectoryTaken, dir.Path)
+		}
+	}
+	return nil
+}
+
+// sweep removes what it can of a name's remains. The journal then owes the result.
+func (c *Catalog) sweep(ctx context.Context, topic string) error {
+	old, listed := c.remains[topic]
+	if !listed {
+		return nil
+	}
+	// The log may hold the append that made partitions of this debris.
+	if err := c.journal.resolveDoubt(topic); err != nil {
+		return err
+	}
+	left := remains{TopicID: old.TopicID}
+	var failures []error
+	for _, p := range ascending(slices.Concat(old.Debris, old.Emptied)) {
+		isDebris := lists(old.Debris, p)
+		var err error
+		if isDebris {
+			err = c.removeLog(ctx, TopicPartition{topic, p}, old.TopicID)
+		}
+		emptied := false
+		if err == nil {
+			emptied, err = removeUnlessUsed(c.partitionDir(topic, p))
+		}
+		switch {
+		case err != nil && isDebris:
+			left.Debris = append(left.Debris, p)
+			failures = append(failures, fmt.Errorf("remove what is left of %s: %w", TopicPartition{topic, p}, err))
+		case err != nil || emptied:
+			left.Emptied = append(left.Emptied, p)
+		}
+	}
+	if len(left.Debris) == len(old.Debris) && len(left.Emptied) == len(old.Emptied) {
+		return errors.Join(failures...)
+	}
+	// The removals must be durable before the journal forgets the directories.
+	if err := vfs.At(c.dir).Sync(); err != nil {
+		return err
+	}
+	c.setRemains(topic, left)
+	c.journal.owe(topic, c.standing(topic))
+	return errors.Join(failures...)
+}
+
+// sweepOrWarn leaves what it cannot do to [Catalog.Recover], the next use of the
+// name, or the next Open.
+func (c *Catalog) sweepOrWarn(ctx context.Context, topic string) {
+	if err := errors.Join(c.sweep(ctx, topic), c.journal.flush()); err != nil {
+		c.opts.logger().Warn("the removal of a topic's directories is unfinished", "topic", topic, "error", err)
+	}
+}
+
+// removeLog removes a topic's log from a partition's directory, and spares any other.
+func (c *Catalog) removeLog(ctx context.Context, tp TopicPartition, id ID) error {
+	dir := c.partitionDir(tp.Topic, tp.Partition)
+	files, err := logFiles(dir)
+	if err != nil || len(files) == 0 {
+		return err
+	}
+	tuned := c.opts.Log
+	tuned.TopicID = id
+	c.tune(tp.Topic, tp.Partition, &tuned)
+	// The topic's settings are gone, and the other options may not be valid without them.
+	opts := log.Options{Tier: tuned.Tier, Logger: tuned.Logger}
+	ours, err := isLogOf(dir, id, opts)
+	if err != nil {
+		return err
+	}
+	// Where Tune chooses the ids, they say nothing about whose a log is.
+	if !ours && tuned.TopicID == id {
+		c.opts.logger().Warn("leaving alone a log that is not the deleted topic's", "dir", dir.Path)
+		return nil
+	}
+	failure := log.Remove(ctx, dir.Path, opts)
+	files, err = logFiles(dir)
+	switch {
+	case err != nil:
+		return errors.Join(failure, err)
+	case len(files) == 0: // only the directory can have resisted
+		return nil
+	case !vfs.IsFull(failure):
+		return failure
+	}
+	// Remove has to lock the log, which takes room if the disk filled up before
+	// the log was made. One that never had a record needs none of its care.
+	blank, err := isBlank(dir, opts)
+	if err != nil || !blank {
+		return errors.Join(failure, err)
+	}
+	return dir.Remove(files...)
+}
