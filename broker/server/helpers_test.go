@@ -38,9 +38,14 @@ type node struct {
 
 func start(t *testing.T, opts server.Options) *node {
 	t.Helper()
+	return startIn(t, t.TempDir(), opts)
+}
+
+func startIn(t *testing.T, dir string, opts server.Options) *node {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
-	n := &node{t: t, ctx: ctx, dir: t.TempDir(), opts: opts}
+	n := &node{t: t, ctx: ctx, dir: dir, opts: opts}
 	n.open()
 	t.Cleanup(func() { require.NoError(t, n.Close()) })
 	return n

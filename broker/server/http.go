@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/strake/strake/broker/internal/budget"
 	"github.com/strake/strake/broker/internal/gate"
 	"github.com/strake/strake/broker/internal/httpjson"
 	"github.com/strake/strake/broker/internal/wire"
@@ -18,18 +19,29 @@ const (
 	httpTimeout = 2 * time.Minute
 	// httpGrace is how long HTTP requests under way may delay Close.
 	httpGrace = 2 * time.Second
+	// maxHeaderBytes is small because headers are read before the budget is asked.
+	maxHeaderBytes = 64 << 10
 )
 
-func (s *Server) serveHTTP(ctx context.Context, opts Options) {
-	route := func(w http.ResponseWriter, r *http.Request) { httpjson.Route(s.mux, w, r) }
+func (s *Server) serveHTTP(ctx context.Context, opts Options, memory *budget.Share) {
+	route := func(w http.ResponseWriter, r *http.Request) {
+		release, err := awaitRoom(w, r, memory, opts.StallTimeout)
+		defer release()
+		if err != nil {
+			httpjson.Fail(w, http.StatusServiceUnavailable, err)
+			return
+		}
+		httpjson.Route(s.mux, w, r)
+	}
 	server := &http.Server{
-		Handler:      http.MaxBytesHandler(http.HandlerFunc(route), wire.MaxRequestBytes),
-		BaseContext:  func(net.Listener) context.Context { return ctx },
-		ConnState:    keepGate(opts.newGate()),
-		ErrorLog:     slog.NewLogLogger(opts.Logger.Handler(), slog.LevelWarn),
-		ReadTimeout:  opts.StallTimeout,
-		WriteTimeout: httpTimeout,
-		IdleTimeout:  httpTimeout,
+		Handler:        http.MaxBytesHandler(http.HandlerFunc(route), wire.MaxRequestBytes),
+		MaxHeaderBytes: maxHeaderBytes,
+		BaseContext:    func(net.Listener) context.Context { return ctx },
+		ConnState:      keepGate(opts.newGate()),
+		ErrorLog:       slog.NewLogLogger(opts.Logger.Handler(), slog.LevelWarn),
+		ReadTimeout:    opts.StallTimeout,
+		WriteTimeout:   httpTimeout,
+		IdleTimeout:    httpTimeout,
 	}
 	s.running.Go(func() {
 		<-ctx.Done()
@@ -39,9 +51,24 @@ func (s *Server) serveHTTP(ctx context.Context, opts Options) {
 			server.Close()
 		}
 	})
-	if err := server.Serve(s.httpListener); !errors.Is(err, http.ErrServerClosed) {
+	if err := server.Serve(gate.Patient(s.httpListener, opts.Logger)); !errors.Is(err, http.ErrServerClosed) {
 		opts.Logger.Error("no longer serving HTTP", "error", err)
 	}
+}
+
+// awaitRoom takes room for a request's body. The wait is not the client's fault, so
+// its time starts afresh.
+func awaitRoom(w http.ResponseWriter, r *http.Request, memory *budget.Share, stall time.Duration) (release func(), err error) {
+	size := min(r.ContentLength, wire.MaxRequestBytes)
+	if size < 0 { // it comes in chunks
+		size = wire.MaxRequestBytes
+	}
+	release, err = memory.Take(r.Context(), size)
+	if err != nil || size <= budget.Free {
+		return release, err
+	}
+	control, now := http.NewResponseController(w), time.Now()
+	return release, errors.Join(control.SetReadDeadline(now.Add(stall)), control.SetWriteDeadline(now.Add(httpTimeout)))
 }
 
 func keepGate(entry *gate.Gate) func(net.Conn, http.ConnState) {

@@ -26,8 +26,8 @@ type Options struct {
 	HTTP string
 
 	// Catalog configures topics and their logs. The server sets the address in
-	// Self, and in Log the Upkeep, the Logger and VerifyTransaction. A
-	// ProducerExpiry of zero stands for Kafka's, a day.
+	// Self, and in Log the Upkeep, the Logger, RequireFirstSequence and
+	// VerifyTransaction. A ProducerExpiry of zero stands for Kafka's, a day.
 	Catalog broker.Options
 	// CleanInterval is how often each log is offered retention and compaction:
 	// 30 seconds by default.
@@ -39,6 +39,10 @@ type Options struct {
 	// MaxConnections limits those that are open to each of the two ports: 4096 by
 	// default. One more is closed at once.
 	MaxConnections int
+	// RequestMemory limits the bytes of requests, HTTP bodies and unread responses
+	// that all connections hold together: 512 MiB by default. A request waits for
+	// room, unless it has at most 32 KiB.
+	RequestMemory int64
 	// Logger, unless nil, gets the events of the logs, and warnings.
 	Logger *slog.Logger
 }
@@ -48,6 +52,7 @@ func (o Options) withDefaults() Options {
 	o.CleanInterval = cmp.Or(o.CleanInterval, 30*time.Second)
 	o.StallTimeout = cmp.Or(o.StallTimeout, 30*time.Second)
 	o.MaxConnections = cmp.Or(o.MaxConnections, 4096)
+	o.RequestMemory = cmp.Or(o.RequestMemory, 512<<20)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	o.Catalog.Log.Logger = o.Logger
 	o.Catalog.Log.ProducerExpiry = cmp.Or(o.Catalog.Log.ProducerExpiry, 24*time.Hour)
@@ -61,8 +66,8 @@ func (o Options) check() error {
 			log.ErrInvalidOptions, o.Catalog.ReplicationFactor)
 	case o.Catalog.Cluster != nil || o.Catalog.Log.Mode == log.Replicated:
 		return fmt.Errorf("%w: this server is a single node, and does not replicate", log.ErrInvalidOptions)
-	case o.CleanInterval < 0 || o.StallTimeout < 0 || o.MaxConnections < 0:
-		return fmt.Errorf("%w: CleanInterval, StallTimeout and MaxConnections cannot be negative", log.ErrInvalidOptions)
+	case o.CleanInterval < 0 || o.StallTimeout < 0 || o.MaxConnections < 0 || o.RequestMemory < 0:
+		return fmt.Errorf("%w: CleanInterval, StallTimeout, MaxConnections and RequestMemory cannot be negative", log.ErrInvalidOptions)
 	}
 	return nil
 }

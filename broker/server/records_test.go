@@ -3,6 +3,7 @@ package server_test
 import (
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -65,6 +66,45 @@ func TestARetriedBatchIsStoredOnceAcrossARestart(t *testing.T) {
 	requireCode(t, kerr.OutOfOrderSequenceNumber, s.produce(t, numbered(3)).ErrorCode)
 	require.Len(t, n.stored("t", 0, log.ReadUncommitted), 2)
 	require.Greater(t, ask[*kmsg.InitProducerIDResponse](t, s, &kmsg.InitProducerIDRequest{}).ProducerID, id)
+}
+
+func TestASecondBatchCannotOvertakeTheFirstOnANewPartition(t *testing.T) {
+	t.Parallel()
+	n := start(t, server.Options{})
+	n.create("t", 1, nil)
+	s := n.dial()
+	send := func(producer int64, sequence int32, value string) int16 {
+		enc := record.Encoding{Producer: &record.Producer{ID: producer, Sequence: sequence}}
+		return s.produce(t, produceRequest("t", 0, batch(t, enc, value))).ErrorCode
+	}
+	requireCode(t, kerr.OutOfOrderSequenceNumber, send(1, 1, "second"))
+	requireCode(t, nil, send(1, 0, "first"))
+	requireCode(t, nil, send(1, 1, "second"))
+	require.Equal(t, []string{"first", "second"}, n.stored("t", 0, log.ReadUncommitted))
+
+	require.NoError(t, n.log("t", 0).DeleteBefore(log.Latest))
+	requireCode(t, nil, send(2, 7, "a partition that has held records may have forgotten a producer"))
+}
+
+func TestRecordsAreNotDeletedFromATopicThatIsOnlyCompacted(t *testing.T) {
+	t.Parallel()
+	n := start(t, server.Options{})
+	s := n.dial()
+	for i, c := range []struct {
+		policy   string
+		want     error
+		logStart int64
+	}{{"compact", kerr.PolicyViolation, 0}, {"compact, delete", nil, 1}, {"delete", nil, 1}, {"", nil, 1}} {
+		topic := strconv.Itoa(i)
+		n.create(topic, 1, map[string]string{"cleanup.policy": c.policy})
+		_, err := n.log(topic, 0).Append(record.Record{Key: []byte("k")})
+		require.NoError(t, err)
+		resp := ask[*kmsg.DeleteRecordsResponse](t, s, &kmsg.DeleteRecordsRequest{Topics: []kmsg.DeleteRecordsRequestTopic{{
+			Topic: topic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: log.Latest}},
+		}}})
+		requireCode(t, c.want, resp.Topics[0].Partitions[0].ErrorCode)
+		require.Equal(t, c.logStart, n.log(topic, 0).Offsets().LogStart, c.policy)
+	}
 }
 
 func TestBadBatchesAreRefusedWithKafkasCodes(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"sync"
 
 	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/budget"
 	"github.com/strake/strake/broker/internal/kafka"
 	"github.com/strake/strake/broker/internal/web"
 	"github.com/strake/strake/log"
@@ -36,7 +37,8 @@ type Server struct {
 
 // Start opens the data directory, creating it if need be, and serves it until
 // [Server.Close]. Clients may connect as soon as it returns. Options that are out
-// of range, or ask for more than one node, give [log.ErrInvalidOptions].
+// of range, or ask for more than one node, give [log.ErrInvalidOptions]. Kafka's
+// data directory, or a partition's, gives [broker.ErrDirectoryTaken].
 func Start(dir string, opts Options) (*Server, error) {
 	opts = opts.withDefaults()
 	if err := opts.check(); err != nil {
@@ -55,9 +57,11 @@ func Start(dir string, opts Options) (*Server, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	s.stop, s.close = stop, sync.OnceValue(s.shutDown)
 	s.running.Go(func() { s.node.KeepTime(ctx) })
-	s.running.Go(func() { s.node.Serve(ctx, s.kafkaListener, opts.newGate(), opts.StallTimeout) })
+	memory := budget.New(opts.RequestMemory)
+	limits := kafka.Limits{Gate: opts.newGate(), Stall: opts.StallTimeout, Memory: memory}
+	s.running.Go(func() { s.node.Serve(ctx, s.kafkaListener, limits) })
 	if s.httpListener != nil {
-		s.running.Go(func() { s.serveHTTP(ctx, opts) })
+		s.running.Go(func() { s.serveHTTP(ctx, opts, memory.HTTP) })
 	}
 	return s, nil
 }
@@ -80,7 +84,7 @@ func (s *Server) open(dir string, opts Options) (err error) {
 	if s.node, err = kafka.Open(dir, opts.Catalog); err != nil {
 		return err
 	}
-	s.mux = web.NewMux(s.node.Catalog(), s.node.OwnLogs())
+	s.mux = web.NewMux(s.node)
 	return nil
 }
 
@@ -104,6 +108,9 @@ func (s *Server) Addr() string { return s.kafkaListener.Addr().String() }
 
 // Catalog returns the topics and their logs, which the server closes. Delete a
 // topic through a client instead, so that the groups' offsets in it go too.
+//
+// The server reopens a log that has failed, so ask for a log at each use. If one
+// fails under a call of yours, no client may notice: call [broker.Catalog.Reopen].
 func (s *Server) Catalog() *broker.Catalog { return s.node.Catalog() }
 
 // Close answers the requests under way, closes the connections, and syncs and

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"log/slog"
+	"math"
 
 	"github.com/spf13/cobra"
 
@@ -26,6 +27,8 @@ until SIGTERM or Ctrl-C. Topics, transactions and consumer groups work with any
 Kafka client. Over HTTP it answers /topics, /metrics and /healthz, and the offset
 API: /getConsumerOffsetInfo, /listGroup, /groupSubscription and /offsetSync.
 
+The directory must be Strake's own: Kafka's data directory is refused.
+
 There is no authentication and no encryption: whoever reaches its ports can read,
 write and delete everything.`,
 		Example: `  strake serve data
@@ -39,6 +42,7 @@ write and delete everything.`,
 	flags.StringVar(&o.HTTP, "http", "127.0.0.1:8080", "serve HTTP on `HOST:PORT`, or not at all if empty")
 	addFlag(cmd, &o.Catalog.Log.Sync, parseSync, "sync", "always", "`WHEN` to sync: always, never, or within a duration such as 100ms", "always", "never")
 	addFlag(cmd, &o.MaxConnections, parseCount, "max-connections", "4096", "refuse more than `N` connections at once on each port")
+	addFlag(cmd, &o.RequestMemory, sizeBetween(1<<20, math.MaxInt64), "request-memory", "512MiB", "hold at most this `SIZE` of requests and responses over all connections")
 	s.addCatalogFlags(cmd)
 	s.offsets.addFlags(cmd)
 	return cmd

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -152,6 +153,7 @@ func TestServeRefusesWhatItCannotDo(t *testing.T) {
 		{"--advertise", "0.0.0.0:9092", "not a HOST:PORT that clients can connect to"},
 		{"--num-partitions", "0", "1 or more"},
 		{"--max-connections", "0", "1 or more"},
+		{"--request-memory", "512", "want between 1048576"},
 		{"--num-partitions", "5000", "MaxPartitions"},
 		{"--listen", "9092", "missing port"},
 	} {
@@ -167,4 +169,16 @@ func TestServeRefusesWhatItCannotDo(t *testing.T) {
 	second := startStrake(t, "serve", dir, "--listen", "127.0.0.1:0", "--http", "")
 	require.Equal(t, exitFailure, second.exitStatus())
 	require.Contains(t, second.stderr.String(), "Stop that writer or broker first")
+}
+
+func TestServeLeavesKafkasDataDirectoryAlone(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "meta.properties"), []byte("version=1\nnode.id=1\n"), 0o644))
+	p := startStrake(t, "serve", dir, "--listen", "127.0.0.1:0", "--http", "")
+	require.Equal(t, exitFailure, p.exitStatus())
+	require.Contains(t, p.stderr.String(), "is Kafka's data directory")
+	entries, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	require.Len(t, entries, 1)
 }

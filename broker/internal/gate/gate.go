@@ -1,4 +1,4 @@
-// Package gate limits the number of connections to a port.
+// Package gate accepts the connections to a port, and limits their number.
 package gate
 
 import (

@@ -26,7 +26,8 @@ const maxNameBytes = 1024
 
 // A Coordinator holds every group. It is safe for concurrent use.
 type Coordinator struct {
-	table *table.Table[row, Offset]
+	table.Storage
+	table *table.Table[row, entry]
 
 	mu     sync.Mutex // never held while waiting for a group's lock
 	groups map[string]*group
@@ -40,34 +41,27 @@ type group struct {
 	name    string
 	dropped bool
 	membership
-	offsets map[row]Offset
+	offsets map[row]entry
 }
 
-// Open loads the offsets from the log in dir, which it creates if need be.
+// Open loads the offsets from the log in dir, which it creates if need be. If the
+// table stays offline, every request fails until it has been reopened.
 func Open(dir string, opts log.Options) (*Coordinator, error) {
-	t, rows, err := table.Open[row, Offset](dir, opts)
+	c := &Coordinator{groups: map[string]*group{}}
+	t, err := table.Open(dir, opts, tableOwner{c})
 	if err != nil {
 		return nil, err
 	}
-	c := &Coordinator{table: t, groups: map[string]*group{}}
-	for r, offset := range rows {
-		c.find(r.Group).offsets[r] = offset
-	}
+	c.Storage, c.table = t, t
 	return c, nil
 }
-
-// Log returns the log of the offsets.
-func (c *Coordinator) Log() *log.Log { return c.table.Log() }
-
-// Close closes the log.
-func (c *Coordinator) Close() error { return c.Log().Close() }
 
 func (c *Coordinator) find(name string) *group {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	g := c.groups[name]
 	if g == nil {
-		g = &group{name: name, membership: newMembership(), offsets: map[row]Offset{}}
+		g = &group{name: name, membership: newMembership(), offsets: map[row]entry{}}
 		c.groups[name] = g
 	}
 	return g
@@ -86,26 +80,41 @@ func (c *Coordinator) with(name string, use func(*group) error) error {
 	if err := CheckName(name); err != nil {
 		return err
 	}
+	if err := c.table.Loaded(); err != nil {
+		return err
+	}
+	g := c.lock(name)
+	defer c.unlock(g)
+	return use(g)
+}
+
+func (c *Coordinator) lock(name string) *group {
 	g := c.find(name)
 	for g.mu.Lock(); g.dropped; g.mu.Lock() {
 		g.mu.Unlock()
 		g = c.find(name)
 	}
+	return g
+}
+
+// unlock drops a group that has been left vacant.
+func (c *Coordinator) unlock(g *group) {
 	defer g.mu.Unlock()
-	err := use(g)
 	if g.vacant() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		g.dropped = true
-		delete(c.groups, name)
+		delete(c.groups, g.name)
 	}
-	return err
 }
 
 func (g *group) vacant() bool { return len(g.members)+len(g.invited)+len(g.offsets) == 0 }
 
 // each visits every group, and returns the first error.
 func (c *Coordinator) each(visit func(*group) error) (err error) {
+	if err := c.table.Loaded(); err != nil {
+		return err
+	}
 	c.mu.Lock()
 	names := slices.Collect(maps.Keys(c.groups))
 	c.mu.Unlock()
@@ -117,22 +126,22 @@ func (c *Coordinator) each(visit func(*group) error) (err error) {
 
 // Expire removes the members whose time has run out. Call it often.
 func (c *Coordinator) Expire(now time.Time) {
-	_ = c.each(func(g *group) error { // no visit fails
+	_ = c.each(func(g *group) error { // it fails only before any member can have joined
 		g.expire(now)
 		return nil
 	})
 }
 
 // List returns the groups, by name.
-func (c *Coordinator) List() (listed []kmsg.ListGroupsResponseGroup) {
-	_ = c.each(func(g *group) error { // no visit fails
+func (c *Coordinator) List() (listed []kmsg.ListGroupsResponseGroup, err error) {
+	err = c.each(func(g *group) error {
 		if !g.vacant() {
 			listed = append(listed, kmsg.ListGroupsResponseGroup{Group: g.name, ProtocolType: g.protocolType, GroupState: string(g.state)})
 		}
 		return nil
 	})
 	slices.SortFunc(listed, func(a, b kmsg.ListGroupsResponseGroup) int { return cmp.Compare(a.Group, b.Group) })
-	return listed
+	return listed, err
 }
 
 // Describe returns a group and its members. An unknown group is "Dead".

@@ -23,16 +23,6 @@ type Offset struct {
 	Metadata    []byte `json:"metadata,omitempty"`
 }
 
-// A row is the key of an offset in the table. One inside a transaction has a
-// row of its own until that ends.
-type row struct {
-	Group string `json:"group"`
-	table.Partition
-	Transaction string `json:"transaction,omitempty"`
-}
-
-func (r row) pending() bool { return r.Transaction != "" }
-
 // A Commit is the offsets that one request stores.
 type Commit struct {
 	Group string
@@ -50,15 +40,22 @@ func (c *Coordinator) Commit(commit Commit) error {
 		if err := g.checkCommit(commit); err != nil {
 			return err
 		}
-		changes := map[row]*Offset{}
-		for r := range g.offsets {
-			// The later commit wins, whenever the earlier one's transaction ends.
-			if _, replaced := commit.Offsets[r.Partition]; replaced && r.pending() && commit.Transaction == "" {
+		// The later commit wins, whenever the earlier one's transaction ends.
+		changes, order := map[row]*entry{}, int64(0)
+		for r, e := range g.offsets {
+			_, replaced := commit.Offsets[r.Partition]
+			switch {
+			case commit.Transaction != "":
+				order = max(order, e.Order)
+			case replaced && r.pending():
 				changes[r] = nil
 			}
 		}
+		if commit.Transaction != "" {
+			order++
+		}
 		for p, offset := range commit.Offsets {
-			changes[row{g.name, p, commit.Transaction}] = &offset
+			changes[row{g.name, p, commit.Transaction}] = &entry{offset, order}
 		}
 		return c.write(g, changes)
 	})
@@ -81,11 +78,11 @@ func (g *membership) checkCommit(commit Commit) error {
 func (c *Coordinator) Offsets(name string) (committed map[table.Partition]Offset, unstable map[table.Partition]bool, err error) {
 	committed, unstable = map[table.Partition]Offset{}, map[table.Partition]bool{}
 	err = c.with(name, func(g *group) error {
-		for r, offset := range g.offsets {
+		for r, e := range g.offsets {
 			if r.pending() {
 				unstable[r.Partition] = true
 			} else {
-				committed[r.Partition] = offset
+				committed[r.Partition] = e.Offset
 			}
 		}
 		return nil
@@ -94,12 +91,13 @@ func (c *Coordinator) Offsets(name string) (committed map[table.Partition]Offset
 }
 
 // EndTransaction applies or drops the offsets that a transaction holds back in
-// a group. It can be repeated.
+// a group. One that a later commit has overtaken is dropped. It can be repeated.
 func (c *Coordinator) EndTransaction(name, transaction string, commit bool) error {
 	return c.with(name, func(g *group) error {
-		return c.rewrite(g, func(r row) bool { return r.Transaction == transaction }, func(r row, changes map[row]*Offset) {
-			if changes[r] = nil; commit {
-				changes[row{Group: name, Partition: r.Partition}] = new(g.offsets[r])
+		return c.rewrite(g, func(r row) bool { return r.Transaction == transaction }, func(r row, changes map[row]*entry) {
+			changes[r] = nil
+			if pending := g.offsets[r]; commit && pending.Order > g.offsets[r.committed()].Order {
+				changes[r.committed()] = &pending
 			}
 		})
 	})
@@ -114,14 +112,14 @@ func (c *Coordinator) Forget(gone func(topic string) bool) error {
 }
 
 func (c *Coordinator) remove(g *group, unwanted func(row) bool) error {
-	return c.rewrite(g, unwanted, func(r row, changes map[row]*Offset) { changes[r] = nil })
+	return c.rewrite(g, unwanted, func(r row, changes map[row]*entry) { changes[r] = nil })
 }
 
 // rewrite changes any number of rows, each atomically.
-func (c *Coordinator) rewrite(g *group, chosen func(row) bool, change func(row, map[row]*Offset)) error {
+func (c *Coordinator) rewrite(g *group, chosen func(row) bool, change func(row, map[row]*entry)) error {
 	rows := slices.DeleteFunc(slices.Collect(maps.Keys(g.offsets)), func(r row) bool { return !chosen(r) })
 	for chunk := range slices.Chunk(rows, rowsPerWrite) {
-		changes := map[row]*Offset{}
+		changes := map[row]*entry{}
 		for _, r := range chunk {
 			change(r, changes)
 		}
@@ -132,15 +130,15 @@ func (c *Coordinator) rewrite(g *group, chosen func(row) bool, change func(row, 
 	return nil
 }
 
-func (c *Coordinator) write(g *group, changes map[row]*Offset) error {
+func (c *Coordinator) write(g *group, changes map[row]*entry) error {
 	if err := c.table.Write(changes); err != nil {
 		return err
 	}
-	for r, offset := range changes {
-		if offset == nil {
+	for r, e := range changes {
+		if e == nil {
 			delete(g.offsets, r)
 		} else {
-			g.offsets[r] = *offset
+			g.offsets[r] = *e
 		}
 	}
 	return nil

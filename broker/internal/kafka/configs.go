@@ -99,17 +99,18 @@ func (n *Node) alterTopic(r kmsg.IncrementalAlterConfigsRequestResource, validat
 		}
 	}
 	_, err = n.catalog.Reconfigure(change)
-	return err
+	return n.changed(err)
 }
 
 // cleanupPolicy is the only setting that is a list.
 const cleanupPolicy = "cleanup.policy"
 
+func splitList(list string) []string { return strings.Fields(strings.ReplaceAll(list, ",", " ")) }
+
 // editList adds items to a list with commas, or takes them out.
 func editList(list, items string, add bool) string {
-	split := func(s string) []string { return strings.Fields(strings.ReplaceAll(s, ",", " ")) }
-	named := split(items)
-	edited := slices.DeleteFunc(split(list), func(item string) bool { return slices.Contains(named, item) })
+	named := splitList(items)
+	edited := slices.DeleteFunc(splitList(list), func(item string) bool { return slices.Contains(named, item) })
 	if add {
 		edited = append(edited, named...)
 	}

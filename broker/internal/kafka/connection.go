@@ -12,6 +12,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/strake/strake/broker/internal/budget"
 	"github.com/strake/strake/broker/internal/gate"
 	"github.com/strake/strake/broker/internal/group"
 	"github.com/strake/strake/broker/internal/wire"
@@ -24,26 +27,31 @@ const (
 	stopGrace = time.Second
 )
 
-// Serve answers connections until ctx is done, and returns once they have
-// closed. A client that falls behind by stall within a request or a response is
-// cut off.
-func (n *Node) Serve(ctx context.Context, listener *net.TCPListener, entry *gate.Gate, stall time.Duration) {
+// Limits are those on the connections to a port.
+type Limits struct {
+	Gate *gate.Gate
+	// Stall is how far a client may fall behind within a request or a response.
+	Stall  time.Duration
+	Memory *budget.Budget
+}
+
+// Serve answers connections until ctx is done, and returns once they have closed.
+func (n *Node) Serve(ctx context.Context, listener *net.TCPListener, limits Limits) {
 	var connections sync.WaitGroup
 	defer connections.Wait()
-	defer listener.Close()
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
-	for ctx.Err() == nil {
-		socket, err := listener.AcceptTCP()
-		switch {
-		case err == nil && entry.Admit(socket):
+	patient := gate.Patient(listener, n.logger)
+	for {
+		socket, err := patient.Accept()
+		if err != nil {
+			return
+		}
+		if limits.Gate.Admit(socket) {
 			connections.Go(func() {
 				defer socket.Close()
-				defer entry.Release(socket) // first, for a client that sees the close and comes back
-				n.serveConnection(ctx, socket, stall)
+				defer limits.Gate.Release(socket) // first, for a client that sees the close and comes back
+				n.serveConnection(ctx, socket.(*net.TCPConn), limits)
 			})
-		case err != nil && ctx.Err() == nil: // such as running out of descriptors, which passes
-			n.logger.Error("cannot accept a connection", "error", err)
-			time.Sleep(100 * time.Millisecond)
 		}
 	}
 }
@@ -58,14 +66,16 @@ type connection struct {
 	in      *bufio.Reader
 	idle    bool // between requests
 	request pace
+	memory  *budget.Budget
+	held    holding
 }
 
-func (n *Node) serveConnection(ctx context.Context, socket *net.TCPConn, stall time.Duration) {
+func (n *Node) serveConnection(ctx context.Context, socket *net.TCPConn, limits Limits) {
 	defer context.AfterFunc(ctx, func() {
 		_ = socket.CloseRead() // if it fails, the socket is closed already
 		time.AfterFunc(stopGrace, func() { socket.Close() })
 	})()
-	c := &connection{node: n, socket: socket, stall: stall}
+	c := &connection{node: n, socket: socket, stall: limits.Stall, memory: limits.Memory}
 	c.host, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
 	c.in = bufio.NewReader(c)
 	for ctx.Err() == nil {
@@ -73,7 +83,7 @@ func (n *Node) serveConnection(ctx context.Context, socket *net.TCPConn, stall t
 		if _, err := c.in.Peek(1); err != nil {
 			return
 		}
-		c.idle, c.request = false, startPace(time.Now(), stall)
+		c.idle, c.request = false, startPace(time.Now(), c.stall)
 		if err := c.exchange(ctx); err != nil {
 			if ctx.Err() == nil && !hungUp(err) {
 				n.logger.Warn("closing a connection", "client", socket.RemoteAddr(), "error", err)
@@ -103,8 +113,12 @@ func (c *connection) exchange(ctx context.Context) (err error) {
 			err = errors.Join(err, fmt.Errorf("panic: %v\n%s", cause, debug.Stack()))
 		}
 	}()
-	req, err := wire.ReadRequest(c.in)
+	defer c.held.release()
+	req, err := wire.ReadAdmitted(c.in, func(key kmsg.Key, size int64) error { return c.admit(ctx, key, size) })
 	if err != nil {
+		return err
+	}
+	if err := c.holdForHandler(ctx, req.Body); err != nil {
 		return err
 	}
 	resp, err := c.node.handle(ctx, req.Body, group.Client{ID: req.ClientID, Host: "/" + c.host})
@@ -116,6 +130,9 @@ func (c *connection) exchange(ctx context.Context) (err error) {
 	}
 	parts, err := wire.Frame(req, resp)
 	if err != nil {
+		return err
+	}
+	if err := c.holdForResponse(resp, parts); err != nil {
 		return err
 	}
 	return c.send(parts)

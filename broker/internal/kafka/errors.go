@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"syscall"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -61,9 +62,10 @@ func (n *Node) code(err error) int16 {
 			break
 		}
 	}
-	// The catalog has reported an offline replica once, which is enough.
-	if code == kerr.KafkaStorageError && !errors.Is(err, broker.ErrOffline) {
+	// An offline log has been reported once, which is enough.
+	if code == kerr.KafkaStorageError && !isOffline(err) {
 		n.logger.Error("storage error", "error", err)
+		n.notice(err)
 	}
 	return code.Code
 }
@@ -76,6 +78,15 @@ func (n *Node) explain(err error) (code int16, message *string) {
 	return n.code(err), message
 }
 
+// changed returns the error of a change to the catalog. One that the disk cut short
+// may have left directories behind.
+func (n *Node) changed(err error) error {
+	if _, ofTheDisk := errors.AsType[syscall.Errno](err); ofTheDisk {
+		n.finishChangesLater()
+	}
+	return err
+}
+
 // coordinatorCode is code for a coordinator's error. Clients retry the one that
 // stands for trouble with the disk.
 func (n *Node) coordinatorCode(err error) int16 {
@@ -85,6 +96,9 @@ func (n *Node) coordinatorCode(err error) int16 {
 	if own, ok := errors.AsType[*kerr.Error](err); ok {
 		return own.Code
 	}
-	n.logger.Error("coordinator error", "error", err)
+	if !isOffline(err) {
+		n.logger.Error("coordinator error", "error", err)
+		n.notice(err)
+	}
 	return kerr.CoordinatorNotAvailable.Code
 }

@@ -24,12 +24,13 @@ func (n *Node) syncGroup(ctx context.Context, req *kmsg.SyncGroupRequest) kmsg.R
 }
 
 func (n *Node) listGroups(req *kmsg.ListGroupsRequest) kmsg.Response {
-	groups := slices.DeleteFunc(n.groups.List(), func(g kmsg.ListGroupsResponseGroup) bool {
+	groups, err := n.groups.List()
+	groups = slices.DeleteFunc(groups, func(g kmsg.ListGroupsResponseGroup) bool {
 		return len(req.StatesFilter) > 0 && !slices.ContainsFunc(req.StatesFilter, func(state string) bool {
 			return strings.EqualFold(state, g.GroupState)
 		})
 	})
-	return &kmsg.ListGroupsResponse{Groups: groups}
+	return &kmsg.ListGroupsResponse{ErrorCode: n.coordinatorCode(err), Groups: groups}
 }
 
 func (n *Node) describeGroups(req *kmsg.DescribeGroupsRequest) kmsg.Response {

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -39,13 +40,16 @@ func (n *Node) metadata(ctx context.Context, req *kmsg.MetadataRequest) (kmsg.Re
 			resp.Topics = append(resp.Topics, unknown)
 		}
 	}
+	if slices.ContainsFunc(ask.Topics, func(name string) bool { return n.checkForgotten(name) != nil }) {
+		ask.NoAutoCreate = true
+	}
 	found, err := n.catalog.Metadata(ctx, ask)
 	if err != nil {
 		return nil, err
 	}
 	for _, t := range found.Topics {
 		topic := kmsg.NewMetadataResponseTopic()
-		topic.Topic, topic.TopicID, topic.ErrorCode = &t.Name, t.ID, n.code(t.Err)
+		topic.Topic, topic.TopicID, topic.ErrorCode = &t.Name, t.ID, n.code(n.changed(t.Err))
 		for _, p := range t.Partitions {
 			topic.Partitions = append(topic.Partitions, describePartition(p))
 		}

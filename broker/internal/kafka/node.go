@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/strake/strake/broker"
@@ -32,6 +33,12 @@ type Node struct {
 
 	// Deleting a topic excludes commits, so that none outlives its topic.
 	deleting sync.RWMutex
+	// unforgotten has the names of the deleted topics in which groups may still
+	// have offsets. It changes under deleting.
+	unforgotten sync.Map
+	// suspect says that a log may have failed since Health last looked.
+	suspect atomic.Bool
+	retries *retries
 	// A small batch can decompress to hundreds of megabytes, so checks of
 	// batches take turns, and so do searches by time.
 	checking, searching turns
@@ -41,6 +48,8 @@ type Node struct {
 // decided when it was last used. The options must have a logger.
 func Open(dir string, opts broker.Options) (_ *Node, err error) {
 	n := &Node{self: opts.Self, logger: opts.Log.Logger, checking: newTurns(), searching: newTurns()}
+	n.retries = newRetries(n.logger)
+	opts.Log.RequireFirstSequence = true
 	tune := opts.Tune
 	opts.Tune = func(topic string, partition int32, o *log.Options) {
 		if tune != nil {
@@ -48,6 +57,7 @@ func Open(dir string, opts broker.Options) (_ *Node, err error) {
 		}
 		// A transaction could never end in a partition that has no room for a marker.
 		o.SegmentBytes = max(o.WithDefaults().SegmentBytes, markerBytes)
+		o.OnEvent = n.noticeEvents(o.OnEvent)
 		o.VerifyTransaction = func(id int64, epoch int16) error {
 			return n.transactions.Verify(table.Partition{Topic: topic, Index: partition}, transaction.Producer{ID: id, Epoch: epoch})
 		}
@@ -55,33 +65,59 @@ func Open(dir string, opts broker.Options) (_ *Node, err error) {
 	if n.catalog, err = broker.Open(dir, opts); err != nil {
 		return nil, err
 	}
-	own := log.Options{Sync: opts.Log.Sync, Upkeep: opts.Log.Upkeep, Logger: n.logger}
+	own := log.Options{Sync: opts.Log.Sync, Upkeep: opts.Log.Upkeep, Logger: n.logger, OnEvent: n.noticeEvents(nil)}
 	if n.groups, err = group.Open(n.catalog.InternalDir("offsets"), own); err != nil {
 		return nil, errors.Join(err, n.catalog.Close())
 	}
 	if n.transactions, err = transaction.Open(n.catalog.InternalDir("transactions"), own, participants{n}); err != nil {
 		return nil, errors.Join(err, n.groups.Close(), n.catalog.Close())
 	}
-	if err := errors.Join(n.forgetDeletedTopics(), n.transactions.Expire(time.Now())); err != nil {
+	n.resume()
+	return n, nil
+}
+
+// resume takes up the work from before a restart, and leaves what fails to the background.
+func (n *Node) resume() {
+	n.deleting.Lock()
+	defer n.deleting.Unlock()
+	if err := n.forgetDeletedTopics(); err != nil {
+		n.forgetLater()
+	}
+	if err := n.transactions.Expire(time.Now()); err != nil {
 		n.logger.Error("work from before the restart is unfinished", "error", err)
 	}
-	return n, nil
+	n.finishChangesLater()
+	if err := n.Health(); err != nil {
+		n.logger.Error("starting with trouble", "error", err)
+	}
 }
 
 // Catalog returns the topics.
 func (n *Node) Catalog() *broker.Catalog { return n.catalog }
 
-// OwnLogs returns the coordinators' logs, by name.
+func (n *Node) ownStorage() map[string]table.Storage {
+	return map[string]table.Storage{"offsets": n.groups.Storage, "transactions": n.transactions.Storage}
+}
+
+// OwnLogs returns those of the coordinators' logs that are open, by name.
 func (n *Node) OwnLogs() map[string]*log.Log {
-	return map[string]*log.Log{"offsets": n.groups.Log(), "transactions": n.transactions.Log()}
+	logs := map[string]*log.Log{}
+	for name, storage := range n.ownStorage() {
+		if l := storage.Log(); l != nil {
+			logs[name] = l
+		}
+	}
+	return logs
 }
 
 // Close closes every log. Nothing else may be running.
 func (n *Node) Close() error {
+	n.retries.stop()
 	return errors.Join(n.transactions.Close(), n.groups.Close(), n.catalog.Close())
 }
 
-// KeepTime times out members and transactions until ctx is done.
+// KeepTime times out members and transactions, and follows up on failures, until
+// ctx is done.
 func (n *Node) KeepTime(ctx context.Context) {
 	ticker := time.NewTicker(250 * time.Millisecond)
 	defer ticker.Stop()
@@ -97,23 +133,19 @@ func (n *Node) KeepTime(ctx context.Context) {
 				n.logger.Error("cannot end transactions, and will keep trying", "error", err)
 			}
 			failing = err != nil
+			n.notice(err)
+			if n.suspect.Swap(false) {
+				_ = n.Health() // whoever met the failure has logged it
+			}
 		}
 	}
-}
-
-func (n *Node) forgetDeletedTopics() error {
-	exists := map[string]bool{}
-	for _, t := range n.catalog.Topics() {
-		exists[t.Name] = true
-	}
-	return n.groups.Forget(func(topic string) bool { return !exists[topic] })
 }
 
 type participants struct{ *Node }
 
 func (n participants) Log(p table.Partition) (*log.Log, error) {
 	l, err := n.catalog.Log(p.Topic, p.Index)
-	if errors.Is(err, broker.ErrUnknownTopic) || errors.Is(err, broker.ErrUnknownPartition) {
+	if isGone(err) {
 		return nil, nil
 	}
 	return l, err
@@ -123,5 +155,5 @@ func (n participants) EndOffsets(name, transactionalID string, commit bool) erro
 	if err := n.groups.EndTransaction(name, transactionalID, commit); err != nil {
 		return err
 	}
-	return transaction.Sync(n.groups.Log())
+	return n.groups.SyncLog()
 }

@@ -90,7 +90,7 @@ func (n *Node) txnOffsetCommit(req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
 		if err := c.store(n.groups); err != nil {
 			return err
 		}
-		return transaction.Sync(n.groups.Log()) // before the decision can be
+		return n.groups.SyncLog() // before the decision can be
 	})
 	c.outcome = n.transactionCode(err, false)
 

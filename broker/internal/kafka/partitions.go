@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -64,8 +65,9 @@ func (n *Node) deleteRecords(req *kmsg.DeleteRecordsRequest) kmsg.Response {
 	resp := kmsg.NewPtrDeleteRecordsResponse()
 	for _, t := range req.Topics {
 		topic := kmsg.DeleteRecordsResponseTopic{Topic: t.Topic}
+		deletes := n.policyDeletes(t.Topic)
 		for _, p := range t.Partitions {
-			start, err := n.deleteBefore(t.Topic, p.Partition, p.Offset)
+			start, err := n.deleteBefore(t.Topic, p, deletes)
 			topic.Partitions = append(topic.Partitions,
 				kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, LowWatermark: start, ErrorCode: n.code(err)})
 		}
@@ -74,15 +76,27 @@ func (n *Node) deleteRecords(req *kmsg.DeleteRecordsRequest) kmsg.Response {
 	return resp
 }
 
-func (n *Node) deleteBefore(topic string, partition int32, offset int64) (logStart int64, err error) {
-	l, err := n.catalog.Log(topic, partition)
+// policyDeletes reports whether a topic's cleanup.policy has "delete" in it.
+func (n *Node) policyDeletes(topic string) bool {
+	settings, _ := n.settings(kmsg.ConfigResourceTypeTopic, topic) // each partition gets this error again
+	return slices.ContainsFunc(settings, func(s broker.Setting) bool {
+		return s.Name == cleanupPolicy && slices.Contains(splitList(s.Value), "delete")
+	})
+}
+
+func (n *Node) deleteBefore(topic string, p kmsg.DeleteRecordsRequestTopicPartition, policyDeletes bool) (logStart int64, err error) {
+	l, err := n.catalog.Log(topic, p.Partition)
 	if err != nil {
 		return -1, err
 	}
-	if offset < log.Latest {
+	// A topic that is only compacted promises the latest record of every key.
+	if l.Options().Compaction.Enabled && !policyDeletes {
+		return -1, kerr.PolicyViolation
+	}
+	if p.Offset < log.Latest {
 		return -1, kerr.OffsetOutOfRange
 	}
-	if err := l.DeleteBefore(offset); err != nil {
+	if err := l.DeleteBefore(p.Offset); err != nil {
 		return -1, err
 	}
 	return l.Offsets().LogStart, nil

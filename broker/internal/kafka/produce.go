@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/strake/strake/broker/internal/transaction"
+	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
 )
@@ -97,7 +97,7 @@ func settle(submissions []submission) {
 			continue
 		}
 		if s.info, s.err = s.pending.Wait(); s.err == nil && s.transactional {
-			syncs.Go(func() { s.err = transaction.Sync(s.log) })
+			syncs.Go(func() { s.err = table.Sync(s.log) })
 		}
 	}
 	syncs.Wait()

@@ -1,13 +1,11 @@
 package kafka
 
 import (
-	"context"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/strake/strake/broker"
-	"github.com/strake/strake/broker/internal/transaction"
 	"github.com/strake/strake/broker/placement"
 )
 
@@ -21,7 +19,7 @@ func (n *Node) createTopics(req *kmsg.CreateTopicsRequest) kmsg.Response {
 		topic := kmsg.NewCreateTopicsResponseTopic()
 		created, err := n.createTopic(t, req.ValidateOnly)
 		topic.Topic, topic.TopicID = t.Topic, created.ID
-		if topic.ErrorCode, topic.ErrorMessage = n.explain(err); err == nil {
+		if topic.ErrorCode, topic.ErrorMessage = n.explain(n.changed(err)); err == nil {
 			topic.NumPartitions, topic.ReplicationFactor = int32(len(created.Replicas)), int16(len(created.Replicas[0]))
 			for _, s := range n.catalog.Settings(created.Settings) {
 				topic.Configs = append(topic.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: s.Name, Value: &s.Value, Source: int8(source(s))})
@@ -56,29 +54,12 @@ func (n *Node) createTopic(t kmsg.CreateTopicsRequestTopic, validateOnly bool) (
 		}
 		spec.Settings[c.Name] = *c.Value
 	}
+	n.deleting.RLock()
+	defer n.deleting.RUnlock()
+	if err := n.checkForgotten(t.Topic); err != nil {
+		return broker.Topic{}, err
+	}
 	return n.catalog.Create(spec)
-}
-
-func (n *Node) deleteTopics(ctx context.Context, req *kmsg.DeleteTopicsRequest) kmsg.Response {
-	resp := kmsg.NewPtrDeleteTopicsResponse()
-	for _, name := range req.TopicNames {
-		topic := kmsg.DeleteTopicsResponseTopic{Topic: &name}
-		topic.ErrorCode, topic.ErrorMessage = n.explain(n.deleteTopic(ctx, name))
-		resp.Topics = append(resp.Topics, topic)
-	}
-	return resp
-}
-
-func (n *Node) deleteTopic(ctx context.Context, name string) error {
-	n.deleting.Lock()
-	defer n.deleting.Unlock()
-	if err := n.catalog.Delete(ctx, name); err != nil {
-		return err
-	}
-	if err := n.groups.Forget(func(topic string) bool { return topic == name }); err != nil {
-		return err
-	}
-	return transaction.Sync(n.groups.Log())
 }
 
 func (n *Node) createPartitions(req *kmsg.CreatePartitionsRequest) kmsg.Response {
@@ -90,7 +71,7 @@ func (n *Node) createPartitions(req *kmsg.CreatePartitionsRequest) kmsg.Response
 		}
 		_, err := n.catalog.AddPartitions(spec)
 		topic := kmsg.CreatePartitionsResponseTopic{Topic: t.Topic}
-		topic.ErrorCode, topic.ErrorMessage = n.explain(err)
+		topic.ErrorCode, topic.ErrorMessage = n.explain(n.changed(err))
 		resp.Topics = append(resp.Topics, topic)
 	}
 	return resp

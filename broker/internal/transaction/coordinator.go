@@ -85,6 +85,7 @@ func (s *session) known() bool { return s.Phase != "" }
 
 // A Coordinator is safe for concurrent use.
 type Coordinator struct {
+	table.Storage
 	table        *table.Table[string, status]
 	participants Participants
 	ids          idSource
@@ -97,30 +98,19 @@ type Coordinator struct {
 }
 
 // Open loads the coordinator's log from dir, which it creates if need be. That
-// log is always synced. [Coordinator.Expire] finishes what a crash interrupted.
+// log is always synced. [Coordinator.Expire] finishes what a crash interrupted, and
+// closing leaves open transactions open. If the table stays offline, every request
+// fails until it has been reopened.
 func Open(dir string, opts log.Options, participants Participants) (*Coordinator, error) {
 	opts.Sync = log.SyncAlways
-	t, rows, err := table.Open[string, status](dir, opts)
+	c := &Coordinator{participants: participants, sessions: map[string]*session{}, byProducer: map[int64]*session{}}
+	t, err := table.Open(dir, opts, tableOwner{c})
 	if err != nil {
 		return nil, err
 	}
-	reserved := rows[reservationKey].Producer.ID
-	delete(rows, reservationKey)
-	c := &Coordinator{
-		table: t, participants: participants, ids: idSource{table: t, next: reserved, reserved: reserved},
-		sessions: map[string]*session{}, byProducer: map[int64]*session{},
-	}
-	for id, st := range rows {
-		c.publish(c.find(id), st)
-	}
+	c.Storage, c.table = t, t
 	return c, nil
 }
-
-// Log returns the coordinator's own log.
-func (c *Coordinator) Log() *log.Log { return c.table.Log() }
-
-// Close closes that log. Open transactions stay open.
-func (c *Coordinator) Close() error { return c.Log().Close() }
 
 func (c *Coordinator) find(id string) *session {
 	c.mu.Lock()
@@ -137,6 +127,9 @@ func (c *Coordinator) find(id string) *session {
 func (c *Coordinator) with(id string, use func(*session) error) error {
 	if id == "" || len(id) > maxIDBytes || !utf8.ValidString(id) {
 		return fmt.Errorf("a transactional id is 1 to %d bytes of UTF-8: %w", maxIDBytes, kerr.InvalidRequest)
+	}
+	if err := c.table.Loaded(); err != nil {
+		return err
 	}
 	s := c.find(id)
 	for s.mu.Lock(); s.dropped; s.mu.Lock() {
@@ -183,6 +176,9 @@ func (c *Coordinator) publish(s *session, next status) {
 // Verify is [log.Options.VerifyTransaction] for a partition. It refuses a batch
 // that would open a transaction which the coordinator would never end.
 func (c *Coordinator) Verify(partition table.Partition, p Producer) error {
+	if err := c.table.Loaded(); err != nil {
+		return err
+	}
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	s := c.byProducer[p.ID]

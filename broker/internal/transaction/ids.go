@@ -1,10 +1,6 @@
 package transaction
 
-import (
-	"sync"
-
-	"github.com/strake/strake/broker/internal/table"
-)
+import "sync"
 
 const (
 	// reservationKey is no transactional id. Its row has the first producer id
@@ -15,20 +11,34 @@ const (
 
 // An idSource hands out each producer id once, whatever crashes.
 type idSource struct {
-	table *table.Table[string, status]
-
 	mu             sync.Mutex
 	next, reserved int64
 }
 
+// resume goes on from a stored reservation.
+func (ids *idSource) resume(reservation status) {
+	ids.mu.Lock()
+	defer ids.mu.Unlock()
+	ids.next, ids.reserved = reservation.Producer.ID, reservation.Producer.ID
+}
+
+func (ids *idSource) reservation() status {
+	ids.mu.Lock()
+	defer ids.mu.Unlock()
+	return status{Producer: Producer{ID: ids.reserved}}
+}
+
 // NewProducer returns a producer id that has never been used.
 func (c *Coordinator) NewProducer() (Producer, error) {
+	if err := c.table.Loaded(); err != nil {
+		return Producer{}, err
+	}
 	ids := &c.ids
 	ids.mu.Lock()
 	defer ids.mu.Unlock()
 	if ids.next == ids.reserved {
 		reservation := status{Producer: Producer{ID: ids.reserved + idsPerWrite}}
-		if err := ids.table.Write(map[string]*status{reservationKey: &reservation}); err != nil {
+		if err := c.table.Write(map[string]*status{reservationKey: &reservation}); err != nil {
 			return Producer{}, err
 		}
 		ids.reserved = reservation.Producer.ID

@@ -18,7 +18,7 @@ const parallelLogs = 64
 func (c *Coordinator) decide(s *session, decision status) error {
 	// Logs that do not sync each append could otherwise lose a part of a commit.
 	if decision.Phase == committing {
-		if _, err := c.eachLog(decision.Partitions, Sync); err != nil {
+		if _, err := c.eachLog(decision.Partitions, table.Sync); err != nil {
 			return err
 		}
 	}
@@ -39,7 +39,7 @@ func (c *Coordinator) finish(s *session) error {
 		if _, err := l.EndTransaction(marker, txn.SameEpoch); err != nil && !errors.Is(err, txn.ErrProducerFenced) {
 			return err
 		}
-		return Sync(l)
+		return table.Sync(l)
 	})
 	// Or every retry would add a marker to the partitions that have theirs.
 	left := s.status
@@ -80,12 +80,4 @@ func (c *Coordinator) eachLog(partitions []table.Partition, visit func(*log.Log)
 		}
 	}
 	return failed, err
-}
-
-// Sync syncs a log unless all of it is durable already.
-func Sync(l *log.Log) error {
-	if o := l.Offsets(); o.Durable >= o.LogEnd {
-		return nil
-	}
-	return l.Sync()
 }

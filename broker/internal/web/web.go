@@ -2,8 +2,6 @@
 package web
 
 import (
-	"errors"
-	"fmt"
 	"net/http"
 
 	"github.com/strake/strake/broker"
@@ -13,14 +11,23 @@ import (
 	"github.com/strake/strake/log/prom"
 )
 
-type site struct {
-	catalog *broker.Catalog
-	own     map[string]*log.Log
+// A Broker is what the routes describe.
+type Broker interface {
+	Catalog() *broker.Catalog
+	// OwnLogs returns the open logs that are no partitions, by name.
+	OwnLogs() map[string]*log.Log
+	// Health returns what keeps the broker from taking writes.
+	Health() error
 }
 
-// NewMux returns the routes for a catalog and the broker's own logs.
-func NewMux(catalog *broker.Catalog, own map[string]*log.Log) *http.ServeMux {
-	s := site{catalog, own}
+type site struct {
+	broker  Broker
+	catalog *broker.Catalog
+}
+
+// NewMux returns the routes for a broker.
+func NewMux(b Broker) *http.ServeMux {
+	s := site{b, b.Catalog()}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /topics", s.topics)
 	mux.HandleFunc("GET /topics/{name}", s.topic)
@@ -31,7 +38,7 @@ func NewMux(catalog *broker.Catalog, own map[string]*log.Log) *http.ServeMux {
 
 // partitions labels the broker's own logs with a slash, which no topic has.
 func (s site) partitions(yield func(prom.Partition) bool) {
-	for name, l := range s.own {
+	for name, l := range s.broker.OwnLogs() {
 		if !yield(prom.Partition{Topic: layout.InternalDir + "/" + name, Log: l}) {
 			return
 		}
@@ -43,27 +50,9 @@ func (s site) partitions(yield func(prom.Partition) bool) {
 	}
 }
 
-// health fails while any log cannot take writes.
 func (s site) health(w http.ResponseWriter, _ *http.Request) {
-	var problems []error
-	for name, l := range s.own {
-		if err := l.Stats().Err; err != nil {
-			problems = append(problems, fmt.Errorf("%s: %w", name, err))
-		}
-	}
-	for _, t := range s.catalog.Topics() {
-		for p := range t.Replicas {
-			l, err := s.catalog.Log(t.Name, int32(p))
-			if err == nil {
-				err = l.Stats().Err
-			}
-			if errors.Is(err, broker.ErrOffline) || errors.Is(err, log.ErrFailed) {
-				problems = append(problems, fmt.Errorf("%s-%d: %w", t.Name, p, err))
-			}
-		}
-	}
-	if len(problems) > 0 {
-		httpjson.Fail(w, http.StatusServiceUnavailable, errors.Join(problems...))
+	if err := s.broker.Health(); err != nil {
+		httpjson.Fail(w, http.StatusServiceUnavailable, err)
 		return
 	}
 	httpjson.Reply(w, http.StatusOK, map[string]string{"status": "ok"})

@@ -11,6 +11,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/strake/strake/broker/internal/budget"
 )
 
 // Limits on one request.
@@ -40,6 +42,12 @@ type Request struct {
 // ReadRequest reads one request, with memory in proportion to the bytes that
 // arrive, whatever sizes they declare. It returns [io.EOF] between requests.
 func ReadRequest(r io.Reader) (Request, error) {
+	return ReadAdmitted(r, func(kmsg.Key, int64) error { return nil })
+}
+
+// ReadAdmitted is ReadRequest, and asks admit before it reads on in a request of more
+// than [budget.Free] bytes. So a client that only declares a size holds no room.
+func ReadAdmitted(r io.Reader, admit func(key kmsg.Key, size int64) error) (Request, error) {
 	var prefix [12]byte
 	if _, err := io.ReadFull(r, prefix[:4]); err != nil {
 		return Request{}, err
@@ -63,7 +71,17 @@ func ReadRequest(r io.Reader) (Request, error) {
 	if size > limit {
 		return Request{}, fmt.Errorf("%w: %d bytes, and the limit for %s is %d", ErrTooLarge, size, key.Name(), limit)
 	}
-	rest, err := readGrowing(r, size-8)
+	size -= 8 // which have been read
+	rest, err := readGrowing(r, nil, min(size, budget.Free))
+	if err != nil {
+		return Request{}, err
+	}
+	if size > budget.Free {
+		if err := admit(key, int64(size)); err != nil {
+			return Request{}, err
+		}
+	}
+	rest, err = readGrowing(r, rest, size)
 	if err != nil {
 		return Request{}, err
 	}
@@ -75,10 +93,9 @@ func ReadRequest(r io.Reader) (Request, error) {
 	return req, req.decode(rest)
 }
 
-// readGrowing reads n bytes into a buffer that grows only as it fills.
-func readGrowing(r io.Reader, n int) ([]byte, error) {
-	const firstStep, growth = 32 << 10, 3
-	var data []byte
+// readGrowing reads until data has n bytes, and grows it only as it fills.
+func readGrowing(r io.Reader, data []byte, n int) ([]byte, error) {
+	const firstStep, growth = budget.Free, 3
 	for len(data) < n {
 		filled := len(data)
 		step := min(n-filled, max(firstStep, growth*filled))

@@ -1,0 +1,114 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/table"
+	"github.com/strake/strake/log"
+)
+
+// storePatience bounds how long an object store that is down holds up changes to
+// topics, in each attempt to finish a deletion.
+const storePatience = 10 * time.Second
+
+// Health returns what keeps the broker from taking writes, and starts to reopen
+// each log that has failed or is offline. It visits every log, so the node itself
+// calls it only after [Node.notice] has seen a failure.
+func (n *Node) Health() error {
+	var problems []error
+	if err := n.catalog.Check(); err != nil {
+		problems = append(problems, err)
+		if errors.Is(err, log.ErrFailed) || errors.Is(err, broker.ErrOffline) {
+			n.reopen("catalog", n.recoverCatalog)
+		}
+	}
+	for name, storage := range n.ownStorage() {
+		if err := storage.Err(); err != nil {
+			problems = append(problems, fmt.Errorf("%s: %w", name, err))
+			n.reopen(name, func(context.Context) error { return n.reopenOwn(storage) })
+		}
+	}
+	for _, t := range n.catalog.Topics() {
+		for p := range t.Replicas {
+			tp := broker.TopicPartition{Topic: t.Name, Partition: int32(p)}
+			l, err := n.catalog.Log(tp.Topic, tp.Partition)
+			if err == nil {
+				err = l.Stats().Err
+			}
+			if errors.Is(err, broker.ErrOffline) || errors.Is(err, log.ErrFailed) {
+				problems = append(problems, fmt.Errorf("%s: %w", tp, err))
+				n.reopen(tp.String(), func(context.Context) error { return n.reopenPartition(tp) })
+			}
+		}
+	}
+	return errors.Join(problems...)
+}
+
+// notice has KeepTime look for the failed log behind an error. One that is offline
+// is being reopened already.
+func (n *Node) notice(err error) {
+	if errors.Is(err, log.ErrFailed) && !isOffline(err) {
+		n.suspect.Store(true)
+	}
+}
+
+func isOffline(err error) bool {
+	return errors.Is(err, broker.ErrOffline) || errors.Is(err, table.ErrOffline)
+}
+
+// noticeEvents returns a [log.Options.OnEvent] for the failures that no request
+// meets. It also calls next, unless that is nil.
+func (n *Node) noticeEvents(next func(log.Event)) func(log.Event) {
+	return func(e log.Event) {
+		if failure, ok := e.(log.BackgroundFailure); ok {
+			n.notice(failure.Err)
+		}
+		if next != nil {
+			next(e)
+		}
+	}
+}
+
+func (n *Node) reopen(name string, attempt func(context.Context) error) {
+	n.retries.start("reopen "+name, func(ctx context.Context) error {
+		err := attempt(ctx)
+		if err == nil {
+			n.logger.Info("a log that had failed or was offline is served again", "log", name)
+		}
+		return err
+	})
+}
+
+func (n *Node) reopenPartition(tp broker.TopicPartition) error {
+	err := n.catalog.Reopen(tp.Topic, tp.Partition)
+	if isGone(err) {
+		return nil
+	}
+	return err
+}
+
+func (n *Node) reopenOwn(storage table.Storage) error {
+	if err := storage.Reopen(); err != nil {
+		return err
+	}
+	n.forgetLater() // the offsets may only now have been loaded
+	return nil
+}
+
+// finishChangesLater is for after a change to the catalog that may have left something undone.
+func (n *Node) finishChangesLater() { n.retries.start("finish changes to topics", n.recoverCatalog) }
+
+func (n *Node) recoverCatalog(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	return n.catalog.Recover(ctx)
+}
+
+// isGone reports whether the catalog has said that there is no such partition.
+func isGone(err error) bool {
+	return errors.Is(err, broker.ErrUnknownTopic) || errors.Is(err, broker.ErrUnknownPartition)
+}
