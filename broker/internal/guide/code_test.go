@@ -27,7 +27,7 @@ type verifier func(p broker.TopicPartition, producerID int64, epoch int16) error
 
 func open(dir string, mode log.Mode, verify verifier) (*broker.Catalog, error) {
 	return broker.Open(dir, broker.Options{
-		Log: log.Options{Mode: mode},
+		Log: log.Options{Mode: mode, RequireFirstSequence: true},
 		Tune: func(topic string, partition int32, opts *log.Options) {
 			opts.VerifyTransaction = func(producerID int64, epoch int16) error {
 				return verify(broker.TopicPartition{Topic: topic, Partition: partition}, producerID, epoch)

@@ -114,7 +114,7 @@ func (c *connection) exchange(ctx context.Context) (err error) {
 		}
 	}()
 	defer c.held.release()
-	req, err := wire.ReadAdmitted(c.in, func(key kmsg.Key, size int64) error { return c.admit(ctx, key, size) })
+	req, err := wire.ReadRequest(c.in, func(key kmsg.Key, size int64) error { return c.admit(ctx, key, size) })
 	if err != nil {
 		return err
 	}

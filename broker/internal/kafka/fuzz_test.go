@@ -74,7 +74,7 @@ func requests(name string, repeat int) (all [][]byte) {
 
 // answer checks that a request which can be read gets a response which can.
 func answer(t *testing.T, n *Node, input []byte) {
-	req, err := wire.ReadRequest(bytes.NewReader(append(binary.BigEndian.AppendUint32(nil, uint32(len(input))), input...)))
+	req, err := wire.ReadRequest(bytes.NewReader(append(binary.BigEndian.AppendUint32(nil, uint32(len(input))), input...)), nil)
 	if err != nil {
 		return
 	}

@@ -41,13 +41,10 @@ type Request struct {
 
 // ReadRequest reads one request, with memory in proportion to the bytes that
 // arrive, whatever sizes they declare. It returns [io.EOF] between requests.
-func ReadRequest(r io.Reader) (Request, error) {
-	return ReadAdmitted(r, func(kmsg.Key, int64) error { return nil })
-}
-
-// ReadAdmitted is ReadRequest, and asks admit before it reads on in a request of more
-// than [budget.Free] bytes. So a client that only declares a size holds no room.
-func ReadAdmitted(r io.Reader, admit func(key kmsg.Key, size int64) error) (Request, error) {
+//
+// Unless admit is nil, it is asked before more than [budget.Free] bytes are read, and
+// not sooner, so that a client which only declares a size holds no room.
+func ReadRequest(r io.Reader, admit func(key kmsg.Key, size int64) error) (Request, error) {
 	var prefix [12]byte
 	if _, err := io.ReadFull(r, prefix[:4]); err != nil {
 		return Request{}, err
@@ -76,7 +73,7 @@ func ReadAdmitted(r io.Reader, admit func(key kmsg.Key, size int64) error) (Requ
 	if err != nil {
 		return Request{}, err
 	}
-	if size > budget.Free {
+	if admit != nil && size > budget.Free {
 		if err := admit(key, int64(size)); err != nil {
 			return Request{}, err
 		}

@@ -25,7 +25,7 @@ func sized(rest string) []byte {
 func readWithinBudget(t *testing.T, input []byte) (wire.Request, error) {
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	req, err := wire.ReadRequest(bytes.NewReader(input))
+	req, err := wire.ReadRequest(bytes.NewReader(input), nil)
 	runtime.ReadMemStats(&after)
 	require.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(1<<20+200*len(input)))
 	return req, err
@@ -36,10 +36,10 @@ func TestALargeRequestIsReadWhole(t *testing.T) {
 		Topic: "t", Partitions: []kmsg.ProduceRequestTopicPartition{{Records: bytes.Repeat([]byte("abc"), 1<<20)}},
 	}}}
 	stream := bytes.NewReader(encode(sent))
-	req, err := wire.ReadRequest(stream)
+	req, err := wire.ReadRequest(stream, nil)
 	require.NoError(t, err)
 	require.Equal(t, wire.Request{CorrelationID: 7, ClientID: "me", Body: sent}, req)
-	_, err = wire.ReadRequest(stream)
+	_, err = wire.ReadRequest(stream, nil)
 	require.Equal(t, io.EOF, err)
 }
 
@@ -100,7 +100,7 @@ func FuzzReadRequest(f *testing.F) {
 		if err != nil || !wire.Supports(kmsg.Key(req.Body.Key()), req.Body.GetVersion()) {
 			return
 		}
-		again, err := wire.ReadRequest(bytes.NewReader(encode(req.Body)))
+		again, err := wire.ReadRequest(bytes.NewReader(encode(req.Body)), nil)
 		require.NoError(t, err)
 		require.Equal(t, encode(req.Body), encode(again.Body))
 	})
