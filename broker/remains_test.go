@@ -52,8 +52,8 @@ func TestALogPutWhereAStrayFileKeptADirectoryIsLeftAlone(t *testing.T) {
 	plantLog(t, dir, deleted.ID) // as its backup would have
 	before := tree(t, dir)
 
-	for range 2 {
-		_, err := c.Create(broker.NewTopic{Name: "t"})
+	for _, validateOnly := range []bool{true, false} {
+		_, err := c.Create(broker.NewTopic{Name: "t", ValidateOnly: validateOnly})
 		require.ErrorIs(t, err, broker.ErrDirectoryTaken)
 		c = reopen(t, c)
 	}

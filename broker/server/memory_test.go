@@ -57,10 +57,13 @@ func (n *node) stallLarge() (finish func()) {
 	}
 }
 
+// moment is long enough for an answer that is not being held back.
+const moment = 200 * time.Millisecond
+
 // requireUnanswered gives the server a moment in which it must not answer.
 func requireUnanswered(t *testing.T, s socket) {
 	t.Helper()
-	require.NoError(t, s.SetReadDeadline(time.Now().Add(200*time.Millisecond)))
+	require.NoError(t, s.SetReadDeadline(time.Now().Add(moment)))
 	_, err := s.Read(make([]byte, 1))
 	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
 	require.NoError(t, s.SetReadDeadline(time.Now().Add(patience)))
@@ -91,21 +94,31 @@ func TestARequestThatOnlyDeclaresItsSizeHoldsNoMemory(t *testing.T) {
 	n.stallLarge()()
 }
 
-func TestStalledRequestsGiveWayAndTheWaitIsNotHeldAgainstTheNext(t *testing.T) {
-	n := startTight(t, server.Options{StallTimeout: 400 * time.Millisecond})
-	req := produceRequest("t", 0, batch(t, record.Encoding{}, strings.Repeat("x", 50<<10)))
-	encoded := kmsg.NewRequestFormatter().AppendRequest(nil, req, 7)
-	var stalled []socket
-	for range 2 {
-		s := n.dial()
-		_, err := s.Write(encoded[:len(encoded)-1])
-		require.NoError(t, err)
-		stalled = append(stalled, s)
+func TestAStalledRequestGivesItsMemoryToTheNext(t *testing.T) {
+	n := startTight(t, server.Options{StallTimeout: time.Second})
+	n.stallLarge()
+	requireCode(t, kerr.UnknownTopicOrPartition, n.dial().produce(t, produceRequest("missing", 0, make([]byte, 3<<20))).ErrorCode)
+}
+
+// longFetch is a long poll of t that is too large to be free.
+func longFetch() *kmsg.FetchRequest {
+	fetch := fetchRequest("t", time.Hour, 0)
+	fetch.ForgottenTopics = []kmsg.FetchRequestForgottenTopic{{Topic: "t", Partitions: make([]int32, 12_000)}}
+	return fetch
+}
+
+func TestTheWaitForMemoryIsNotHeldAgainstAClient(t *testing.T) {
+	n := startTight(t, server.Options{StallTimeout: 2 * moment})
+	consumers := []socket{n.dial(), n.dial()}
+	for _, s := range consumers {
+		require.NoError(t, s.send(longFetch()))
 	}
-	requireCode(t, nil, n.dial().produce(t, req).ErrorCode)
-	for _, s := range stalled {
-		_, err := io.ReadAll(s)
-		require.NotErrorIs(t, err, os.ErrDeadlineExceeded)
+	for range 3 {
+		requireUnanswered(t, consumers[1])
+	}
+	n.fill("t")
+	for _, s := range consumers {
+		require.NoError(t, s.receive(longFetch().ResponseKind()))
 	}
 }
 
@@ -122,8 +135,7 @@ func TestCloseDoesNotWaitForARequestThatWaitsForMemory(t *testing.T) {
 
 func TestAWaitingFetchLeavesMemoryForTheRecordsThatItWaitsFor(t *testing.T) {
 	n := startTight(t, server.Options{})
-	consumer, fetch := n.dial(), fetchRequest("t", time.Hour, 0)
-	fetch.ForgottenTopics = []kmsg.FetchRequestForgottenTopic{{Topic: "t", Partitions: make([]int32, 20_000)}}
+	consumer, fetch := n.dial(), longFetch()
 	require.NoError(t, consumer.send(fetch))
 	requireUnanswered(t, consumer)
 

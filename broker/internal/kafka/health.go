@@ -40,7 +40,10 @@ func (n *Node) Health() error {
 				err = l.Stats().Err
 			}
 			if errors.Is(err, broker.ErrOffline) || errors.Is(err, log.ErrFailed) {
-				problems = append(problems, fmt.Errorf("%s: %w", tp, err))
+				if l != nil { // the catalog's own error names the partition
+					err = fmt.Errorf("%s: %w", tp, err)
+				}
+				problems = append(problems, err)
 				n.reopen(tp.String(), func(context.Context) error { return n.reopenPartition(tp) })
 			}
 		}
