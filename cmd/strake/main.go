@@ -27,6 +27,7 @@ func subcommands() []*cobra.Command {
 		newTruncateCommand(),
 		newCleanCommand(),
 		newRestoreCommand(),
+		newTakeOverCommand(),
 		newServeCommand(),
 		newAssignCommand(),
 		newLagCommand(),

@@ -17,8 +17,8 @@ func newRestoreCommand() *cobra.Command {
 		Short: "Rebuild a lost log from its object store",
 		Long: `Rebuild a lost log in DIR from its object store, up to the last offset that was copied.
 
-The segments stay in the store and are read from there. The new log takes over the
-copies, so the lost one must never be used again.`,
+The segments stay in the store and are read from there. The new log takes its folder
+there over at its first 'strake clean', unless the original has gone on meanwhile.`,
 		Example: `  strake restore orders-0 --tier s3://bucket/logs
   strake restore /mnt/new/restored-0 --tier file:///mnt/archive --name orders-0`,
 		RunE: func(cmd *cobra.Command, args []string) error {

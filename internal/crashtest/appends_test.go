@@ -200,6 +200,9 @@ func appendTogether(p *process) error {
 
 // appendDuring appends, unsynced, at the first step of a call, if it takes any.
 func (p *process) appendDuring(name string, call func() error) error {
+	if wasFull(p.disk) { // the call may be catching up with that, which appends wait for
+		return p.keep(name, call)
+	}
 	b := p.newPlainBatch()
 	p.tell("append %+v during %s", b.header, name)
 	during := p.now().with(b)

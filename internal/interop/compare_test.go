@@ -23,13 +23,18 @@ func (r *run) compareState() error {
 	kafka, strake := k.Result, s.Result
 	before := r.state
 	r.state = kafka
-	drifted, err := r.compareSegments(kafka.Segments, strake.Segments)
+	if r.reloaded {
+		r.reloadTime = r.now
+	}
+	busy := r.dropBusyProducers(kafka, &strake)
+	drifted, err := r.compareSegments(kafka.Segments, strake.Segments, busy)
 	if err != nil {
 		return err
 	}
 	r.noteWritten()
 	reloaded := r.reloaded
-	if r.reloaded = false; drifted || reloaded && r.producersReloaded(before, kafka, strake) {
+	r.reloaded = false
+	if drifted || len(busy) > 0 && slices.Equal(kafka.Producers, strake.Producers) || reloaded && r.producersReloaded(before, kafka, strake) {
 		return inOrder(r.startAfresh, r.compareState)
 	}
 	if r.lastStableRounded = r.lastStableStayed(kafka.Offsets, strake.Offsets); r.lastStableRounded {
@@ -51,13 +56,13 @@ func (r *run) noteWritten() {
 	r.written = slices.DeleteFunc(r.written, func(b record.Batch) bool { return b.LastOffset() >= r.state.Offsets.LogEnd })
 	for _, b := range r.stored {
 		if len(r.written) == 0 || b.BaseOffset() > r.written[len(r.written)-1].LastOffset() {
-			r.written = append(r.written, b)
+			r.written, r.appendTimes[b.ProducerID()] = append(r.written, b), r.now
 		}
 	}
 }
 
 // compareSegments reports a listed difference as drift.
-func (r *run) compareSegments(kafka, strake []segmentState) (drifted bool, err error) {
+func (r *run) compareSegments(kafka, strake []segmentState, busy []int64) (drifted bool, err error) {
 	if !slices.EqualFunc(kafka, strake, func(k, s segmentState) bool { return k.Base == s.Base }) {
 		return false, differ("segments", kafka, strake)
 	}
@@ -68,6 +73,9 @@ func (r *run) compareSegments(kafka, strake []segmentState) (drifted bool, err e
 		if err := errors.Join(kafkaErr, strakeErr); err != nil {
 			return false, err
 		}
+		// Compaction leaves the header of a known producer's last batch.
+		isHeader := func(b record.Batch) bool { return b.Count() == 0 && slices.Contains(busy, b.ProducerID()) }
+		want, got = slices.DeleteFunc(want, isHeader), slices.DeleteFunc(got, isHeader)
 		if !sameBatches(want, got, r.settings.recompressed) {
 			if drifted = r.compactedBelowStart(want, got); !drifted {
 				return false, differ(layout.Name(kafka[i].Base, layout.Log), describe(want), describe(got))

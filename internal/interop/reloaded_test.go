@@ -47,6 +47,22 @@ func (r *run) producersReloaded(before, kafka, strake state) bool {
 	return !slices.Equal(kafka.Producers, strake.Producers)
 }
 
+// dropBusyProducers takes out of Strake's state the producers that Kafka has expired
+// by their timestamps, although their last append is recent. After a reload Strake
+// may know only that it came before the reload.
+func (r *run) dropBusyProducers(kafka state, strake *state) (ids []int64) {
+	inKafka := newProducers(kafka.Producers)
+	strake.Producers = slices.DeleteFunc(slices.Clone(strake.Producers), func(p producerState) bool {
+		_, known := inKafka[p.ID]
+		busy := !known && p.TxnFirstOffset < 0 && p.LastTimestamp <= r.idleSince() && max(r.appendTimes[p.ID], r.reloadTime) > r.idleSince()
+		if busy {
+			ids = append(ids, p.ID)
+		}
+		return busy && r.listed("a producer stays until its last append is old")
+	})
+	return ids
+}
+
 // replays returns the producers that Kafka's batches give, starting from each
 // snapshot that may serve: those in the segment where the log now ends, or
 // failing that in the one before.

@@ -52,6 +52,9 @@ type run struct {
 	reloadedAt int64
 	// reloaded says that this happened since the last comparison.
 	reloaded bool
+	// reloadTime is when it happened, and appendTimes when each producer last wrote.
+	reloadTime  int64
+	appendTimes map[int64]int64
 	// written holds the log's batches as first stored, those since deleted included.
 	written []record.Batch
 	// transcript is put into words only if the history fails.
@@ -72,7 +75,7 @@ type outcome[T any] struct {
 // play runs a history from empty directories. It returns the first difference,
 // and the number of steps taken.
 func (g *rig) play(h history) (r *run, taken int, err error) {
-	r = &run{rig: g, settings: h.settings, now: startTime}
+	r = &run{rig: g, settings: h.settings, now: startTime, appendTimes: map[int64]int64{}}
 	if err := inOrder(g.resetBoth, r.open, r.compareState); err != nil {
 		return r, 0, err
 	}
