@@ -7,6 +7,7 @@ import (
 	"math"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/strake/strake/internal/layout"
@@ -99,7 +100,16 @@ func (l *loader) removeLeftovers() error {
 }
 
 func (l *loader) removeFiles() error {
-	for _, group := range [...][]string{l.names.leftovers, l.names.cleaned} {
+	// A snapshot that outlived its window would forget its producers' recent batches.
+	first, last := []string(nil), l.names.cleaned
+	for _, name := range l.names.leftovers {
+		if strings.HasSuffix(name, layout.Window) {
+			last = append(last, name)
+		} else {
+			first = append(first, name)
+		}
+	}
+	for _, group := range [...][]string{first, last} {
 		if len(group) == 0 {
 			continue
 		}

@@ -260,7 +260,7 @@ func (w *writer) start(found *loader) error {
 		return nil
 	}
 	found.recovery.Warnings = append(found.recovery.Warnings, fmt.Errorf(
-		"%d transactions that were left open cannot be aborted yet, so committed reads stop at them until there is room: %w",
+		"cannot yet abort the transactions that were left open (%d), so committed reads stop at them for now: %w",
 		orphans, w.arrears))
 	return nil
 }

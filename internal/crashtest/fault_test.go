@@ -199,7 +199,10 @@ func (t *trial) crash() error {
 func (t *trial) run() error {
 	err := t.open()
 	for unnoticed := 0; err == nil && unnoticed < t.patience; {
-		if err = t.act(); t.struck {
+		if err = t.owedMarkers(); err == nil {
+			err = t.act()
+		}
+		if t.struck {
 			unnoticed++
 		}
 	}
@@ -217,6 +220,17 @@ func (t *trial) run() error {
 		return err
 	}
 	return t.crash()
+}
+
+// owedMarkers returns why an Open could not abort its orphans, whose markers will
+// take offsets that the model does not expect.
+func (t *trial) owedMarkers() error {
+	for _, warning := range t.log.Recovery().Warnings {
+		if strings.Contains(warning.Error(), "cannot yet abort") {
+			return warning
+		}
+	}
+	return nil
 }
 
 // cope checks the log after a call's error, and leaves it open on a sound disk.

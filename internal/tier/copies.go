@@ -71,7 +71,7 @@ func (f *Folder) Upload(ctx context.Context, c *Copy, data io.ReaderAt, others m
 			}
 		}
 	}
-	encoded, _ := c.Summary.AppendBinary(nil) // it cannot fail
+	encoded, _ := c.AppendBinary(nil) // it cannot fail
 	return f.putBytes(ctx, objectName(c, layout.Summary), encoded)
 }
 
@@ -93,7 +93,7 @@ func (f *Folder) readCopies(ctx context.Context, names []string, wanted func(obj
 			return nil, err
 		}
 		c := Copy{Claim: o.claim}
-		switch err := c.Summary.UnmarshalBinary(data); {
+		switch err := c.UnmarshalBinary(data); {
 		case errors.Is(err, errors.ErrUnsupported):
 			return nil, fmt.Errorf("%s: %w: %w", f.url(name), state.ErrNewer, err)
 		case err == nil:

@@ -94,6 +94,9 @@ func (s DirStore) List(ctx context.Context, folder string) ([]string, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
+	if err == nil && len(names) == 0 {
+		_ = dir.Sync() // the Delete of the last may have been killed before it could
+	}
 	return slices.DeleteFunc(names, func(name string) bool {
 		info, err := dir.Stat(name)
 		return err == nil && info.IsDir
