@@ -4,8 +4,12 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/strake/strake/internal/state"
-	"github.com/strake/strake/internal/tier"
+	"github.com/strake/strake/log/internal/appender"
+	"github.com/strake/strake/log/internal/load"
+	"github.com/strake/strake/log/internal/manifest"
+	"github.com/strake/strake/log/internal/state"
+	"github.com/strake/strake/log/internal/tier"
+	"github.com/strake/strake/log/internal/view"
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/segment"
 )
@@ -13,20 +17,20 @@ import (
 // Errors about the log as a whole.
 var (
 	// ErrClosed means that the log has been closed.
-	ErrClosed = errors.New("log is closed")
+	ErrClosed = view.ErrClosed
 	// ErrReadOnly means that a read-only log was asked to change.
-	ErrReadOnly = errors.New("log is read-only")
+	ErrReadOnly = appender.ErrReadOnly
 	// ErrLocked means that another writer, or a Kafka broker, has the directory.
 	ErrLocked = state.ErrLocked
 	// ErrNotLog means that a directory holds no partition log.
-	ErrNotLog = errors.New("not a partition log")
+	ErrNotLog = load.ErrNotLog
 	// ErrNewerFormat means that a later release of Strake wrote the directory.
 	ErrNewerFormat = state.ErrNewer
 	// ErrCorrupt matches every [*CorruptionError]. See [Repair].
 	ErrCorrupt = segment.ErrCorrupt
-	// ErrFailed means that a sync has failed, or that someone has cut a file short.
-	// Reads go on, and writes fail until the log is reopened.
-	ErrFailed = errors.New("log has failed and must be reopened")
+	// ErrFailed means that a sync has failed, that someone has cut a file short, or
+	// that one of the options' functions has panicked during an append. Reads go on, and writes fail until the log is reopened.
+	ErrFailed = manifest.ErrFailed
 	// ErrStore means that the object store of a tiered log did not do as asked.
 	ErrStore = tier.ErrStore
 	// ErrNotOwner means that the log's folder in the store is another log's, so this
@@ -34,28 +38,28 @@ var (
 	ErrNotOwner = tier.ErrNotOwner
 	// ErrInvalidOptions means that options are out of range, or contradict each
 	// other or the directory.
-	ErrInvalidOptions = errors.New("invalid options")
+	ErrInvalidOptions = load.ErrInvalidOptions
 )
 
 // Errors that refuse one call. Where Kafka has a code for it, that is given.
 var (
 	// ErrOffsetOutOfRange is OFFSET_OUT_OF_RANGE.
-	ErrOffsetOutOfRange = errors.New("offset out of range")
+	ErrOffsetOutOfRange = view.ErrOutOfRange
 	// ErrUnexpectedOffset means that the log does not end where [Log.AppendAt]
 	// or [Log.AppendReplica] needs it to.
-	ErrUnexpectedOffset = errors.New("unexpected offset")
+	ErrUnexpectedOffset = appender.ErrUnexpectedOffset
 	// ErrTooLarge is MESSAGE_TOO_LARGE. The message names the limit.
 	ErrTooLarge = record.ErrTooLarge
 	// ErrExceedsSegment is RECORD_LIST_TOO_LARGE. It comes with [ErrTooLarge].
-	ErrExceedsSegment = errors.New("no segment can hold it")
+	ErrExceedsSegment = appender.ErrExceedsSegment
 	// ErrInvalidTimestamp is INVALID_TIMESTAMP.
-	ErrInvalidTimestamp = errors.New("invalid timestamp")
+	ErrInvalidTimestamp = appender.ErrInvalidTimestamp
 	// ErrStaleEpoch is FENCED_LEADER_EPOCH.
-	ErrStaleEpoch = errors.New("stale leader epoch")
+	ErrStaleEpoch = appender.ErrStaleEpoch
 	// ErrWrongMode means that a call needs the other [Mode].
-	ErrWrongMode = errors.New("wrong replication mode")
+	ErrWrongMode = appender.ErrWrongMode
 	// ErrTxnDone means that a [Txn] has already been committed or aborted.
-	ErrTxnDone = errors.New("transaction has ended")
+	ErrTxnDone = appender.ErrTxnDone
 	// ErrTruncated matches every [*TruncatedError].
 	ErrTruncated = errors.New("log was truncated")
 )
@@ -77,11 +81,10 @@ func (e *TruncatedError) Error() string {
 // Is makes the error match [ErrTruncated].
 func (e *TruncatedError) Is(target error) bool { return target == ErrTruncated }
 
-func outOfRange(offset, lowest, highest int64) error {
-	return fmt.Errorf("%w: %d is not between %d and %d", ErrOffsetOutOfRange, offset, lowest, highest)
-}
-
-// fileDamage places damage in a file that holds no records.
-func fileDamage(path string, position int64, reason string) *CorruptionError {
-	return &CorruptionError{Path: path, Position: position, Offset: -1, EndOffset: -1, Reason: reason}
+// exported gives the error of a part the type that this package promises.
+func exported(err error) error {
+	if truncated, ok := errors.AsType[view.TruncatedError](err); ok {
+		return &TruncatedError{Offset: int64(truncated)}
+	}
+	return err
 }

@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync/atomic"
+
+	"github.com/strake/strake/log/internal/load"
 )
 
 // An Event is something that a log has done besides appending: a [Recovery],
@@ -11,6 +14,38 @@ import (
 // releases may add others. An event may be kept, but not changed.
 type Event interface {
 	describe() (level slog.Level, message string, attributes []any)
+}
+
+// Recovery is what [Open] found amiss in a directory.
+type Recovery struct {
+	// Torn lists the bytes after the last intact batch, which were never promised
+	// to outlast the crash. A writable open has cut them off.
+	Torn []TornWrite
+	// Damage lists the corruption that a read-only open met.
+	Damage []*CorruptionError
+	// AbortedTransactions counts the local transactions that had been left open and
+	// are now aborted. If there was no room for that, Warnings says so.
+	AbortedTransactions int
+	// Warnings describes damaged files that the log can do without, and work that
+	// is waiting for room on the disk.
+	Warnings []error
+}
+
+// A TornWrite is a part of a file that a crash left unfinished.
+type TornWrite struct {
+	Path             string
+	Position, Length int64
+	// Offset is the one that the first batch in it would have had.
+	Offset int64
+	// SavedTo is the file that a writable open has copied it to, if there was room.
+	SavedTo string
+}
+
+func tornWrites(found []load.TornWrite) (torn []TornWrite) {
+	for _, t := range found {
+		torn = append(torn, TornWrite(t))
+	}
+	return torn
 }
 
 // Rolled says that a new segment has begun.
@@ -76,24 +111,60 @@ func (e BackgroundFailure) describe() (slog.Level, string, []any) {
 	return slog.LevelError, "background work failed", []any{"task", e.Task, "error", e.Err}
 }
 
-func (c *core) emit(e Event) {
-	o := c.options.Load()
+// A reporter counts a log's events, and passes them on as the options say. It is all
+// that the parts know of the world above them. It is safe for concurrent use.
+type reporter struct {
+	dir     string
+	options atomic.Pointer[Options]
+
+	rolls, cleanings, backgroundFailures      atomic.Int64
+	deletedBytes, compactedBytes, tieredBytes atomic.Int64
+}
+
+func (r *reporter) emit(e Event) {
+	o := r.options.Load()
 	if o.Logger != nil {
 		level, message, attributes := e.describe()
-		o.Logger.Log(context.Background(), level, message, append(attributes, "dir", c.files.Path)...)
+		o.Logger.Log(context.Background(), level, message, append(attributes, "dir", r.dir)...)
 	}
 	if o.OnEvent != nil {
 		o.OnEvent(e)
 	}
 }
 
-// inBackground runs a task unless the log has stopped, and reports its failure.
-func (c *core) inBackground(task string, run func() error) {
-	if c.writable() != nil {
-		return
+func (r *reporter) Warn(message string, err error) {
+	if logger := r.options.Load().Logger; logger != nil {
+		logger.Warn(message, "dir", r.dir, "error", err)
 	}
-	if err := run(); err != nil && !errors.Is(err, ErrClosed) {
-		c.meters.backgroundFailures.Add(1)
-		c.emit(BackgroundFailure{Task: task, Err: err})
+}
+
+func (r *reporter) Rolled(base int64) {
+	r.rolls.Add(1)
+	r.emit(Rolled{BaseOffset: base})
+}
+
+func (r *reporter) Failed(task string, err error) {
+	r.backgroundFailures.Add(1)
+	r.emit(BackgroundFailure{Task: task, Err: err})
+}
+
+func (r *reporter) deleted(d Deleted) {
+	if d != (Deleted{}) {
+		r.deletedBytes.Add(d.Bytes)
+		r.emit(d)
 	}
+}
+
+func (r *reporter) cleaned(c Cleaned) {
+	r.cleanings.Add(1)
+	r.deleted(c.Deleted)
+	if c.Compacted.Passes > 0 {
+		r.compactedBytes.Add(max(c.Compacted.Bytes, 0))
+		r.emit(c.Compacted)
+	}
+	if c.Tiered.Segments > 0 {
+		r.tieredBytes.Add(c.Tiered.Bytes)
+		r.emit(c.Tiered)
+	}
+	r.deleted(c.Evicted)
 }

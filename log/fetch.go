@@ -7,6 +7,7 @@ import (
 	"io"
 
 	"github.com/strake/strake/index"
+	"github.com/strake/strake/log/internal/view"
 	"github.com/strake/strake/segment"
 )
 
@@ -40,76 +41,17 @@ type Fetched struct {
 // not wait: see [Log.Notify]. It checks the batches' headers, and leaves their
 // CRCs to the receiver. The caller must close the result, whose fields stay valid.
 func (l *Log) Fetch(ctx context.Context, req FetchRequest) (*Fetched, error) {
-	if err := cmp.Or(req.Isolation.check(), l.refresh(ctx)); err != nil {
-		return nil, err
-	}
-	if req.MaxBytes == 0 {
-		req.MaxBytes = 1 << 20
-	}
 	f := new(Fetched)
-	if err := l.read(ctx, func(now snapshot) error { return f.fill(ctx, now, req) }); err != nil {
+	err := l.read(ctx, req.Isolation, func(now view.Snapshot) error {
+		fetch := view.Fetch{Isolation: view.Isolation(req.Isolation), MaxBytes: cmp.Or(req.MaxBytes, 1<<20), Strict: req.Strict}
+		err := fetch.From(ctx, now, req.Offset)
+		*f = Fetched{Offsets: Offsets(now.Offsets), NextOffset: fetch.Next, Aborted: fetch.Aborted, region: fetch.Region}
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	return f, nil
-}
-
-func (f *Fetched) fill(ctx context.Context, now snapshot, req FetchRequest) error {
-	from, err := req.Isolation.resolve(req.Offset, &now.Offsets)
-	if err != nil {
-		return err
-	}
-	*f = Fetched{Offsets: now.Offsets, NextOffset: from}
-	bound := req.Isolation.bound(&now.Offsets)
-	for s := range now.from(from) {
-		if f.NextOffset = max(f.NextOffset, min(s.Base(), bound)); f.NextOffset >= bound {
-			break
-		}
-		exhausted := false
-		err := s.Read(ctx, func(c *segment.Cursor) (err error) {
-			if err = c.SeekOffset(from); err == nil {
-				exhausted, err = f.take(ctx, now, c, req)
-			}
-			return err
-		})
-		if err != nil || !exhausted {
-			return err
-		}
-	}
-	return nil
-}
-
-// take takes the batches at the cursor, and reports whether the segment has none.
-func (f *Fetched) take(ctx context.Context, now snapshot, c *segment.Cursor, req FetchRequest) (exhausted bool, err error) {
-	start, from, bound, transactional := c.Position(), f.NextOffset, req.Isolation.bound(&now.Offsets), false
-	for f.NextOffset < bound {
-		first := c.Position() == start
-		header, err := c.Peek()
-		if first && (header == nil || err != nil) {
-			return err == nil, err
-		}
-		if first && header.LastOffset() >= bound {
-			_, err := c.Next() // a damaged count of offsets would otherwise stall the consumer for good
-			return false, err
-		}
-		// Damage further on is left to the fetch that begins there.
-		if header == nil || err != nil || header.LastOffset() >= bound ||
-			c.Position()+header.Size()-start > req.MaxBytes && (!first || req.Strict) {
-			break
-		}
-		transactional = transactional || header.IsTransactional()
-		f.NextOffset = header.LastOffset() + 1
-		c.Skip(header)
-	}
-	if c.Position() == start {
-		return false, nil
-	}
-	if transactional && req.Isolation == ReadCommitted {
-		if f.Aborted, err = now.aborted(ctx, from, f.NextOffset); err != nil {
-			return false, err
-		}
-	}
-	f.region, err = c.Region(start)
-	return false, err
 }
 
 // Size returns the number of bytes in the batches.
@@ -139,7 +81,8 @@ func (f *Fetched) Bytes() ([]byte, error) {
 // Close lets go of the batches, after which there are none.
 func (f *Fetched) Close() error {
 	region := f.region
-	if f.region = nil; region == nil {
+	f.region = nil
+	if region == nil {
 		return nil
 	}
 	return region.Close()

@@ -3,20 +3,37 @@ package log
 import (
 	"context"
 	"fmt"
+	"path/filepath"
 	"sync"
 
-	"github.com/strake/strake/internal/state"
+	"github.com/strake/strake/internal/vfs"
+	"github.com/strake/strake/log/internal/appender"
+	"github.com/strake/strake/log/internal/clean"
+	"github.com/strake/strake/log/internal/follow"
+	"github.com/strake/strake/log/internal/load"
+	"github.com/strake/strake/log/internal/manifest"
+	"github.com/strake/strake/log/internal/state"
+	"github.com/strake/strake/log/internal/tier"
+	"github.com/strake/strake/log/internal/view"
+	"github.com/strake/strake/segment"
 )
 
 // A Log is one partition: an open directory of segments. It is safe for
 // concurrent use.
 type Log struct {
-	core     *core
-	writer   *writer   // nil if read-only
-	observer *observer // nil unless read-only
-	cleaner  *cleaner
+	dir      *load.Dir
+	view     *view.View
+	reporter *reporter
+	// appender refuses every change if the log is read-only, and only then is there a
+	// follower. The one that keeps the view up to date is also the source.
+	appender *appender.Appender
+	follower *follow.Follower
+	source   clean.Source
+	cleaner  *clean.Cleaner
 	recovery Recovery
 	close    func() error
+
+	reconfiguring sync.Mutex // keeps the parts' options the same as the reporter's
 }
 
 // Open opens the log in dir, creating it unless the options say otherwise. The
@@ -27,35 +44,68 @@ type Log struct {
 // from the read that meets it, and leaves every byte as it is. A read-only log
 // opens in spite of damaged segments, and serves what is intact.
 func Open(dir string, opts Options) (*Log, error) {
-	c, err := newCore(dir, opts)
-	if err != nil {
-		return nil, err
+	l, err := prepare(dir, opts)
+	var lock *state.Lock
+	if err == nil && !opts.ReadOnly {
+		lock, err = l.dir.Lock(opts.MustExist)
 	}
-	return open(context.Background(), c, nil)
-}
-
-// open takes over lock, or takes one if that is nil and the log is writable.
-func open(ctx context.Context, c *core, lock *state.Lock) (l *Log, err error) {
-	opts := c.options.Load()
-	l = &Log{core: c}
-	if opts.ReadOnly {
-		l.observer, l.recovery, err = observe(ctx, c)
-	} else {
-		l.writer, l.recovery, err = recoverLog(ctx, c, lock)
+	if err == nil {
+		err = l.open(context.Background(), lock, nil)
 	}
 	if err != nil {
-		c.remote.close()
 		return nil, err
-	}
-	l.cleaner = newCleaner(l)
-	l.close = sync.OnceValue(l.shutDown)
-	if l.recovery.eventful() {
-		c.emit(l.recovery)
-	}
-	if opts.Upkeep != nil {
-		opts.Upkeep.add(l)
 	}
 	return l, nil
+}
+
+// prepare returns a log that has yet to look at its directory.
+func prepare(path string, opts Options) (*Log, error) {
+	o, err := opts.resolve()
+	if err != nil {
+		return nil, err
+	}
+	if path == "" {
+		return nil, fmt.Errorf("%w: the directory's name is empty", ErrNotLog)
+	}
+	if path, err = filepath.Abs(path); err != nil {
+		return nil, err
+	}
+	dir := &load.Dir{
+		Dir: vfs.At(path), Remote: new(tier.Remote),
+		Segments: &segment.Dir{Path: path, IndexInterval: o.IndexInterval, Unmapped: o.ReadOnly, Snapshots: true},
+		ReadOnly: o.ReadOnly, Standalone: o.Mode == Standalone, Replicated: o.Mode == Replicated,
+		TopicID: o.TopicID, ProducerExpiry: o.ProducerExpiry, Now: o.forAppender().Now,
+	}
+	l := &Log{dir: dir, view: view.New(dir.Dir), reporter: &reporter{dir: path}}
+	l.setOptions(o)
+	return l, nil
+}
+
+// open puts the parts together. It takes over the lock, which is nil if the log is read-only.
+func (l *Log) open(ctx context.Context, lock *state.Lock, warnings []error) (err error) {
+	var found *load.Result
+	var m *manifest.Manifest
+	config := l.options().forAppender()
+	if l.dir.ReadOnly {
+		l.follower, found, err = follow.Open(ctx, l.dir, l.view)
+		l.appender, l.source = appender.ReadOnly(config), l.follower
+	} else if m, found, err = manifest.Open(ctx, l.dir, lock, l.view, config.Policy, l.reporter); err == nil {
+		l.appender, l.recovery.AbortedTransactions, err = appender.Open(l.dir, found, l.view, m, config, l.reporter)
+		l.source = l.appender
+	}
+	if err != nil {
+		return err
+	}
+	l.cleaner, l.close = clean.New(l.dir, found, l.view, l.source, l.appender, m), sync.OnceValue(l.shutDown)
+	r := &l.recovery
+	r.Torn, r.Damage, r.Warnings = tornWrites(found.Torn), found.Damage, append(found.Warnings, warnings...)
+	if len(r.Torn)+len(r.Damage)+r.AbortedTransactions+len(r.Warnings) > 0 {
+		l.reporter.emit(*r)
+	}
+	if upkeep := l.options().Upkeep; upkeep != nil {
+		upkeep.add(l)
+	}
+	return nil
 }
 
 // Close syncs the log, aborts its open local transactions and releases it.
@@ -64,64 +114,45 @@ func open(ctx context.Context, c *core, lock *state.Lock) (l *Log, err error) {
 func (l *Log) Close() error { return l.close() }
 
 func (l *Log) shutDown() error {
-	if upkeep := l.core.options.Load().Upkeep; upkeep != nil {
+	if upkeep := l.options().Upkeep; upkeep != nil {
 		upkeep.remove(l)
 	}
-	l.cleaner.stop()
-	defer l.core.remote.close()
-	if l.observer != nil {
-		l.observer.close()
-		return nil
-	}
-	return l.writer.close()
+	l.cleaner.Stop()
+	defer l.dir.Remote.Cache.Clear()
+	return l.source.Close()
 }
 
 // Dir returns the absolute path of the log's directory.
-func (l *Log) Dir() string { return l.core.files.Path }
+func (l *Log) Dir() string { return l.dir.Path }
 
 // Recovery returns what [Open] found amiss. Its slices must not be changed.
 func (l *Log) Recovery() Recovery { return l.recovery }
 
 // Offsets returns the log's bounds. Those of a closed log, or of a read-only one
 // whose directory can no longer be read, are the last that were known.
-func (l *Log) Offsets() Offsets { return l.latest().Offsets }
-
-func (l *Log) latest() snapshot {
-	_ = l.refresh(context.Background()) // reads report it
-	return l.core.view.current()
-}
+func (l *Log) Offsets() Offsets { return Offsets(l.latest().Offsets) }
 
 // Notify sends on changed, without blocking, whenever the log's offsets may have
 // moved and when it closes, until stop is called. The channel needs a buffer,
 // and one channel may serve many logs. Register it before looking at the log.
 // Nothing is sent once stop has returned, which may be called again, or after Close.
 func (l *Log) Notify(changed chan<- struct{}) (stop func()) {
-	l.core.view.watch(changed)
-	if l.observer != nil {
-		l.observer.poll()
+	stop = l.view.Watch(changed)
+	if l.follower != nil {
+		l.follower.Poll()
 	}
-	return sync.OnceFunc(func() { l.core.view.unwatch(changed) })
+	return stop
 }
 
 // Sync makes every append that has returned, and the high watermark, survive a
 // power loss.
-func (l *Log) Sync() error {
-	if l.writer == nil {
-		return ErrReadOnly
-	}
-	if l.core.behind.Load() {
-		if err := l.write(func(*writer) error { return nil }); err != nil {
-			return err
-		}
-	}
-	return l.writer.syncer.syncAll()
-}
+func (l *Log) Sync() error { return l.appender.Sync() }
 
 // Roll starts a new segment, unless the last one is empty.
-func (l *Log) Roll() error { return l.write((*writer).rollNow) }
+func (l *Log) Roll() error { return l.appender.Roll() }
 
 // Options returns the options in force, with their defaults filled in.
-func (l *Log) Options() Options { return *l.core.options.Load() }
+func (l *Log) Options() Options { return *l.options() }
 
 // Reconfigure replaces all the options of an open log, so start from
 // [Log.Options]. ReadOnly, Mode, TopicID, IndexInterval and Upkeep must stay as
@@ -131,48 +162,22 @@ func (l *Log) Reconfigure(opts Options) error {
 	if err != nil {
 		return err
 	}
-	old := l.core.options.Load()
-	if next.ReadOnly != old.ReadOnly || next.Mode != old.Mode || next.TopicID != old.TopicID ||
+	l.reconfiguring.Lock()
+	defer l.reconfiguring.Unlock()
+	if old := l.options(); next.ReadOnly != old.ReadOnly || next.Mode != old.Mode || next.TopicID != old.TopicID ||
 		next.IndexInterval != old.IndexInterval || next.Upkeep != old.Upkeep {
 		return fmt.Errorf("%w: ReadOnly, Mode, TopicID, IndexInterval and Upkeep change only by reopening", ErrInvalidOptions)
 	}
-	if l.writer == nil {
-		l.core.options.Store(next)
-		return nil
-	}
-	return l.free(func(w *writer) error {
-		facts := w.facts.Facts()
-		if err := next.checkStore(&facts); err != nil {
-			return err
-		}
-		if next.Sync != old.Sync { // so that the new promise covers the earlier appends
-			if err := w.syncer.syncPublished(); err != nil {
-				return err
-			}
-		}
-		l.core.options.Store(next)
-		return nil
-	})
-}
-
-// write runs change alone, between appends.
-func (l *Log) write(change func(*writer) error) error {
-	w := l.writer
-	if w == nil {
-		return ErrReadOnly
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if err := w.catchUp(); err != nil {
+	if err := l.appender.Reconfigure(next.forAppender()); err != nil {
 		return err
 	}
-	return change(w)
+	l.setOptions(next)
+	return nil
 }
 
-// refresh catches a read-only log up with its writer.
-func (l *Log) refresh(ctx context.Context) error {
-	if l.observer == nil {
-		return nil
-	}
-	return l.observer.refresh(ctx)
+func (l *Log) options() *Options { return l.reporter.options.Load() }
+
+func (l *Log) setOptions(o *Options) {
+	l.dir.Remote.Configure(o.forStore(l.dir.Path))
+	l.reporter.options.Store(o)
 }

@@ -2,12 +2,10 @@ package log
 
 import (
 	"context"
-	"errors"
-	"math"
 	"time"
 
+	"github.com/strake/strake/log/internal/view"
 	"github.com/strake/strake/record"
-	"github.com/strake/strake/segment"
 	"github.com/strake/strake/txn"
 )
 
@@ -59,11 +57,8 @@ type MetadataFilter struct {
 // it reads each listed segment once, since Kafka's indexes are not trusted.
 // The result is the caller's to keep.
 func (l *Log) Metadata(ctx context.Context, filter MetadataFilter) (m Metadata, err error) {
-	if err := l.refresh(ctx); err != nil {
-		return m, err
-	}
-	err = l.read(ctx, func(snapshot) error {
-		now, err := l.core.view.detailed()
+	err = l.read(ctx, ReadReplica, func(view.Snapshot) error {
+		now, err := l.view.Details()
 		if err == nil {
 			m, err = l.describe(ctx, &now, filter)
 		}
@@ -72,16 +67,16 @@ func (l *Log) Metadata(ctx context.Context, filter MetadataFilter) (m Metadata, 
 	return m, err
 }
 
-func (l *Log) describe(ctx context.Context, now *detailedSnapshot, filter MetadataFilter) (Metadata, error) {
-	if l.observer != nil {
-		now.activeSummary.ModTime = max(now.activeSummary.ModTime, l.observer.appendedAt())
+func (l *Log) describe(ctx context.Context, now *view.Details, filter MetadataFilter) (Metadata, error) {
+	if l.follower != nil {
+		now.ActiveSummary.ModTime = max(now.ActiveSummary.ModTime, l.follower.AppendedAt())
 	}
-	segments := now.all()
+	segments := now.All()
 	m := Metadata{
-		Offsets: now.Offsets, SegmentCount: len(segments),
-		Mode: Standalone, TopicID: now.topicID, StoreURL: now.storeURL,
+		Offsets: Offsets(now.Offsets), SegmentCount: len(segments),
+		Mode: Standalone, TopicID: now.TopicID, StoreURL: now.StoreURL,
 	}
-	if now.replicated {
+	if now.Replicated {
 		m.Mode = Replicated
 	}
 	wanted := len(segments)
@@ -90,12 +85,12 @@ func (l *Log) describe(ctx context.Context, now *detailedSnapshot, filter Metada
 	}
 	listed, end := make([]SegmentInfo, wanted), now.LogEnd
 	for i := len(segments) - 1; i >= 0; i-- {
-		s, summary := segments[i], now.activeSummary
-		if s != now.active {
+		s, summary := segments[i], now.ActiveSummary
+		if s != now.Active {
 			summary, _ = s.Summary()
 		}
 		if wanted > 0 && (filter.ModifiedBy.IsZero() || summary.ModTime <= filter.ModifiedBy.UnixMilli()) {
-			if s != now.active {
+			if s != now.Active {
 				var err error
 				if summary, err = s.Summarize(ctx); err != nil {
 					return Metadata{}, err
@@ -105,10 +100,11 @@ func (l *Log) describe(ctx context.Context, now *detailedSnapshot, filter Metada
 			listed[wanted] = SegmentInfo{
 				BaseOffset: summary.Base, EndOffset: end, Bytes: summary.Size,
 				LastModified: time.UnixMilli(summary.ModTime), MaxTimestamp: timeOrZero(summary.MaxTimestamp),
-				Local: !s.IsRemote(), Remote: summary.Base < now.tieredEnd,
+				Local: !s.IsRemote(), Remote: summary.Base < now.TieredEnd,
 			}
 		}
-		if m.Bytes += summary.Size; !s.IsRemote() {
+		m.Bytes += summary.Size
+		if !s.IsRemote() {
 			m.LocalBytes += summary.Size
 		}
 		end = summary.Base
@@ -122,16 +118,6 @@ func timeOrZero(timestamp int64) time.Time {
 		return time.Time{}
 	}
 	return time.UnixMilli(timestamp)
-}
-
-// appendedAt is newer than the file's time, which mapped stores seldom move.
-func (o *observer) appendedAt() int64 {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if !o.status.live {
-		return math.MinInt64
-	}
-	return o.status.announcement.AppendedAt
 }
 
 // Producer is what a log knows of one producer.
@@ -149,14 +135,18 @@ func (l *Log) Producers(ctx context.Context) ([]Producer, error) {
 	if err := l.refresh(ctx); err != nil {
 		return nil, err
 	}
-	known := l.producers()
-	producers := make([]Producer, len(known))
-	err := l.read(ctx, func(now snapshot) (err error) {
+	var producers []Producer
+	known := l.source.Producers()
+	err := l.retry(ctx, func(now view.Snapshot) error {
+		producers = make([]Producer, len(known))
 		for i, p := range known {
-			if producers[i].Producer = p; p.TxnFirstOffset >= 0 {
-				if producers[i].TxnStart, err = now.timeAt(ctx, p.TxnFirstOffset); err != nil {
+			producers[i].Producer = p
+			if p.TxnFirstOffset >= 0 {
+				began, err := now.TimeAt(ctx, p.TxnFirstOffset)
+				if err != nil {
 					return err
 				}
+				producers[i].TxnStart = timeOrZero(began)
 			}
 		}
 		return nil
@@ -165,34 +155,4 @@ func (l *Log) Producers(ctx context.Context) ([]Producer, error) {
 		return nil, err
 	}
 	return producers, nil
-}
-
-func (l *Log) producers() []txn.Producer {
-	if o := l.observer; o != nil {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		return o.producers.Producers()
-	}
-	l.writer.mu.Lock()
-	defer l.writer.mu.Unlock()
-	return l.writer.producers.Producers()
-}
-
-// timeAt returns the timestamp of the batch at an offset, or zero if it cannot
-// be had from the local disk.
-func (c *contents) timeAt(ctx context.Context, offset int64) (at time.Time, err error) {
-	err = c.at(max(offset, c.localStart)).Read(ctx, func(cursor *segment.Cursor) error {
-		if err := cursor.SeekOffset(offset); err != nil {
-			return err
-		}
-		b, err := cursor.Next()
-		if b != nil {
-			at = timeOrZero(b.MaxTimestamp())
-		}
-		return err
-	})
-	if errors.Is(err, ErrCorrupt) {
-		err = nil
-	}
-	return at, err
 }

@@ -71,6 +71,8 @@ func TestKafkasPartitionIsTheSameThroughLinks(t *testing.T) {
 
 func TestNoDirectoryIsMadeThatWouldKeepKafkaFromStarting(t *testing.T) {
 	data := kafkaData(t)
+	// Operators delete meta.properties to give a broker a new identity.
+	check(os.Rename(filepath.Join(data, layout.BrokerMetaFile), filepath.Join(data, layout.RecoveryPointsFile)))
 	before := namesEnding(data, "")
 	for _, name := range []string{"scratch", "backup/orders-1", "new-0/inner-0"} {
 		require.ErrorContains(t, errorOf(log.Open(filepath.Join(data, name), log.Options{})), "Kafka's data directory", name)

@@ -5,8 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path/filepath"
 	"time"
 
+	"github.com/strake/strake/log/internal/appender"
+	"github.com/strake/strake/log/internal/clean"
+	"github.com/strake/strake/log/internal/manifest"
+	"github.com/strake/strake/log/internal/tier"
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/segment"
 )
@@ -109,8 +114,8 @@ type Options struct {
 	Clock func() time.Time
 	// Logger, unless nil, gets each event, and warnings.
 	Logger *slog.Logger
-	// OnEvent, unless nil, gets each event. It may be called from any goroutine,
-	// with locks held, so it must be quick, and must neither write to the log nor
+	// OnEvent, unless nil, gets each event. It may be called from any goroutine, and
+	// between two appends, so it must be quick, and must neither write to the log nor
 	// call [Log.Producers].
 	OnEvent func(Event)
 	// Progress, unless nil, is told how many bytes [Log.Clean], [Verify] or
@@ -237,12 +242,35 @@ func (o *Options) check() error {
 	return errors.Join(append(problems, t.check())...)
 }
 
-// rollAge is in milliseconds.
-func (o *Options) rollAge() int64 {
+// forAppender, forStore and forCleaner return what each part goes by.
+func (o *Options) forAppender() *appender.Config {
+	rollAge := o.SegmentAge
 	if c := &o.Compaction; c.Enabled && c.MaxLag > 0 {
-		return min(o.SegmentAge, c.MaxLag).Milliseconds()
+		rollAge = min(rollAge, c.MaxLag)
 	}
-	return o.SegmentAge.Milliseconds()
+	return &appender.Config{
+		Sync: time.Duration(o.Sync), RollAge: rollAge, SegmentBytes: o.SegmentBytes, IndexBytes: o.IndexBytes,
+		MaxBatchBytes: o.MaxBatchBytes, MaxDecompressedBytes: o.MaxDecompressedBytes, Compression: o.Compression, Recompress: o.Recompress,
+		LogAppendTime: o.LogAppendTime, MaxTimestampAge: o.MaxTimestampAge, MaxTimestampLead: o.MaxTimestampLead, Clock: o.Clock,
+		ProducerExpiry: o.ProducerExpiry, RequireFirstSequence: o.RequireFirstSequence, VerifyTransaction: o.VerifyTransaction,
+		Policy: manifest.Policy{Compacted: o.Compaction.Enabled, StoreURL: o.Tier.URL, StoreName: o.Tier.Name},
+	}
+}
+
+func (o *Options) forStore(dir string) tier.Config {
+	t := &o.Tier
+	open := func(url string) (tier.Store, error) { return t.Open(url) }
+	return tier.Config{URL: t.URL, Name: cmp.Or(t.Name, filepath.Base(dir)), Open: open, CacheBytes: t.CacheBytes, Timeout: t.Timeout, Backoff: t.Backoff}
+}
+
+func (o *Options) forCleaner() clean.Config {
+	retention := func(r Retention) clean.Retention {
+		return clean.Retention{Age: r.Age, Bytes: r.Bytes, IgnoreFutureTimestamps: r.IgnoreFutureTimestamps, LogAppendTime: o.LogAppendTime}
+	}
+	return clean.Config{
+		Retention: retention(o.Retention), Local: retention(o.Tier.Local), Compaction: clean.Compaction(o.Compaction), Tiered: o.Tier.URL != "",
+		SegmentBytes: o.SegmentBytes, IndexBytes: o.IndexBytes, ReadLimit: o.readLimit(), Now: o.forAppender().Now, Progress: o.Progress,
+	}
 }
 
 // readLimit is the limit on decompressing what the log has already accepted.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"os"
@@ -14,6 +15,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log"
 )
 
@@ -177,16 +180,50 @@ func TestTakeOverHandsAFolderBackAndSaysWhatThatCosts(t *testing.T) {
 	})
 }
 
-func TestTakeOverPassesADamagedClaimButNoStranger(t *testing.T) {
+func TestTakeOverPassesADamagedClaim(t *testing.T) {
 	s := newSite(t)
 	l := s.evicted("first", 3)
-	require.ErrorIs(t, errorOf(s.open("stranger").TakeOver(t.Context())), log.ErrNotOwner)
 	require.ErrorIs(t, errorOf(newLog(t, log.Options{}).TakeOver(t.Context())), log.ErrInvalidOptions)
 
 	overwrite(must(filepath.Glob(s.path("store/orders-0/strake-claims/*")))[0], 0, []byte("rot"))
 	require.ErrorContains(t, errorOf(l.Clean(t.Context())), "is damaged; if this log is the folder's owner")
 	require.Zero(t, must(l.TakeOver(t.Context())).Segments)
 	s.evict(l, 4)
+}
+
+func TestTakeOverGivesAStrangersFolderAwayOnPurpose(t *testing.T) {
+	s := newSite(t)
+	first, stranger := s.evicted("first", 3), s.open("stranger")
+	require.ErrorContains(t, errorOf(stranger.Clean(t.Context())), "strake take-over")
+	require.Equal(t, 1, must(stranger.TakeOver(t.Context())).Segments)
+	s.evict(stranger, 2)
+
+	require.ErrorIs(t, errorOf(first.Clean(t.Context())), log.ErrNotOwner)
+	before := s.objects()
+	require.ErrorContains(t, errorOf(first.TakeOver(t.Context())), "delete the records before offset 3")
+	require.Equal(t, before, s.objects())
+	check(first.DeleteBefore(3))
+	require.Equal(t, 1, must(first.TakeOver(t.Context())).Segments)
+}
+
+func TestTakeOverCountsCopiesOfItsOwnSegmentsAndMakesLostOnesAgain(t *testing.T) {
+	s := newSite(t)
+	s.opts.Tier.Local.Bytes = 0
+	first := s.open("first")
+	fillSegments(first, 2, 4, 5)
+	must(first.Clean(t.Context()))
+	check(first.Roll())
+	first = reopen(t, first)
+	second := twins["copied"](s, first)
+	check(second.TruncateTo(2))
+	fillSegments(second, 4, 5, 5)
+	must(second.Clean(t.Context()))
+
+	require.Equal(t, 2, must(first.TakeOver(t.Context())).Segments)
+	require.Equal(t, 2, must(first.Clean(t.Context())).Tiered.Segments)
+	restored := must(log.Restore(t.Context(), s.path("restored"), s.opts))
+	defer restored.Close()
+	require.Equal(t, must(readAll(first, 0, log.ReadCommitted)), must(readAll(restored, 0, log.ReadCommitted)))
 }
 
 // A meddlingStore runs a function before each Put, and has no conditional writes.
@@ -244,6 +281,11 @@ func TestNoSegmentLeavesTheDiskBeforeAClaimCoversItsCopy(t *testing.T) {
 	require.EqualValues(t, 2, listOffset(t, l, log.EarliestLocal, log.ReadCommitted))
 }
 
+// bornLongAgo has files as old as the sample's were before it was copied.
+type bornLongAgo struct{ vfs.OS }
+
+func (bornLongAgo) Birth(string) (time.Time, error) { return time.Unix(1, 0), nil }
+
 func TestAFolderOfTheFirstReleaseGetsOneOwner(t *testing.T) {
 	sample := func(t *testing.T) *site {
 		root, opts := tieredSample(t)
@@ -268,11 +310,47 @@ func TestAFolderOfTheFirstReleaseGetsOneOwner(t *testing.T) {
 		require.NoError(t, log.Remove(t.Context(), s.path("copy"), s.opts))
 		require.Equal(t, before, s.objects())
 	})
-	t.Run("removed with its only log", func(t *testing.T) {
+	t.Run("not a copy that is removed", func(t *testing.T) {
 		s := sample(t)
+		before := s.objects()
+		require.NoError(t, log.Remove(t.Context(), s.path("copy"), s.opts))
+		require.Equal(t, before, s.objects())
+	})
+	t.Run("the directory that made the copies, when it is removed", func(t *testing.T) {
+		s := sample(t)
+		t.Cleanup(vfs.Mount(s.path("orders-0"), bornLongAgo{}))
 		require.NoError(t, log.Remove(t.Context(), s.path("orders-0"), s.opts))
 		require.Empty(t, s.objects())
 	})
+	t.Run("one that has lost its list of copies", func(t *testing.T) {
+		s := sample(t)
+		check(os.Remove(s.path("orders-0/" + layout.RemoteFile)))
+		s.evicted("orders-0", 8)
+	})
+	t.Run("not one whose copies the owner has truncated away", func(t *testing.T) {
+		s := sample(t)
+		check(os.Remove(must(filepath.Glob(s.path("store/orders-0/00000000000000000004-*.summary")))[0]))
+		require.ErrorIs(t, errorOf(s.open("copy").Clean(t.Context())), log.ErrNotOwner)
+	})
+	for unlisted, refused := range map[int64]bool{1: false, 2: true} {
+		t.Run(fmt.Sprint("one with unlisted copies of its own segments: ", unlisted), func(t *testing.T) {
+			s := sample(t)
+			label := must(os.ReadFile(s.path("store/orders-0/strake-log")))
+			l := s.open("orders-0")
+			for i := range unlisted {
+				fillSegments(l, 7+i, 7+i)
+			}
+			l = reopen(t, l)
+			check(os.CopyFS(s.path("backup"), os.DirFS(l.Dir())))
+			s.evict(l, 6+unlisted)
+			check(os.RemoveAll(s.path("store/orders-0/strake-claims")))
+			check(os.WriteFile(s.path("store/orders-0/strake-log"), label, 0o600))
+
+			_, err := s.open("backup").Clean(t.Context())
+			require.Equal(t, refused, errors.Is(err, log.ErrNotOwner), err)
+			require.Len(t, offsetsIn(l, log.ReadCommitted), 3+int(unlisted))
+		})
+	}
 	t.Run("not a restored log that has made no pass", func(t *testing.T) {
 		s := sample(t)
 		before := s.objects()

@@ -3,7 +3,10 @@ package log
 import (
 	"context"
 	"iter"
+	"math"
 
+	"github.com/strake/strake/log/internal/appender"
+	"github.com/strake/strake/log/internal/view"
 	"github.com/strake/strake/record"
 )
 
@@ -17,11 +20,8 @@ import (
 // the few that are to be kept for long.
 func (l *Log) Records(from int64, isolation Isolation) iter.Seq2[record.Record, error] {
 	return func(yield func(record.Record, error) bool) {
-		c := copier{reader: l.newReader(context.Background(), from, isolation)}
-		err := c.begin()
-		if err == nil {
-			_, err = c.drain(yield)
-		}
+		c := copier{log: l, ctx: context.Background(), Reader: view.Reader{Isolation: view.Isolation(isolation), Next: from, Until: -1}}
+		_, err := c.drain(yield)
 		if err != nil {
 			yield(record.Record{}, err)
 		}
@@ -34,12 +34,9 @@ func (l *Log) Follow(ctx context.Context, from int64, isolation Isolation) iter.
 	return func(yield func(record.Record, error) bool) {
 		changed := make(chan struct{}, 1)
 		defer l.Notify(changed)()
-		c := copier{reader: l.newFollower(ctx, from, isolation)}
+		c := copier{log: l, ctx: ctx, Reader: view.Reader{Isolation: view.Isolation(isolation), Next: from, Until: math.MaxInt64}}
 		for {
-			stopped, err := false, c.begin()
-			if err == nil {
-				stopped, err = c.drain(yield)
-			}
+			stopped, err := c.drain(yield)
 			if err != nil {
 				yield(record.Record{}, err)
 			}
@@ -59,23 +56,25 @@ func (l *Log) Follow(ctx context.Context, from int64, isolation Isolation) iter.
 // mapping: they are read-only, last only until visit returns, and must not be
 // handed to another goroutine. Visit may do anything with the log.
 func (l *Log) Scan(ctx context.Context, from int64, isolation Isolation, visit func(*record.View) bool) error {
-	r := l.newReader(ctx, from, isolation)
-	if err := r.begin(); err != nil {
+	r := view.Reader{Isolation: view.Isolation(isolation), Next: from, Until: -1}
+	if err := l.begin(ctx, isolation); err != nil {
 		return err
 	}
 	d := l.borrowDecoder()
-	defer decoders.Put(d)
+	defer appender.Decoders.Put(d)
 	var (
 		stopped   bool
 		decodeErr error
 		offset    int64
 	)
 	visitBatch := func(b record.Batch) bool {
-		if offset, decodeErr = b.BaseOffset(), d.Reset(b); decodeErr != nil {
+		offset, decodeErr = b.BaseOffset(), d.Reset(b)
+		if decodeErr != nil {
 			return false
 		}
 		for v := d.Next(); v != nil; v = d.Next() {
-			if stopped = v.Offset >= r.floor && !visit(v); stopped {
+			if v.Offset >= r.Floor && !visit(v) {
+				stopped = true
 				return false
 			}
 		}
@@ -83,9 +82,9 @@ func (l *Log) Scan(ctx context.Context, from int64, isolation Isolation, visit f
 		return decodeErr == nil
 	}
 	for {
-		more, err := r.step(visitBatch)
+		more, err := l.step(ctx, &r, visitBatch)
 		if decodeErr != nil {
-			return l.undecodable(ctx, offset, decodeErr)
+			return l.view.Current().Undecodable(ctx, offset, decodeErr)
 		}
 		if !more || stopped || err != nil {
 			return err
@@ -99,17 +98,20 @@ const maxChunk = 64 << 10
 // A copier reads batches into memory of their own, a chunk at a time, and
 // yields their records once it has let go of the segment.
 type copier struct {
-	reader
+	view.Reader
+	log     *Log
+	ctx     context.Context
 	decoder record.Decoder
 }
 
 // drain yields the records up to the bound.
 func (c *copier) drain(yield func(record.Record, error) bool) (stopped bool, err error) {
-	c.decoder.Retain, c.decoder.MaxDecompressedBytes = true, c.log.core.options.Load().readLimit()
+	err = c.log.begin(c.ctx, Isolation(c.Isolation))
+	c.decoder.Retain, c.decoder.MaxDecompressedBytes = true, c.log.options().readLimit()
 	// The first chunk is one batch, which is all that a look-up or a tail needs.
 	for size, more := 0, true; more && err == nil; {
 		var chunk []byte
-		more, err = c.step(func(b record.Batch) bool {
+		more, err = c.log.step(c.ctx, &c.Reader, func(b record.Batch) bool {
 			if chunk == nil {
 				chunk = make([]byte, 0, max(size, len(b)))
 			}
@@ -138,31 +140,31 @@ const (
 )
 
 func (c *copier) deliver(chunk []byte, yield func(record.Record, error) bool) (delivery, error) {
-	d, unseen := &c.decoder, c.floor
-	for b := range batchesIn(chunk) {
+	d, unseen := &c.decoder, c.Floor
+	for b := range view.Batches(chunk) {
 		if err := d.Reset(b); err != nil {
-			return delivered, c.log.undecodable(c.ctx, b.BaseOffset(), err)
+			return delivered, c.log.view.Current().Undecodable(c.ctx, b.BaseOffset(), err)
 		}
 		for v := d.Next(); v != nil; v = d.Next() {
 			if v.Offset < unseen {
 				continue
 			}
-			if !c.cut.isLast() {
-				c.next = unseen
+			if !c.Truncation.IsLast() {
+				c.Next = unseen
 				return outdated, nil
 			}
 			if !yield(v.Record(), nil) {
 				return refused, nil
 			}
 			unseen = v.Offset + 1
-			c.floor = unseen
+			c.Floor = unseen
 		}
 		if err := d.Err(); err != nil {
-			return delivered, c.log.undecodable(c.ctx, b.BaseOffset(), err)
+			return delivered, c.log.view.Current().Undecodable(c.ctx, b.BaseOffset(), err)
 		}
 	}
-	if len(chunk) == 0 || c.cut.isLast() {
-		c.floor = max(c.floor, c.next)
+	if len(chunk) == 0 || c.Truncation.IsLast() {
+		c.Floor = max(c.Floor, c.Next)
 	}
 	return delivered, nil
 }

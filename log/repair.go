@@ -1,19 +1,50 @@
 package log
 
 import (
-	"bufio"
 	"context"
 	"errors"
-	"io"
-	"path/filepath"
-	"slices"
-	"strings"
+	"fmt"
 
-	"github.com/strake/strake/internal/layout"
-	"github.com/strake/strake/internal/state"
-	"github.com/strake/strake/internal/vfs"
-	"github.com/strake/strake/segment"
+	"github.com/strake/strake/log/internal/repair"
+	"github.com/strake/strake/log/internal/state"
 )
+
+// Verification is what [Verify] found.
+type Verification struct {
+	Offsets                 Offsets
+	Segments                int
+	Batches, Records, Bytes int64
+
+	// Damage is corruption: records that cannot be read, until [Repair] gives them up.
+	Damage []*CorruptionError
+	// Rebuildable is damage to files that hold no records. No answer depends on
+	// them, and [Repair] rewrites them without loss.
+	Rebuildable []*CorruptionError
+	// Torn is what a crash left unfinished. The next writable [Open] cuts it off.
+	Torn []TornWrite
+	// Warnings describes anything else that is unusual.
+	Warnings []error
+}
+
+// Verify reads every byte of the log in dir, in the store too. It checks CRCs,
+// records, the header fields that no CRC covers, indexes, snapshots and Strake's
+// own files. It changes nothing, takes no lock, and works beside a writer.
+//
+// Damage is reported in the result. An error means that it could not look. Of
+// the options it needs only [Tier.Open], for a tiered log.
+func Verify(ctx context.Context, dir string, opts Options) (Verification, error) {
+	v, err := verify(ctx, dir, opts)
+	return Verification{Offsets(v.Offsets), v.Segments, v.Batches, v.Records, v.Bytes, v.Damage, v.Rebuildable, tornWrites(v.Torn), v.Warnings}, err
+}
+
+func verify(ctx context.Context, dir string, opts Options) (repair.Verification, error) {
+	opts.ReadOnly, opts.Upkeep = true, nil
+	l, err := prepare(dir, opts)
+	if err != nil {
+		return repair.Verification{}, err
+	}
+	return repair.Verify(ctx, l.dir, l.borrowDecoder(), opts.Progress)
+}
 
 // Repaired is what [Repair] did, or would do.
 type Repaired struct {
@@ -53,219 +84,89 @@ type Loss struct {
 // With [Options.ReadOnly] it changes nothing, and returns what it would do.
 func Repair(ctx context.Context, dir string, opts Options) (Repaired, error) {
 	opts.Upkeep = nil
-	found, err := Verify(ctx, dir, opts)
+	found, err := verify(ctx, dir, opts)
 	if err != nil {
 		return Repaired{}, err
 	}
-	c, err := newCore(dir, opts)
+	l, err := prepare(dir, opts)
+	var lock *state.Lock
+	if err == nil && !opts.ReadOnly {
+		lock, err = l.dir.Lock(true)
+	}
 	if err != nil {
 		return Repaired{}, err
 	}
-	r := &repair{core: c, ctx: ctx, damage: found.Damage, Repaired: Repaired{Rebuilt: found.Rebuildable, Torn: found.Torn}}
+	result, err := repair.Repair(ctx, l.dir, l.borrowDecoder(), found)
+	done := Repaired{Rebuilt: result.Rebuilt, Torn: tornWrites(found.Torn), Warnings: result.Warnings}
+	for _, loss := range result.Losses {
+		done.Losses = append(done.Losses, Loss(loss))
+	}
 	if opts.ReadOnly {
-		err := r.withLoaded(r.substituteCopies, r.plan)
-		return r.Repaired, err
-	}
-	lock, err := c.lockDir(true)
-	if err != nil {
-		return Repaired{}, err
-	}
-	if len(r.damage) > 0 {
-		err = r.withLoaded(r.substituteCopies, r.openFacts, r.fetchSubstitutes)
-	}
-	if err == nil {
-		err = r.withLoaded(r.plan, r.openFacts, r.apply)
+		return done, err
 	}
 	if err != nil {
-		return r.Repaired, errors.Join(err, lock.Release())
+		return done, errors.Join(err, lock.Release())
 	}
 	// Recovery does the rest: it cuts a torn tail, and seals what has no index.
-	if c, err = newCore(dir, opts); err != nil {
-		return r.Repaired, errors.Join(err, lock.Release())
+	if err := l.open(ctx, lock, nil); err != nil {
+		return done, err
 	}
-	l, err := open(ctx, c, lock)
+	done.Torn = l.recovery.Torn
+	return done, l.Close()
+}
+
+// Restore rebuilds a lost log in dir from its copies in the store that
+// [Options.Tier] names, up to the last offset that was copied, and opens it. The
+// segments stay in the store. The directory must hold no log.
+//
+// It changes nothing in the store. The restored log takes the folder over at its
+// first pass of [Log.Clean], unless the original has gone on there meanwhile. From
+// then on the original gets [ErrNotOwner], and [Remove] on it spares the copies.
+//
+// A local transaction whose marker had not been copied is aborted, and any other
+// stays open. If the store has lost its oldest or newest copies, [Log.Recovery] has a warning.
+//
+// An interrupted Restore leaves either no log, and can be repeated, or the whole
+// log, for [Open].
+func Restore(ctx context.Context, dir string, opts Options) (*Log, error) {
+	l, err := prepare(dir, opts)
 	if err != nil {
-		return r.Repaired, err
+		return nil, err
 	}
-	r.Torn = l.recovery.Torn
-	return r.Repaired, l.Close()
+	if opts.Tier.URL == "" || opts.ReadOnly {
+		return nil, fmt.Errorf("%w: Restore needs Tier.URL, and cannot be ReadOnly", ErrInvalidOptions)
+	}
+	lock, warnings, err := repair.Restore(ctx, l.dir)
+	if err == nil {
+		err = l.open(ctx, lock, warnings)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return l, nil
 }
 
-// A repair works on a directory that it has loaded as a reader would.
-type repair struct {
-	*core
-	Repaired
-	ctx       context.Context
-	damage    []*CorruptionError // as Verify found it
-	found     *loader
-	stateLost error
-	facts     *state.Store // nil unless the directory is Strake's
-
-	// losses are those of each segment that is to be rewritten, by position.
-	losses map[*segment.Segment][]*Loss
-	// stale are the segments whose batches stay, but not their summary and indexes.
-	stale []*segment.Segment
-	// voidSnapshots are ranges of offsets at which a dropped transaction is open.
-	voidSnapshots [][2]int64
-}
-
-// withLoaded loads the directory afresh, and takes steps until one fails.
-func (r *repair) withLoaded(steps ...func() error) error {
-	defer r.remote.close()
-	status, err := r.readStatus()
-	if errors.Is(err, ErrCorrupt) {
-		r.stateLost = err
-		status, err = r.kafkaStatus()
-	}
+// Remove deletes the log in dir, which must not be open for writing. A directory
+// that does not exist is no error, and one with other files in it stays, with an error.
+//
+// If the log is the owner of its folder in the store, Remove deletes its copies too,
+// for which it needs [Tier.Open]. Otherwise it leaves the store alone, and says why
+// to [Options.Logger]. A copied or restored log is no owner before its first pass
+// of [Log.Clean].
+//
+// A crash in the middle leaves the whole log or an empty one, unless Kafka wrote
+// it last or the disk has no room even for an overwrite. Remove can be repeated.
+func Remove(ctx context.Context, dir string, opts Options) error {
+	l, err := prepare(dir, opts)
 	if err != nil {
 		return err
 	}
-	if r.found, err = load(r.ctx, r.core, status, true); err != nil {
-		return err
+	if opts.ReadOnly {
+		return ErrReadOnly
 	}
-	defer r.found.abandon()
-	if err = inOrder(steps...); r.facts != nil {
-		err, r.facts = errors.Join(err, r.facts.Close()), nil
-	}
-	for _, s := range r.found.segments {
-		for _, loss := range r.losses[s] {
-			r.Losses = append(r.Losses, *loss)
-		}
+	spared, err := repair.Remove(ctx, l.dir)
+	if spared != nil {
+		l.reporter.Warn("left the folder in the store as it is", spared)
 	}
 	return err
-}
-
-func (r *repair) openFacts() (err error) {
-	if r.found.owned {
-		r.facts, err = state.Open(r.files, r.found.onDisk)
-	}
-	return err
-}
-
-// findDamagedSnapshots adds those that Verify did not get to, as it does not when
-// the log's state is lost.
-func (r *repair) findDamagedSnapshots() error {
-	for _, offset := range r.found.names.snapshots {
-		_, damage, err := readSnapshot(r.files, offset)
-		if err != nil {
-			return err
-		}
-		if damage != nil && !slices.ContainsFunc(r.Rebuilt, func(d *CorruptionError) bool { return d.Path == damage.Path }) {
-			r.Rebuilt = append(r.Rebuilt, damage)
-		}
-	}
-	return nil
-}
-
-func (r *repair) apply() error {
-	l := r.found
-	if r.stateLost != nil {
-		if err := r.files.Remove(layout.OwnerFile); err != nil {
-			return err
-		}
-	}
-	if err := inOrder(r.saveLosses, r.removeDerived); err != nil {
-		return err
-	}
-	// Going forwards, a transaction's records are gone before the damage that
-	// condemns them, so a second attempt comes to the same result.
-	for i, s := range l.segments {
-		if len(r.losses[s]) == 0 {
-			continue
-		}
-		if err := r.rewrite(s, r.nextBase(s), i+1 == len(l.segments)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (r *repair) saveLosses() (err error) {
-	for _, s := range r.found.segments {
-		for _, loss := range r.losses[s] {
-			if d := loss.Damage; d.Length > 0 {
-				if loss.SavedTo, err = r.setAside(d.Path, d.Position, d.Length, layout.Damaged); err != nil {
-					return err
-				}
-			}
-		}
-	}
-	return r.files.Sync()
-}
-
-// removeDerived removes the files that are damaged or about to be wrong, and that
-// recovery can do without.
-func (r *repair) removeDerived() error {
-	var names []string
-	for _, offset := range r.found.names.snapshots {
-		if slices.ContainsFunc(r.voidSnapshots, func(span [2]int64) bool { return offset > span[0] && offset <= span[1] }) {
-			names = append(names, layout.SnapshotFiles(offset)...)
-		}
-	}
-	for _, s := range r.stale {
-		names = append(names, layout.Name(s.Base(), layout.Index))
-	}
-	for _, damage := range r.Rebuilt {
-		name := filepath.Base(damage.Path)
-		switch base, extension, _ := layout.Parse(name); {
-		case strings.HasSuffix(extension, layout.Index):
-			names = append(names, layout.Name(base, layout.Index))
-		case extension == layout.Snapshot || extension == layout.Window || name == layout.TopicIDFile:
-			names = append(names, name)
-		}
-	}
-	return inOrder(func() error { return r.files.Remove(names...) }, r.files.Sync)
-}
-
-// writeSurvivors writes a file with the batches of a segment that stay.
-func (r *repair) writeSurvivors(s *segment.Segment, name string) error {
-	losses := r.losses[s]
-	return r.files.WriteWith(name, func(file io.Writer) error {
-		w := bufio.NewWriterSize(file, 1<<20)
-		var unplanned error
-		err := s.Scan(r.ctx, func(p segment.Piece) bool {
-			for len(losses) > 0 && losses[0].Damage.Position+losses[0].Damage.Length <= p.Position {
-				losses = losses[1:]
-			}
-			switch {
-			case len(losses) > 0 && p.Position >= losses[0].Damage.Position:
-			case p.Batch != nil:
-				_, _ = w.Write(p.Batch) // Flush has the error
-			case p.Damage.Length > 0: // this read differs from the one that made the plan
-				unplanned = p.Damage
-			}
-			return unplanned == nil
-		})
-		return errors.Join(err, unplanned, w.Flush())
-	})
-}
-
-// rewrite replaces a segment's file with its batches that stay.
-func (r *repair) rewrite(s *segment.Segment, next int64, last bool) error {
-	name := layout.Name(s.Base(), layout.Log)
-	err := r.writeSurvivors(s, name+vfs.TempSuffix)
-	if err != nil {
-		return err
-	}
-	// An empty segment after offsets that were lost at the end keeps them taken.
-	if final := r.losses[s][len(r.losses[s])-1]; last && final.Damage.EndOffset >= next {
-		err = inOrder(func() error { return r.files.WriteFile(layout.Name(next, layout.Log), nil) }, r.files.Sync)
-	}
-	if err == nil && r.facts != nil {
-		err = r.facts.Save(func(f *state.Facts) {
-			f.GapsBelow, f.Epoch = max(f.GapsBelow, r.found.GapsBelow, next), max(f.Epoch, r.found.Epoch)
-			// The copies would bring back what is set aside here, aborted records included.
-			f.TieredEnd = min(f.TieredEnd, s.Base())
-			f.BeginChange()
-		})
-	}
-	if err != nil {
-		return err
-	}
-	return inOrder(
-		func() error { return r.files.Remove(layout.SideFiles(s.Base())...) },
-		r.files.Sync,
-		func() error { return r.files.Rename(name+vfs.TempSuffix, filepath.Base(s.Path())) },
-		r.files.Sync,
-	)
 }

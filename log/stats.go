@@ -3,9 +3,9 @@ package log
 import (
 	"context"
 	"math"
-	"math/bits"
-	"sync/atomic"
 	"time"
+
+	"github.com/strake/strake/log/internal/view"
 )
 
 // Stats is a log's present size and what it has done since it was opened.
@@ -39,10 +39,6 @@ type Throughput struct {
 	Batches, Records, Bytes int64
 }
 
-func (t *Throughput) add(more Throughput) {
-	t.Batches, t.Records, t.Bytes = t.Batches+more.Batches, t.Records+more.Records, t.Bytes+more.Bytes
-}
-
 // Latency is a histogram of durations.
 type Latency struct {
 	Count int64
@@ -54,54 +50,25 @@ type Latency struct {
 
 // Stats returns the log's statistics. It waits for no append.
 func (l *Log) Stats() Stats {
-	ctx := context.Background()
-	_ = l.refresh(ctx) // reads report it
-	now, err := l.core.view.detailed()
-	m := &l.core.meters
+	l.latest()
+	now, err := l.view.Details()
+	r := l.reporter
+	appends, syncs := l.appender.Stats()
 	s := Stats{
-		Offsets: now.Offsets, Segments: now.segments.Len(), Appended: now.appended,
-		AppendLatency: m.appendLatency.read(), SyncLatency: m.syncLatency.read(), Rolls: m.rolls.Load(),
-		Cleanings: m.cleanings.Load(), DeletedBytes: m.deletedBytes.Load(),
-		CompactedBytes: m.compactedBytes.Load(), TieredBytes: m.tieredBytes.Load(),
-		BackgroundFailures: m.backgroundFailures.Load(), Err: err,
+		Offsets: Offsets(now.Offsets), Segments: now.Len(), Appended: Throughput(now.Appended),
+		AppendLatency: Latency(appends), SyncLatency: Latency(syncs), Rolls: r.rolls.Load(),
+		Cleanings: r.cleanings.Load(), DeletedBytes: r.deletedBytes.Load(),
+		CompactedBytes: r.compactedBytes.Load(), TieredBytes: r.tieredBytes.Load(),
+		BackgroundFailures: r.backgroundFailures.Load(), Err: err,
 	}
-	s.LocalBytes = totalSize(now.local())
-	s.Bytes = s.LocalBytes + totalSize(now.between(0, now.localStart))
-	if err == nil {
-		s.Err = l.core.writable()
+	s.LocalBytes = view.Size(now.Local())
+	s.Bytes = s.LocalBytes + view.Size(now.Between(0, now.LocalStart))
+	if err == nil && !l.dir.ReadOnly {
+		s.Err = l.appender.Err()
 	}
-	if now.firstOpen != math.MaxInt64 {
-		s.OldestTransaction, _ = now.timeAt(ctx, now.firstOpen) // zero will do
+	if now.FirstOpen != math.MaxInt64 {
+		began, _ := now.TimeAt(context.Background(), now.FirstOpen) // none will do
+		s.OldestTransaction = timeOrZero(began)
 	}
 	return s
-}
-
-const latencySample = 64
-
-type meters struct {
-	appendLatency, syncLatency                histogram
-	rolls, cleanings, backgroundFailures      atomic.Int64
-	deletedBytes, compactedBytes, tieredBytes atomic.Int64
-}
-
-type histogram struct {
-	sum     atomic.Int64
-	buckets [len(Latency{}.Buckets) + 1]atomic.Int64
-}
-
-func (h *histogram) observe(d time.Duration) {
-	bucket := bits.Len64(uint64(max(d-1, 0) / time.Microsecond))
-	h.buckets[min(bucket, len(h.buckets)-1)].Add(1)
-	h.sum.Add(int64(d))
-}
-
-func (h *histogram) read() Latency {
-	l := Latency{Sum: time.Duration(h.sum.Load())}
-	for i := range h.buckets {
-		n := h.buckets[i].Load()
-		if l.Count += n; i < len(l.Buckets) {
-			l.Buckets[i] = n
-		}
-	}
-	return l
 }

@@ -7,12 +7,10 @@ import (
 	"io"
 	"net/url"
 	"path/filepath"
-	"sync"
 	"time"
 
-	"github.com/strake/strake/internal/state"
-	"github.com/strake/strake/internal/tier"
-	"github.com/strake/strake/segment"
+	"github.com/strake/strake/log/internal/state"
+	"github.com/strake/strake/log/internal/tier"
 )
 
 // Tier has [Log.Clean] copy sealed segments below the last stable offset to an
@@ -98,69 +96,4 @@ func (t *Tier) check() error {
 		return fmt.Errorf("Tier.Name %q leaves the store", t.Name)
 	}
 	return nil
-}
-
-// checkStore refuses options that would strand the copies of a tiered log.
-func (o *Options) checkStore(f *state.Facts) error {
-	switch t := &o.Tier; {
-	case f.StoreURL == "":
-	case t.URL != "" && t.URL != f.StoreURL || t.Name != "" && t.Name != f.StoreName:
-		return fmt.Errorf("%w: the log is already tiered to folder %s of %s", ErrInvalidOptions, f.StoreName, f.StoreURL)
-	case o.Compaction.Enabled:
-		return fmt.Errorf("%w: the log is tiered to %s, and so cannot be compacted", ErrInvalidOptions, f.StoreURL)
-	}
-	return nil
-}
-
-// remote is a log's connection to its store.
-type remote struct {
-	mu    sync.Mutex
-	url   string
-	store Store
-	cache tier.Cache
-}
-
-// folder opens the store if this is its first use.
-func (c *core) folder(storeURL, name string) (*tier.Folder, error) {
-	t, r := &c.options.Load().Tier, &c.remote
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.store == nil || r.url != storeURL {
-		store, err := t.Open(storeURL)
-		if err != nil {
-			return nil, fmt.Errorf("%w: %w", ErrStore, err)
-		}
-		r.store, r.url = store, storeURL
-	}
-	return &tier.Folder{Store: r.store, URL: storeURL, Name: name, Timeout: t.Timeout, Backoff: t.Backoff}, nil
-}
-
-func (r *remote) close() { r.cache.Clear() }
-
-// A remoteCopy is a segment's files in the store.
-type remoteCopy struct {
-	*core
-	url, name string
-	summary   *tier.Copy
-	uncached  bool
-}
-
-func (c *core) openCopy(f *state.Facts, summary *tier.Copy) *segment.Segment {
-	return c.dir.OpenRemote(summary.Summary, &remoteCopy{core: c, url: f.StoreURL, name: f.StoreName, summary: summary})
-}
-
-func (r *remoteCopy) ReadAt(ctx context.Context, extension string, p []byte, position int64) error {
-	folder, err := r.folder(r.url, r.name)
-	if err != nil {
-		return err
-	}
-	limit := r.options.Load().Tier.CacheBytes
-	if r.uncached {
-		limit = 0
-	}
-	return folder.ReadAt(ctx, r.summary, extension, p, position, &r.remote.cache, limit)
-}
-
-func (r *remoteCopy) String() string {
-	return (&tier.Folder{URL: r.url, Name: r.name}).Where(r.summary)
 }

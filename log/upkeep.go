@@ -2,6 +2,7 @@ package log
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 )
@@ -60,12 +61,13 @@ func (u *Upkeep) dispatch(ctx context.Context, due chan<- *Log, interval time.Du
 
 func (u *Upkeep) work(ctx context.Context, due <-chan *Log) {
 	for l := range due {
-		l.core.inBackground("clean", func() error {
-			if _, err := l.cleaner.run(ctx, cleaning{background: true}); ctx.Err() == nil {
-				return err
+		config := l.options().forCleaner()
+		config.Background = true
+		if l.appender.Err() == nil {
+			if _, err := l.clean(ctx, config); err != nil && ctx.Err() == nil && !errors.Is(err, ErrClosed) {
+				l.reporter.Failed("clean", err)
 			}
-			return nil
-		})
+		}
 		u.mu.Lock()
 		if u.logs[l] {
 			u.logs[l] = false

@@ -36,7 +36,7 @@ var cursors = sync.Pool{New: func() any { return new(Cursor) }}
 
 // Read lends use a cursor. The segment's bytes stay as they are until use
 // returns, whatever happens to the segment, and a fault in its mapping becomes a
-// [*CorruptionError]. If it meets damage in a seek, or in the first batch after
+// [*CorruptionError], whereas one anywhere else panics. If it meets damage in a seek, or in the first batch after
 // one, use may be called once more.
 func (s *Segment) Read(ctx context.Context, use func(*Cursor) error) error {
 	c := cursors.Get().(*Cursor)
@@ -61,7 +61,7 @@ func (s *Segment) lend(ctx context.Context, c *Cursor, use func(*Cursor) error) 
 		c.source = remoteFile{ctx, s.remote, layout.Log}
 	}
 	c.moveTo(0, s.base, false)
-	err := vfs.Guard(func() error { return use(c) })
+	err := vfs.GuardOnly(h, func() error { return use(c) })
 	if errors.Is(err, vfs.ErrFault) {
 		return c.corrupt(err.Error())
 	}
@@ -71,16 +71,17 @@ func (s *Segment) lend(ctx context.Context, c *Cursor, use func(*Cursor) error) 
 func (c *Cursor) unpin() {
 	c.handle.release()
 	c.handle, c.indexes, c.damage, c.obstacle = nil, index.Set{}, nil, nil
-	if c.window = (window{buffer: c.buffer}); cap(c.buffer) > maxReadAhead {
+	c.window = window{buffer: c.buffer}
+	if cap(c.buffer) > maxReadAhead {
 		c.buffer = nil
 	}
 }
 
 func (s *Segment) beginToSuspect() bool {
 	s.mu.Lock()
-	h, fresh := s.handle, !s.suspect && s.growing == nil
+	h, fresh := s.handle, s.scan < suspected && s.life != growing
 	if fresh {
-		s.suspect, s.scanned = true, false
+		s.scan = suspected
 	}
 	s.mu.Unlock()
 	if fresh {

@@ -10,6 +10,9 @@ var (
 	ErrCorrupt = errors.New("corrupt log")
 	// ErrRetired means that a segment's file has been removed or replaced.
 	ErrRetired = errors.New("segment was removed or replaced")
+	// ErrNoSnapshot means that a segment cannot tell which of its transactions were
+	// aborted until [Segment.Reindex] has been given its producers. Its batches can be read.
+	ErrNoSnapshot = errors.New("no snapshot has the producers at the segment's base")
 	// ErrRewritten means that another program has changed batches that a [Tail]
 	// had read.
 	ErrRewritten = errors.New("segment was truncated")

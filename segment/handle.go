@@ -3,6 +3,7 @@ package segment
 import (
 	"container/list"
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -56,6 +57,12 @@ func (h *handle) unmapIndexes() {
 	h.indexes, h.indexMappings, h.heapBytes = index.Set{}, nil, 0
 }
 
+// Maps reports whether an address lies in one of the handle's mappings.
+func (h *handle) Maps(address uintptr) bool {
+	within := func(m vfs.Mapping) bool { return vfs.Within(m, address) }
+	return h.data != nil && within(h.data.mapping) || slices.ContainsFunc(h.indexMappings, within)
+}
+
 func (h *handle) keepOnHeap(indexes index.Set) {
 	h.indexes, h.heapBytes = indexes, len(indexes.Offsets)+len(indexes.Times)+len(indexes.Aborts)
 }
@@ -64,12 +71,12 @@ func (h *handle) keepOnHeap(indexes index.Set) {
 func (s *Segment) pin(ctx context.Context, c *Cursor) error {
 	for {
 		s.mu.Lock()
-		h, retired := s.handle, s.retired
-		if h != nil && !retired {
+		h, life := s.handle, s.life
+		if h != nil && life != retired {
 			h.references.Add(1)
 			c.handle, c.summary, c.damage, c.indexes = h, s.summary, s.damage, h.indexes
-			if s.growing != nil {
-				c.indexes = s.growing.Set
+			if life == growing {
+				c.indexes = s.indexes.Set
 			}
 			s.mu.Unlock()
 			if !h.used.Load() {
@@ -78,7 +85,7 @@ func (s *Segment) pin(ctx context.Context, c *Cursor) error {
 			return nil
 		}
 		s.mu.Unlock()
-		if retired {
+		if life == retired {
 			return ErrRetired
 		}
 		if err := s.loadOrWait(ctx); err != nil {
@@ -90,19 +97,17 @@ func (s *Segment) pin(ctx context.Context, c *Cursor) error {
 // adopt makes h the handle of a finished segment, within the budget.
 func (s *Segment) adopt(h *handle) {
 	s.mu.Lock()
-	old, retired := s.handle, s.retired
-	if s.growing = nil; !retired {
-		s.handle = h
-	}
-	// Entering the budget under the segment's lock keeps drop from coming first.
-	var evicted []*handle
-	if !retired {
-		evicted = budget.admit(h)
-	}
-	s.mu.Unlock()
-	if retired {
+	if s.life == retired {
+		s.mu.Unlock()
 		h.release()
-	} else if old != nil {
+		return
+	}
+	old := s.handle
+	s.handle, s.life = h, finished
+	// Entering the budget under the segment's lock keeps drop from coming first.
+	evicted := budget.admit(h)
+	s.mu.Unlock()
+	if old != nil {
 		budget.forget(old)
 		old.release()
 	}

@@ -94,7 +94,7 @@ func (s *Segment) loadIndex(h *handle, extension string, size int64) ([]byte, er
 // no summary to vouch for them they are never used, and count as intact.
 func (s *Segment) IndexesIntact(ctx context.Context) (bool, error) {
 	s.mu.Lock()
-	summary, indexed := s.summary, s.indexed
+	summary, indexed := s.summary, s.trust >= vouching
 	s.mu.Unlock()
 	if !indexed {
 		return true, nil
@@ -104,12 +104,21 @@ func (s *Segment) IndexesIntact(ctx context.Context) (bool, error) {
 	return s.loadIndexes(ctx, h, &summary)
 }
 
+// IndexFilesDamaged reports, without I/O, whether a read has had to rebuild the
+// indexes of intact batches because their files are not what the summary says.
+func (s *Segment) IndexFilesDamaged() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.trust == misindexed
+}
+
 // Indexes returns a copy of the indexes as they belong on disk.
 func (s *Segment) Indexes(ctx context.Context) (indexes index.Set, err error) {
 	err = s.Read(ctx, func(c *Cursor) error {
 		s.mu.Lock()
-		if indexes = c.indexes; s.growing != nil {
-			indexes = s.growing.Final()
+		indexes = c.indexes
+		if s.life == growing {
+			indexes = s.indexes.Final()
 		}
 		s.mu.Unlock()
 		for _, view := range indexViews(&indexes) {
@@ -170,11 +179,11 @@ func (s *Segment) Commit(summary Summary) error {
 		return err
 	}
 	s.mu.Lock()
-	s.trust(summary)
-	s.scanned = true
-	h, growing := s.handle, s.growing != nil
+	s.summary, s.trust = summary, vouching
+	s.noteScanLocked()
+	h, life := s.handle, s.life
 	s.mu.Unlock()
-	if !growing {
+	if life != growing {
 		s.drop(h)
 	}
 	return nil

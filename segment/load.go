@@ -34,16 +34,24 @@ func (s *Segment) loadOrWait(ctx context.Context) error {
 		close(s.loading)
 		s.loading = nil
 	}()
-	return s.load(ctx)
+	return s.load(ctx, nil)
 }
 
-// load gives a finished segment a handle, with indexes that can be trusted.
-func (s *Segment) load(ctx context.Context) (err error) {
+// Reindex rebuilds a finished segment's indexes in memory, given the producer state
+// at its base, which it changes. It is the answer to [ErrNoSnapshot].
+func (s *Segment) Reindex(ctx context.Context, producers *txn.State) error {
+	return s.load(ctx, producers)
+}
+
+// load gives a finished segment a handle, with indexes that can be trusted. Given
+// producers, it replaces the handle that the segment has.
+func (s *Segment) load(ctx context.Context, producers *txn.State) (err error) {
 	s.mu.Lock()
-	loaded, summary, indexed := s.handle != nil, s.summary, s.indexed
+	loaded := s.handle != nil && (producers == nil || s.life == growing)
+	summary, indexed := s.summary, s.trust >= vouching
 	// A copy was checked on its way into the store, and is not downloaded whole
 	// just to place a change of epoch.
-	unchecked := !s.scanned && (s.suspect || summary.gaps || !summary.regular() && s.remote == nil)
+	unchecked := s.scan == suspected || s.scan == unscanned && (summary.gaps || !summary.regular() && s.remote == nil)
 	s.mu.Unlock()
 	if loaded {
 		return nil
@@ -62,19 +70,25 @@ func (s *Segment) load(ctx context.Context) (err error) {
 		}
 	}
 	if !vouched {
-		err = s.rebuildIndexes(ctx, h)
+		err = s.rebuildIndexes(ctx, h, producers)
 	} else if unchecked {
 		_, err = s.Check(ctx, nil)
 	}
 	if err != nil {
 		return err
 	}
-	if err = s.attachData(h); err != nil {
+	if err := s.attachData(h); err != nil {
 		return err
 	}
 	intact := h.abortsErr == nil && len(s.Damage()) == 0
 	s.adopt(h)
-	if indexed && !vouched && intact && s.remote == nil && s.dir.Rebuilt != nil {
+	if !indexed || vouched || !intact || s.remote != nil {
+		return nil
+	}
+	s.mu.Lock()
+	s.trust = misindexed
+	s.mu.Unlock()
+	if s.dir.Rebuilt != nil {
 		s.dir.Rebuilt(s)
 	}
 	return nil
@@ -99,8 +113,25 @@ func (s *Segment) attachData(h *handle) error {
 	return err
 }
 
-func (s *Segment) rebuildIndexes(ctx context.Context, h *handle) error {
-	var producers *txn.State
+// producersAtBase returns the state from which the aborted transactions are rebuilt.
+func (s *Segment) producersAtBase(ctx context.Context) (*txn.State, error) {
+	switch {
+	case s.dir.Producers != nil:
+		return s.dir.Producers(ctx, s.base)
+	case !s.dir.Snapshots || s.base == 0:
+		return new(txn.State), nil
+	}
+	data, err := s.dir.files().ReadFile(layout.Name(s.base, layout.Snapshot))
+	if vfs.IgnoreMissing(err) != nil {
+		return nil, err
+	}
+	if producers, err := txn.ParseSnapshot(data); err == nil {
+		return producers, nil
+	}
+	return nil, ErrNoSnapshot
+}
+
+func (s *Segment) rebuildIndexes(ctx context.Context, h *handle, producers *txn.State) error {
 	t, err := s.survey(ctx, func(t *tally, p Piece) {
 		if p.Damage != nil && h.abortsErr == nil {
 			h.abortsErr = p.Damage
@@ -109,9 +140,7 @@ func (s *Segment) rebuildIndexes(ctx context.Context, h *handle) error {
 			return
 		}
 		if producers == nil {
-			if producers = new(txn.State); s.dir.Producers != nil {
-				producers, h.abortsErr = s.dir.Producers(ctx, s.base)
-			}
+			producers, h.abortsErr = s.producersAtBase(ctx)
 		}
 		if h.abortsErr != nil {
 			t.HasAborts, t.Stable = true, -1
@@ -122,8 +151,8 @@ func (s *Segment) rebuildIndexes(ctx context.Context, h *handle) error {
 	if err != nil {
 		return err
 	}
-	// Only damage is there to stay.
-	if h.abortsErr != nil && !errors.Is(h.abortsErr, ErrCorrupt) {
+	// Any other error may pass, and so must not be kept.
+	if h.abortsErr != nil && !errors.Is(h.abortsErr, ErrCorrupt) && !errors.Is(h.abortsErr, ErrNoSnapshot) {
 		return h.abortsErr
 	}
 	h.keepOnHeap(t.indexes.Final())
@@ -163,7 +192,7 @@ func (s *Segment) Check(ctx context.Context, visit func(Piece)) ([]*CorruptionEr
 // survey scans the segment, and keeps what it learns.
 func (s *Segment) survey(ctx context.Context, visit func(*tally, Piece)) (tally, error) {
 	s.mu.Lock()
-	expected, trusted := s.summary, s.trusted
+	expected, trusted := s.summary, s.trust >= vouching
 	s.mu.Unlock()
 	t := s.dir.newTally(s.base)
 	var damage []*CorruptionError
@@ -186,10 +215,11 @@ func (s *Segment) survey(ctx context.Context, visit func(*tally, Piece)) (tally,
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.damage, s.scanned = damage, true
-	if !s.known {
+	s.damage = damage
+	s.noteScanLocked()
+	if s.trust == unread {
 		t.Next, t.ModTime = expected.Next, expected.ModTime
-		s.summary, s.known = t.Summary, true
+		s.summary, s.trust = t.Summary, surveyed
 	}
 	return t, nil
 }
@@ -210,17 +240,17 @@ func (s *Segment) compare(found, expected *Summary) []*CorruptionError {
 // known of it. It uses neither indexes nor mappings.
 func (s *Segment) Scan(ctx context.Context, visit func(Piece) bool) error {
 	s.mu.Lock()
-	summary, rules, known, trusted, damage := s.summary, s.rules, s.known, s.trusted, s.damage
+	summary, rules, trust, damage := s.summary, s.rules, s.trust, s.damage
 	s.mu.Unlock()
 
 	var end int64 // that the batches must reach
 	switch {
-	case known:
+	case trust != unread:
 		end = summary.End
 	case rules.Next > rules.GapsBelow && rules.Next != math.MaxInt64:
 		end = rules.Next
 	}
-	if trusted {
+	if trust >= vouching {
 		rules = summary.Rules()
 	}
 	rules.Durable = math.MaxInt64

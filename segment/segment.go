@@ -24,11 +24,20 @@ type Dir struct {
 	// Unmapped reads data by system calls, as suits files that another process
 	// may be changing.
 	Unmapped bool
-	// Producers returns the producer state at a segment's base, to rebuild its
-	// index of aborted transactions. Nil means that none is open there.
+	// Snapshots says that transactions may span segments, as in a log's directory.
+	// A segment that must rebuild its index of aborted transactions then starts from
+	// the snapshot at its base, or else reports [ErrNoSnapshot]. Otherwise it takes
+	// none to be open there.
+	Snapshots bool
+
+	// Producers returns the producer state at a segment's base.
+	//
+	// Deprecated: Set Snapshots, and use [Segment.Reindex] where there is none.
 	Producers func(ctx context.Context, base int64) (*txn.State, error)
 	// Rebuilt is told of a segment whose index files proved to be damaged. It
 	// must not use the segment before it returns.
+	//
+	// Deprecated: Ask [Segment.IndexFilesDamaged].
 	Rebuilt func(*Segment)
 }
 
@@ -53,21 +62,54 @@ type Segment struct {
 	remote Remote
 	fileID uint64 // 0 if there is no local file
 
-	mu           sync.Mutex
-	suffix       string // follows ".log" in the file's name
-	formerSuffix string // the indexes may still have it, if a Rename has failed
+	mu           sync.Mutex // guards all below, and is never held over I/O
+	suffix       string     // follows ".log" in the file's name
+	formerSuffix string     // the indexes may still have it, if a Rename has failed
+	life         life
+	trust        trust
+	scan         scan
 	summary      Summary
-	rules        Rules // for a scan, unless the summary is trusted
-	known        bool  // the summary describes the batches, not just the file
-	trusted      bool  // it was made by their writer, so a scan must agree with it
-	indexed      bool  // it vouches for the index files
-	scanned      bool  // every batch has been checked, and damage lists what failed
-	suspect      bool  // a reader has met damage, so the next load scans
-	retired      bool
-	growing      *index.Builder     // nil unless a Tail or Writer has the handle, and publishes these
+	rules        Rules              // for a scan, until the summary vouches for the segment
+	indexes      index.Builder      // as last published, while it grows
 	damage       []*CorruptionError // by position
 	handle       *handle
 	loading      chan struct{} // closed when the I/O that is making a handle has ended
+}
+
+// life says who has the segment's file. It only moves forwards.
+type life uint8
+
+const (
+	growing  life = iota // a Tail or a Writer has the handle, and publishes to it
+	finished             // handles come and go within the budget
+	retired              // the file may be gone, so reads fail
+)
+
+// trust says what the summary is good for.
+type trust uint8
+
+const (
+	unread     trust = iota // it describes only the file
+	surveyed                // it describes the batches, as they were found
+	vouching                // their writer made it, so a scan and the index files must agree with it
+	misindexed              // the same, and the index files have proved not to
+)
+
+// scan says how far the batches have been checked.
+type scan uint8
+
+const (
+	unscanned scan = iota
+	scanned        // every batch has been checked, and damage lists what failed
+	suspected      // a reader has met damage, so the next load scans
+	rescanned      // that has happened, and does not again
+)
+
+// noteScanLocked records that every batch has been checked.
+func (s *Segment) noteScanLocked() {
+	if s.scan == unscanned || s.scan == suspected {
+		s.scan++
+	}
 }
 
 // Open returns the finished segment in a file such as
@@ -84,7 +126,7 @@ func (d *Dir) Open(name string, summary *Summary, rules Rules) (*Segment, error)
 	}
 	s.fileID, s.rules = info.ID, rules
 	if summary != nil && info.Size <= summary.Size {
-		s.trust(*summary)
+		s.summary, s.trust = *summary, vouching
 	} else {
 		s.summary.Size, s.summary.Next = info.Size, rules.Next
 	}
@@ -97,16 +139,15 @@ func (d *Dir) Open(name string, summary *Summary, rules Rules) (*Segment, error)
 
 // OpenRemote returns a segment whose files are read from remote.
 func (d *Dir) OpenRemote(summary Summary, remote Remote) *Segment {
-	s := &Segment{dir: d, base: summary.Base, remote: remote}
-	s.trust(summary)
-	return s
+	return &Segment{dir: d, base: summary.Base, remote: remote, life: finished, trust: vouching, summary: summary}
 }
 
 // Missing returns a stand-in for the lost segments from base up to next, which
 // fails every read with a [*CorruptionError]. If next is base, it is just empty.
 func (d *Dir) Missing(base, next int64) *Segment {
-	s := &Segment{dir: d, base: base, summary: emptySummary(base), known: true, scanned: true}
-	if s.summary.Next = next; next > base {
+	s := &Segment{dir: d, base: base, summary: emptySummary(base), life: finished, trust: surveyed, scan: scanned}
+	s.summary.Next = next
+	if next > base {
 		s.damage = []*CorruptionError{{Path: s.Path(), Offset: base, EndOffset: next, Reason: "the segment is missing"}}
 		s.summary.skip(s.damage[0])
 	}
@@ -119,11 +160,7 @@ func (d *Dir) newSegment(name string) (*Segment, error) {
 	if !ok {
 		return nil, fmt.Errorf("%q is not a segment's name: want 20 digits and %s", name, layout.Log)
 	}
-	return &Segment{dir: d, base: base, suffix: suffix, formerSuffix: suffix, summary: emptySummary(base)}, nil
-}
-
-func (s *Segment) trust(summary Summary) {
-	s.summary, s.known, s.trusted, s.indexed = summary, true, true, true
+	return &Segment{dir: d, base: base, suffix: suffix, formerSuffix: suffix, life: finished, summary: emptySummary(base)}, nil
 }
 
 // Base returns the offset that names the segment. No batch begins below it.
@@ -151,7 +188,7 @@ func (s *Segment) name(extension string) string {
 func (s *Segment) Summary() (summary Summary, known bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.summary, s.known
+	return s.summary, s.trust != unread
 }
 
 // Summarize returns the summary, scanning the segment first if need be.
@@ -180,7 +217,7 @@ func (s *Segment) Damage() []*CorruptionError {
 // replacing the file, and when done with the segment.
 func (s *Segment) Retire() {
 	s.mu.Lock()
-	s.retired = true
+	s.life = retired
 	h := s.handle
 	s.mu.Unlock()
 	s.drop(h)
@@ -194,10 +231,10 @@ func (s *Segment) openData(mode vfs.Mode) (vfs.File, vfs.Info, error) {
 		info, err = file.Stat()
 	}
 	s.mu.Lock()
-	retired := s.retired
+	life := s.life
 	s.mu.Unlock()
 	switch {
-	case retired:
+	case life == retired:
 		err = ErrRetired
 	case errors.Is(err, fs.ErrNotExist):
 		err = s.vanished("the segment is missing")

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"slices"
 
+	"github.com/strake/strake/index"
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/txn"
@@ -53,7 +54,8 @@ func (d *Dir) openGrowing(name string, mode vfs.Mode) (*Segment, *handle, error)
 	}
 	h.references.Add(1)
 	s.fileID, s.summary.ModTime, s.rules = info.ID, info.ModTime.UnixMilli(), NoRules()
-	s.handle, s.known, s.scanned, s.growing = h, true, true, new(d.newTally(s.base).indexes)
+	s.handle, s.indexes = h, d.newTally(s.base).indexes
+	s.life, s.trust, s.scan = growing, surveyed, scanned
 	return s, h, nil
 }
 
@@ -154,22 +156,24 @@ func (t *Tail) Compare(earlier *Summary) {
 func (t *Tail) Close() { t.segment.finish(t.handle, &t.state) }
 
 // finish takes back the reference to the handle of a growing segment.
-func (s *Segment) finish(growing *handle, final *tally) {
-	defer growing.release()
+func (s *Segment) finish(last *handle, final *tally) {
+	defer last.release()
 	s.mu.Lock()
-	indexed := s.indexed
+	indexed := s.trust >= vouching
 	s.mu.Unlock()
 	// Keeping the indexes saves a scan until they are in files.
 	if h := newHandle(s); !indexed && s.attachData(h) == nil {
 		h.keepOnHeap(final.indexes.Final())
 		s.adopt(h)
-		return
 	}
 	s.mu.Lock()
-	held := s.handle == growing
-	s.handle, s.growing = nil, nil
+	held := s.handle == last
+	if held {
+		s.handle = nil
+	}
+	s.life, s.indexes = max(s.life, finished), index.Builder{}
 	s.mu.Unlock()
 	if held {
-		growing.release()
+		last.release()
 	}
 }

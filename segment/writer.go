@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/strake/strake/index"
@@ -19,6 +20,8 @@ const MaxSize = math.MaxInt32
 const (
 	// largeWrite is the size from which a system call beats a mapped copy.
 	largeWrite = 256 << 10
+	// trickle is the most that a sync finds new in a log that is appended to slowly.
+	trickle = 64 << 10
 	// maxBuffered is the most that is held back for one system call.
 	maxBuffered = 1 << 20
 )
@@ -42,7 +45,12 @@ type Writer struct {
 	// littered says that a failed write may have left bytes after the batches.
 	littered bool
 
-	syncing sync.Mutex
+	// trickleEnd is the position up to which batches are written by system calls,
+	// because the last sync had little to do. See Buffered for the reason.
+	trickleEnd atomic.Int64
+
+	syncing sync.Mutex // guards the rest, and is held over a sync
+	synced  int64      // the published size at the last sync
 	syncErr error
 }
 
@@ -86,7 +94,7 @@ func (d *Dir) openWriter(name string, mode vfs.Mode, capacity int64, state *tall
 		h.release()
 		return nil, err
 	}
-	w := &Writer{segment: s, handle: h, staged: s.published(), space: space{file: h.file, capacity: capacity}}
+	w := &Writer{segment: s, handle: h, staged: s.published(), synced: info.Size, space: space{file: h.file, capacity: capacity}}
 	w.space.end.Store(info.Size)
 	w.pager.init(d.files().FS, &w.space, info.Size)
 	return w, nil
@@ -123,10 +131,10 @@ func (w *Writer) Stage(head record.Batch, rest []byte) error {
 	}
 	switch {
 	case err != nil:
-	case size >= largeWrite:
-		err = w.writeThrough(head, rest)
-	case w.Buffered:
+	case w.Buffered && size < largeWrite:
 		err = w.gather(head, rest)
+	case size >= largeWrite || position < w.trickleEnd.Load():
+		err = w.writeThrough(head, rest)
 	default:
 		err = w.store(head, rest)
 	}
@@ -258,6 +266,11 @@ func (w *Writer) trim() error {
 func (w *Writer) Sync() error {
 	w.syncing.Lock()
 	defer w.syncing.Unlock()
+	published, _ := w.segment.Summary()
+	if published.Size-w.synced < trickle {
+		w.trickleEnd.Store(published.Size + trickle)
+	}
+	w.synced = published.Size
 	if w.syncErr == nil {
 		w.syncErr = w.handle.file.Sync()
 	}

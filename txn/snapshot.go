@@ -6,20 +6,19 @@ import (
 	"fmt"
 	"hash/crc32"
 	"slices"
+
+	"github.com/strake/strake/internal/snapshot"
 )
 
-// A snapshot is a version, a CRC-32C of all that follows it, a count, and that
-// many entries.
+// These are in a snapshot's header.
 const (
-	snapshotVersion    = 1
-	snapshotCRCAt      = 2
-	snapshotCountAt    = 6
-	snapshotHeaderSize = 10
-	snapshotEntrySize  = 46
+	snapshotVersion = 1
+	snapshotCRCAt   = 2
+	snapshotCountAt = 6
 )
 
-func snapshotCRC(snapshot []byte) uint32 {
-	return crc32.Checksum(snapshot[snapshotCountAt:], crc32.MakeTable(crc32.Castagnoli))
+func snapshotCRC(data []byte) uint32 {
+	return crc32.Checksum(data[snapshotCountAt:], crc32.MakeTable(crc32.Castagnoli))
 }
 
 // AppendSnapshot appends the bytes of Kafka's .snapshot file to dst, with the
@@ -29,45 +28,29 @@ func snapshotCRC(snapshot []byte) uint32 {
 // batch of each producer. To get those back, replay from an earlier snapshot.
 func (s *State) AppendSnapshot(dst []byte) []byte {
 	start := len(dst)
-	dst = slices.Grow(dst, snapshotHeaderSize+s.producers.len*snapshotEntrySize)
+	dst = slices.Grow(dst, snapshot.HeaderSize+s.producers.len*snapshot.EntrySize)
 	dst = binary.BigEndian.AppendUint16(dst, snapshotVersion)
 	dst = binary.BigEndian.AppendUint32(dst, 0)
 	dst = binary.BigEndian.AppendUint32(dst, uint32(s.producers.len))
 	for _, e := range s.producers.sorted() {
-		dst = e.appendTo(dst)
+		last := e.lastWritten()
+		stored := snapshot.Entry{
+			ID: e.id, Epoch: e.epoch, LastSequence: last.lastSequence, LastOffset: last.lastOffset, OffsetDelta: last.offsetDelta,
+			Timestamp: e.lastTimestamp, CoordinatorEpoch: e.coordinatorEpoch, TxnFirstOffset: e.txnFirstOffset,
+		}
+		dst = stored.Append(dst)
 	}
 	binary.BigEndian.PutUint32(dst[start+snapshotCRCAt:], snapshotCRC(dst[start:]))
 	return dst
 }
 
-func (e *entry) appendTo(dst []byte) []byte {
-	be, last := binary.BigEndian, e.lastWritten()
-	dst = be.AppendUint64(dst, uint64(e.id))
-	dst = be.AppendUint16(dst, uint16(e.epoch))
-	dst = be.AppendUint32(dst, uint32(last.lastSequence))
-	dst = be.AppendUint64(dst, uint64(last.lastOffset))
-	dst = be.AppendUint32(dst, uint32(last.offsetDelta))
-	dst = be.AppendUint64(dst, uint64(e.lastTimestamp))
-	dst = be.AppendUint32(dst, uint32(e.coordinatorEpoch))
-	return be.AppendUint64(dst, uint64(e.txnFirstOffset))
-}
-
-// load fills a new entry from what appendTo wrote.
-func (e *entry) load(src []byte) {
-	be := binary.BigEndian
-	last := written{
-		lastSequence: int32(be.Uint32(src[10:])),
-		lastOffset:   int64(be.Uint64(src[14:])),
-		offsetDelta:  int32(be.Uint32(src[22:])),
-		timestamp:    int64(be.Uint64(src[26:])),
+// load fills a new entry.
+func (e *entry) load(stored *snapshot.Entry) {
+	if stored.LastOffset >= 0 {
+		e.remember(written{stored.LastOffset, stored.Timestamp, stored.LastSequence, stored.OffsetDelta})
 	}
-	if last.lastOffset >= 0 {
-		e.remember(last)
-	}
-	e.epoch = int16(be.Uint16(src[8:]))
-	e.lastTimestamp = last.timestamp
-	e.coordinatorEpoch = int32(be.Uint32(src[34:]))
-	e.txnFirstOffset = max(int64(be.Uint64(src[38:])), none)
+	e.epoch, e.lastTimestamp = stored.Epoch, stored.Timestamp
+	e.coordinatorEpoch, e.txnFirstOffset = stored.CoordinatorEpoch, max(stored.TxnFirstOffset, none)
 }
 
 // ParseSnapshot reads the bytes of Kafka's .snapshot file, which it does not
@@ -79,8 +62,8 @@ func ParseSnapshot(data []byte) (*State, error) {
 	}
 	s := new(State)
 	var open []*entry
-	for src := range slices.Chunk(data[snapshotHeaderSize:], snapshotEntrySize) {
-		id := int64(binary.BigEndian.Uint64(src))
+	for stored := range snapshot.Entries(data) {
+		id := stored.ID
 		if id < 0 {
 			return nil, fmt.Errorf("%w: negative producer id %d", ErrCorruptSnapshot, id)
 		}
@@ -88,7 +71,7 @@ func ParseSnapshot(data []byte) (*State, error) {
 			return nil, fmt.Errorf("%w: producer %d is listed twice", ErrCorruptSnapshot, id)
 		}
 		e := s.producers.add(id)
-		e.load(src)
+		e.load(&stored)
 		if e.inTxn() {
 			open = append(open, e)
 		} else if id >= FirstLocalID {
@@ -104,7 +87,7 @@ func ParseSnapshot(data []byte) (*State, error) {
 
 // checkSnapshot checks the header against the bytes that follow it.
 func checkSnapshot(data []byte) error {
-	if len(data) < snapshotHeaderSize {
+	if len(data) < snapshot.HeaderSize {
 		return fmt.Errorf("%w: %d bytes are too few for a header", ErrCorruptSnapshot, len(data))
 	}
 	if version := int16(binary.BigEndian.Uint16(data)); version != snapshotVersion {
@@ -114,7 +97,7 @@ func checkSnapshot(data []byte) error {
 		return fmt.Errorf("%w: stored CRC %08x, computed %08x", ErrCorruptSnapshot, stored, computed)
 	}
 	count := int64(int32(binary.BigEndian.Uint32(data[snapshotCountAt:])))
-	if size := int64(len(data) - snapshotHeaderSize); size != count*snapshotEntrySize {
+	if size := int64(len(data) - snapshot.HeaderSize); size != count*snapshot.EntrySize {
 		return fmt.Errorf("%w: %d bytes for %d producers", ErrCorruptSnapshot, size, count)
 	}
 	return nil

@@ -133,6 +133,9 @@ func (s *State) Producer(id int64) (Producer, bool) {
 	return e.producer(), true
 }
 
+// Len returns the number of known producers.
+func (s *State) Len() int { return s.producers.len }
+
 // Producers returns every known producer, sorted by id, in a new slice.
 func (s *State) Producers() []Producer {
 	producers := make([]Producer, s.producers.len)

@@ -2,13 +2,13 @@ package main
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
 	"os"
 	"strings"
 
 	"github.com/strake/strake/index"
 	"github.com/strake/strake/internal/epoch"
+	"github.com/strake/strake/internal/snapshot"
 	"github.com/strake/strake/txn"
 )
 
@@ -76,31 +76,13 @@ func (d *dumper) dumpTxnIndex(data []byte, base int64) {
 	})
 }
 
-// A snapshotEntry is a producer as stored. Package txn shows none of a snapshot
-// that fails its checksum, which is when one most wants to look.
-type snapshotEntry struct {
-	ID               int64
-	Epoch            int16
-	LastSequence     int32
-	LastOffset       int64
-	OffsetDelta      int32
-	Timestamp        int64
-	CoordinatorEpoch int32
-	TxnFirstOffset   int64
-}
-
+// dumpSnapshot shows the entries of a damaged snapshot too, which is when one most
+// wants to look.
 func (d *dumper) dumpSnapshot(data []byte, _ int64) {
-	const headerBytes = 10 // version, CRC and count
 	if _, err := txn.ParseSnapshot(data); err != nil {
 		d.damagef(0, "%v", err)
 	}
-	for rest := data[min(headerBytes, len(data)):]; ; {
-		var e snapshotEntry
-		n, err := binary.Decode(rest, binary.BigEndian, &e)
-		if err != nil {
-			return
-		}
-		rest = rest[n:]
+	for e := range snapshot.Entries(data) {
 		fmt.Fprintf(d.out, "producer producer_id=%d producer_epoch=%d last_sequence=%d last_offset=%d offset_delta=%d timestamp=%d coordinator_epoch=%d txn_first_offset=%d\n",
 			e.ID, e.Epoch, e.LastSequence, e.LastOffset, e.OffsetDelta, e.Timestamp, e.CoordinatorEpoch, e.TxnFirstOffset)
 	}

@@ -8,17 +8,20 @@ import (
 
 func newTakeOverCommand() *cobra.Command {
 	var dryRun bool
+	var tier log.Tier
 	cmd := oneDir(&cobra.Command{
 		Use:   "take-over DIR",
-		Short: "Give a tiered log its folder in the store back",
-		Long: `Make the log in DIR the owner of its folder in the object store, in the place of a
-copy or a restore of it that has gone further there.
+		Short: "Give a tiered log its folder in the store",
+		Long: `Make the log in DIR the owner of its folder in the object store, in the place of
+any other, such as a copy or a restore of it that has gone further there.
 
 The segments that only the other log has copied are deleted from the store. Those
 that have left its disk are then lost.`,
 		Example: `  strake take-over orders-0 --dry-run`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			err := withLog(cmd, args[0], changeOptions(true), func(l *log.Log) error {
+			opts := changeOptions(true)
+			opts.Tier = tier
+			err := withLog(cmd, args[0], opts, func(l *log.Log) error {
 				planned, err := l.TakeOver(cmd.Context())
 				if err == nil {
 					notef(cmd, "%s %s (%s) that only another log has copied",
@@ -29,7 +32,8 @@ that have left its disk are then lost.`,
 			if dryRun || err != nil {
 				return err
 			}
-			return withLog(cmd, args[0], changeOptions(false), func(l *log.Log) error {
+			opts.ReadOnly = false
+			return withLog(cmd, args[0], opts, func(l *log.Log) error {
 				if _, err := l.TakeOver(cmd.Context()); err != nil {
 					return err
 				}
@@ -38,6 +42,7 @@ that have left its disk are then lost.`,
 			})
 		},
 	})
+	addFlag(cmd, &tier.URL, parseStoreURL, "tier", "", "the store's `URL`, for a log that has yet to be tiered")
 	addDryRunFlag(cmd, &dryRun)
 	return cmd
 }

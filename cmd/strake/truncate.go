@@ -1,15 +1,9 @@
 package main
 
 import (
-	"context"
-	"errors"
-	"fmt"
-
 	"github.com/spf13/cobra"
 
 	"github.com/strake/strake/log"
-	"github.com/strake/strake/record"
-	"github.com/strake/strake/txn"
 )
 
 func newTruncateCommand() *cobra.Command {
@@ -42,17 +36,23 @@ func truncate(cmd *cobra.Command, l *log.Log, to int64, dryRun bool) error {
 		notef(cmd, "nothing to drop: the log ends at offset %d", o.LogEnd)
 		return nil
 	}
-	first, err := firstDropped(cmd.Context(), l, to)
+	plan, err := l.PlanTruncateTo(cmd.Context(), to)
 	if err != nil {
 		return err
 	}
-	if noteDropping(cmd, dryRun, first, o.LogEnd); first < to {
+	first := plan.FirstDropped
+	noteDropping(cmd, dryRun, first, o.LogEnd)
+	if first < to {
 		notef(cmd, "that includes %s, since a batch is never split", offsetRange(first, to))
 	}
 	if to < o.LogStart {
 		notef(cmd, "the log start, %d, goes back to %d, so those offsets are handed out again", o.LogStart, to)
-	} else if err := noteLostCommits(cmd, l, first); err != nil {
-		notef(cmd, "cannot tell whether a transaction loses its commit marker: %v", err)
+	}
+	for _, began := range plan.Uncommitted {
+		notef(cmd, "the transaction that began at offset %d loses its commit marker, so the rest of it is aborted", began)
+	}
+	if plan.Doubt != nil {
+		notef(cmd, "cannot tell whether a transaction loses its commit marker: %v", plan.Doubt)
 	}
 	if err := cmd.Context().Err(); err != nil || dryRun {
 		return err
@@ -66,63 +66,4 @@ func truncate(cmd *cobra.Command, l *log.Log, to int64, dryRun bool) error {
 	}
 	notef(cmd, "the log now ends at offset %d", end)
 	return nil
-}
-
-// noteLostCommits names the local transactions that begin below first and were
-// committed from there on: the records that they keep are going to be aborted.
-func noteLostCommits(cmd *cobra.Command, l *log.Log, first int64) error {
-	o := l.Offsets()
-	for next := first; first > o.LogStart && next < o.LogEnd; {
-		fetched, err := l.Fetch(cmd.Context(), log.FetchRequest{Offset: next, Isolation: log.ReadReplica})
-		if err != nil {
-			return err
-		}
-		batches, err := fetched.Bytes()
-		for err == nil && len(batches) > 0 {
-			var b record.Batch
-			if b, batches, err = record.Split(batches); err == nil && commitsLocalBelow(b, first) {
-				notef(cmd, "the transaction that began at offset %d loses its commit marker, so the rest of it is aborted", b.ProducerID()-txn.FirstLocalID)
-			}
-		}
-		if err = errors.Join(err, fetched.Close()); err != nil || fetched.NextOffset <= next {
-			return err
-		}
-		next = fetched.NextOffset
-	}
-	return nil
-}
-
-func commitsLocalBelow(b record.Batch, offset int64) bool {
-	marker, ok, _ := b.Marker() // one that does not parse commits nothing
-	return ok && marker.Commit && marker.ProducerID >= txn.FirstLocalID && marker.ProducerID-txn.FirstLocalID < offset
-}
-
-// firstDropped returns the lowest offset that a truncation takes from the log.
-func firstDropped(ctx context.Context, l *log.Log, to int64) (int64, error) {
-	start := l.Offsets().LogStart
-	if to <= start {
-		return start, nil
-	}
-	local, err := l.ListOffset(ctx, log.EarliestLocal, log.ReadReplica)
-	if err != nil {
-		return 0, err
-	} else if to < local.Offset {
-		return 0, fmt.Errorf("offset %d is only in the object store; truncate to %d or later", to, local.Offset)
-	}
-	fetched, err := l.Fetch(ctx, log.FetchRequest{Offset: to, Isolation: log.ReadReplica, MaxBytes: 1})
-	if err != nil {
-		return 0, err
-	}
-	defer fetched.Close()
-	batch, err := fetched.Bytes()
-	if err != nil || len(batch) == 0 {
-		return to, err
-	}
-	// The header of a batch of magic 0 or 1 does not say where it begins.
-	var decoder record.Decoder
-	_ = decoder.Reset(batch) // Err has it
-	if v := decoder.Next(); v != nil {
-		return max(start, min(to, v.Offset)), nil
-	}
-	return to, decoder.Err()
 }

@@ -1,16 +1,12 @@
 package checkpoint
 
 import (
-	"errors"
 	"fmt"
 	"path/filepath"
 
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
 )
-
-// ErrDataDir means that a new directory would lie where Kafka allows none.
-var ErrDataDir = errors.New("a Kafka broker would no longer start")
 
 // maxLinks is the longest chain of symbolic links that Linux follows.
 const maxLinks = 40
@@ -47,6 +43,15 @@ func hasAny(dir vfs.Dir, names ...string) bool {
 	return false
 }
 
+// IsDataDir reports whether a directory is a Kafka broker's. It asks for two files,
+// since operators delete meta.properties to give a broker a new identity.
+func IsDataDir(dir vfs.Dir) (bool, error) {
+	if has, err := dir.Has(layout.BrokerMetaFile); has || err != nil {
+		return has, err
+	}
+	return dir.Has(layout.RecoveryPointsFile)
+}
+
 // CheckNewDir refuses a directory whose making would add one to Kafka's data
 // directory, unless it is itself a partition there and is named like one. Kafka
 // does not start beside any other.
@@ -60,12 +65,12 @@ func CheckNewDir(dir vfs.Dir, isPartition bool) error {
 			break
 		}
 	}
-	if isKafkas, err := top.Parent().Has(layout.BrokerMetaFile); !isKafkas {
+	if isKafkas, err := IsDataDir(top.Parent()); !isKafkas {
 		return err
 	}
 	if _, _, named := layout.Partition(filepath.Base(top.Path)); named && isPartition && top.Path == dir.Path {
 		return nil
 	}
-	return fmt.Errorf("cannot make %s: %s is Kafka's data directory, which takes only partitions named TOPIC-NUMBER, and %w",
-		dir.Path, top.Parent().Path, ErrDataDir)
+	return fmt.Errorf("cannot make %s: %s is Kafka's data directory, and Kafka starts only beside partitions named TOPIC-NUMBER",
+		dir.Path, top.Parent().Path)
 }

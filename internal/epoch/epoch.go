@@ -20,7 +20,8 @@ type Entry struct {
 }
 
 // History lists entries that ascend in both fields. No method changes the
-// receiver, so a History may be shared freely.
+// receiver's entries, so any number may read it. Like a slice that is appended to,
+// it may be extended by one owner only.
 type History []Entry
 
 // Latest returns the last epoch, or None.
@@ -41,7 +42,15 @@ func (h History) Begin(epoch int32, start int64) History {
 	for n > 0 && (h[n-1].Epoch >= epoch || h[n-1].Start >= start) {
 		n--
 	}
-	return append(h[:n:n], Entry{Epoch: epoch, Start: start})
+	return append(h.first(n), Entry{Epoch: epoch, Start: start})
+}
+
+// first returns n entries, to which an append overwrites none of the others.
+func (h History) first(n int) History {
+	if n < len(h) {
+		return h[:n:n]
+	}
+	return h
 }
 
 // Add returns the history after a batch. One that predates epochs clears it.
@@ -53,7 +62,7 @@ func (h History) Add(b record.Batch) History {
 }
 
 // Below returns the entries that begin below end.
-func (h History) Below(end int64) History { return h[:h.count(end-1)] }
+func (h History) Below(end int64) History { return h.first(h.count(end - 1)) }
 
 // From returns the history of a log that starts at start.
 func (h History) From(start int64) History {
@@ -112,11 +121,7 @@ func Parse(data []byte) (History, error) {
 		if _, err := fmt.Sscanf(line+"\n", "%d %d\n", &e.Epoch, &e.Start); err != nil || e.Epoch < 0 || e.Start < 0 {
 			return nil, fmt.Errorf("%w: %.40q is no epoch and offset", checkpoint.ErrMalformed, line)
 		}
-		if e.Epoch > h.Latest() && h.count(e.Start-1) == len(h) {
-			h = append(h, e) // as Begin would, without its copy
-		} else {
-			h = h.Begin(e.Epoch, e.Start)
-		}
+		h = h.Begin(e.Epoch, e.Start)
 	}
 	return h, nil
 }

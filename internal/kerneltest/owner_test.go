@@ -94,3 +94,22 @@ func TestUsersOfOneGroupTakeTurnsAtALog(t *testing.T) {
 		churnAs(user, group)
 	}
 }
+
+func TestRootKeepsALogUsableInAStickyDirectoryAndAsPrivateAsItWas(t *testing.T) {
+	const service = 54321
+	data, churnAs := sharedData(t)
+	if churnAs == nil {
+		return
+	}
+	dir := filepath.Join(data, "orders-0")
+	require.NoError(t, errors.Join(os.Chown(data, service, service), os.Mkdir(dir, 0o700), os.Chmod(dir, 0o777|fs.ModeSticky)))
+	churnAs(service, service)
+	require.NoError(t, os.Chmod(filepath.Join(dir, "strake-state"), 0o600))
+	churn(t, data)
+	segments, err := filepath.Glob(filepath.Join(dir, "*.log"))
+	require.NoError(t, err)
+	info, err := os.Stat(segments[len(segments)-1])
+	require.NoError(t, err)
+	require.Equal(t, fs.FileMode(0o600), info.Mode())
+	churnAs(service, service)
+}

@@ -52,6 +52,7 @@ const (
 const (
 	BrokerMetaFile     = "meta.properties"
 	BrokerLockFile     = ".lock"
+	RecoveryPointsFile = "recovery-point-offset-checkpoint"
 	LogStartsFile      = "log-start-offset-checkpoint"
 	HighWatermarksFile = "replication-offset-checkpoint"
 )

@@ -17,3 +17,11 @@ func IsUnopened(err error) bool {
 	var failure *fs.PathError
 	return errors.As(err, &failure) && failure.Op == "open"
 }
+
+// IgnoreMissing returns err, unless that says that a file does not exist.
+func IgnoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}

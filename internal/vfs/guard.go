@@ -4,6 +4,7 @@ import (
 	"errors"
 	"runtime"
 	"runtime/debug"
+	"unsafe"
 )
 
 // ErrFault means that the kernel could not supply a mapped page.
@@ -17,7 +18,19 @@ type memoryFault interface {
 
 // Guard runs touch and returns ErrFault if it faults in a mapping. It covers
 // the calling goroutine only, and lets every other panic through.
-func Guard(touch func() error) (err error) {
+func Guard(touch func() error) error { return GuardOnly(nil, touch) }
+
+// An Owner knows the addresses of its mappings.
+type Owner interface{ Maps(address uintptr) bool }
+
+// Within reports whether an address lies in a mapping.
+func Within(m Mapping, address uintptr) bool {
+	return address-uintptr(unsafe.Pointer(unsafe.SliceData(m.Bytes()))) < uintptr(len(m.Bytes()))
+}
+
+// GuardOnly is Guard for a touch that runs someone else's code. Unless owner is
+// nil, a fault outside its mappings is let through too.
+func GuardOnly(owner Owner, touch func() error) (err error) {
 	previous := debug.SetPanicOnFault(true)
 	returned := false
 	defer func() {
@@ -28,6 +41,9 @@ func Guard(touch func() error) (err error) {
 		switch cause := recover().(type) {
 		case nil: // runtime.Goexit
 		case memoryFault:
+			if owner != nil && !owner.Maps(cause.Addr()) {
+				panic(cause)
+			}
 			err = ErrFault
 		default:
 			panic(cause)

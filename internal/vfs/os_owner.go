@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"github.com/strake/strake/internal/layout"
 )
 
 // openOrCreate opens a file for writing, and creates it if need be.
@@ -45,38 +47,40 @@ func (OS) Mkdir(dir string) error {
 }
 
 // inherit gives a new file the owner and group of its directory, and those bits
-// of its mode that mask has, so that whoever could use the directory before can
-// use the file. Where that is the process alone, the umask has the last word.
+// of its mode that mask has, so that whoever could write there before can write the
+// file. Where that is the process alone, the umask has the last word.
 //
 // It does what it may: only root can give a file away, and some file systems
 // have no owners. The process itself can use the file either way.
 func inherit(file *os.File, mask fs.FileMode) {
-	dir, err := os.Stat(filepath.Dir(file.Name()))
-	if err != nil || !isShared(dir) {
+	dir := filepath.Dir(file.Name())
+	model, err := os.Stat(dir)
+	if err != nil {
 		return
 	}
-	owner := dir.Sys().(*syscall.Stat_t)
-	mode := dir.Mode() & mask
-	if os.Geteuid() == 0 {
+	// In a log's directory, nobody is to read the new file who may not read the log.
+	sibling, err := os.Stat(filepath.Join(dir, layout.StateFile))
+	if err == nil {
+		readers := sibling.Mode() & 0o044
+		mask &= 0o700 | readers | readers>>1 | readers>>2
+	}
+	if model.Mode()&fs.ModeSticky != 0 { // as in /tmp, the directory does not say whose its files are
+		if err != nil {
+			return
+		}
+		model = sibling
+	}
+	owner, mode := model.Sys().(*syscall.Stat_t), model.Mode()&mask
+	switch user := os.Geteuid(); {
+	case int(owner.Uid) == user && mode&0o022 == 0:
+		return
+	case user == 0:
 		_ = file.Chown(int(owner.Uid), int(owner.Gid))
-	} else if made, err := file.Stat(); err == nil {
+	default:
 		_ = file.Chown(-1, int(owner.Gid))
-		// The umask still says what strangers may do.
-		mode &= made.Mode() | 0o770 | fs.ModeSetgid
+		if made, err := file.Stat(); err == nil { // the umask still says what strangers may do
+			mode &= made.Mode() | 0o770 | fs.ModeSetgid
+		}
 	}
 	_ = file.Chmod(mode)
-}
-
-// isShared reports whether another user is meant to write a directory's files.
-func isShared(dir fs.FileInfo) bool {
-	owner, mode := dir.Sys().(*syscall.Stat_t), dir.Mode()
-	switch {
-	case mode&fs.ModeSticky != 0: // as in /tmp, each file is its maker's
-		return false
-	case int(owner.Uid) != os.Geteuid():
-		return true
-	case os.Geteuid() == 0:
-		return mode&0o022 != 0
-	}
-	return mode&0o020 != 0 && (mode&fs.ModeSetgid != 0 || int(owner.Gid) != os.Getegid())
 }

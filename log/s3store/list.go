@@ -8,7 +8,7 @@ import (
 
 	"github.com/minio/minio-go/v7"
 
-	"github.com/strake/strake/internal/tier"
+	"github.com/strake/strake/log/internal/tier"
 )
 
 // maxIdlePages is how many pages in a row count as progress without a new key.

@@ -11,8 +11,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/strake/strake/internal/tier"
 	"github.com/strake/strake/log"
+	"github.com/strake/strake/log/internal/tier"
 	"github.com/strake/strake/record"
 )
 

@@ -1,0 +1,251 @@
+// Package appender owns the end of a writable log: the active segment, the
+// producers, the leader epochs and the syncing. Every call that changes the end goes
+// through one door, and takes effect in the order in which it was made.
+package appender
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/strake/strake/internal/epoch"
+	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/log/internal/commit"
+	"github.com/strake/strake/log/internal/load"
+	"github.com/strake/strake/log/internal/manifest"
+	"github.com/strake/strake/log/internal/replay"
+	"github.com/strake/strake/log/internal/state"
+	"github.com/strake/strake/log/internal/steps"
+	"github.com/strake/strake/log/internal/view"
+	"github.com/strake/strake/record"
+	"github.com/strake/strake/segment"
+	"github.com/strake/strake/txn"
+)
+
+// Package log describes these errors.
+var (
+	ErrReadOnly         = errors.New("log is read-only")
+	ErrUnexpectedOffset = errors.New("unexpected offset")
+	ErrExceedsSegment   = errors.New("no segment can hold it")
+	ErrInvalidTimestamp = errors.New("invalid timestamp")
+	ErrStaleEpoch       = errors.New("stale leader epoch")
+	ErrWrongMode        = errors.New("wrong replication mode")
+	ErrTxnDone          = errors.New("transaction has ended")
+)
+
+// Config is the part of log.Options that appends go by. It never changes.
+type Config struct {
+	// Sync is 0 for always, negative for never, and else an interval.
+	Sync, RollAge, MaxTimestampAge, MaxTimestampLead, ProducerExpiry time.Duration
+	SegmentBytes, IndexBytes, MaxBatchBytes, MaxDecompressedBytes    int64
+	Compression                                                      record.Codec
+	Recompress, LogAppendTime, RequireFirstSequence                  bool
+	VerifyTransaction                                                func(producerID int64, epoch int16) error
+	Clock                                                            func() time.Time
+	Policy                                                           manifest.Policy
+}
+
+// Now returns the time in Unix milliseconds.
+func (c *Config) Now() int64 {
+	if c.Clock == nil {
+		return time.Now().UnixMilli()
+	}
+	return c.Clock().UnixMilli()
+}
+
+// Events is told of what no caller is there to see.
+type Events interface {
+	manifest.Warner
+	Rolled(base int64)
+	Failed(task string, err error)
+}
+
+// An Appender is safe for concurrent use. One from [ReadOnly] refuses every change.
+type Appender struct {
+	dir      *load.Dir
+	view     *view.View
+	manifest *manifest.Manifest // nil if read-only
+	events   Events
+	syncer   *syncer
+	config   atomic.Pointer[Config] // changes behind the door
+	latency  histogram
+	// sealDue and syncDue say that such background work is waiting to run.
+	sealDue, syncDue atomic.Bool
+
+	// The door is queue and mu together: see do. The fields below belong to whoever
+	// holds mu, and so do the methods that do not say otherwise.
+	queue *commit.Queue[*request]
+	mu    sync.Mutex
+
+	active        *segment.Writer
+	producers     *txn.State
+	epochs        epoch.History
+	leaderEpoch   int32
+	mode          state.Mode
+	highWatermark int64 // means nothing when standalone
+	appendedAt    int64
+	firstAppendAt int64 // in the active segment, for batches without timestamps
+	unsnapshotted replay.Unsnapshotted
+	syncTimer     *time.Timer
+	stage         stage
+	head          [record.HeaderSize]byte // a copy of a borrowed header, to stamp
+	tail          view.Tail               // kept here so that publishing allocates nothing
+	arrears
+}
+
+// ReadOnly returns the appender of a read-only log.
+func ReadOnly(config *Config) *Appender {
+	a := &Appender{syncer: new(syncer)}
+	a.config.Store(config)
+	return a
+}
+
+// Open finishes recovery with what only appending can do, and returns how many local
+// transactions it has aborted. It takes the manifest and the segments over, even if
+// it fails.
+func Open(dir *load.Dir, found *load.Result, v *view.View, m *manifest.Manifest, config *Config, events Events) (a *Appender, aborted int, err error) {
+	a = &Appender{
+		dir: dir, view: v, manifest: m, events: events, syncer: &syncer{manifest: m, view: v, durable: found.Durable, named: -1},
+		producers: found.Producers, epochs: found.Epochs, leaderEpoch: int32(found.Epoch), mode: found.Mode,
+		highWatermark: found.HighWatermark, firstAppendAt: config.Now(), unsnapshotted: found.Unsnapshotted, arrears: arrears{cutTo: -1},
+	}
+	a.config.Store(config)
+	a.queue = commit.NewQueue(a.commit)
+	err = a.call(func() (err error) {
+		aborted, err = a.start(found)
+		return err
+	})
+	if err != nil {
+		_ = m.Fail(err) // so that closing writes nothing
+		_ = a.Close()
+	}
+	return a, aborted, err
+}
+
+func (a *Appender) start(found *load.Result) (aborted int, err error) {
+	if found.Tail != nil {
+		a.active, err = found.Tail.Resume(a.capacity())
+	} else {
+		a.active, err = a.dir.Segments.Create(layout.Name(found.End, layout.Log), a.capacity())
+	}
+	if err != nil {
+		return 0, err
+	}
+	a.appendedAt = a.active.Staged().ModTime
+	a.activate(a.active, nil)
+	a.publish()
+	if found.EpochsHash != 0 || len(found.Epochs) > 0 {
+		if err := a.manifest.TrimEpochs(); err != nil {
+			return 0, err
+		}
+	}
+	if err := a.manifest.TellKafka(); err != nil {
+		a.events.Warn("cannot write the log start to Kafka's checkpoint", err)
+	}
+	if found.End < found.LogStart { // after a truncation inside the first batch, or by Kafka's checkpoint
+		a.cutTo = found.LogStart
+	}
+	a.findOrphans(nil)
+	aborted = len(a.orphans)
+	if err := steps.InOrder(a.Seal, a.catchUpIfRoom); err != nil {
+		return 0, err
+	}
+	if a.dir.Replicated && a.mode != state.Replicated {
+		// A replicated log never aborts a local transaction, even after a crash.
+		return aborted, steps.InOrder(a.catchUp, a.abortOrphans, a.syncer.syncPublished, func() error { return a.setMode(state.Replicated) })
+	}
+	if len(a.orphans) > 0 {
+		found.Warnings = append(found.Warnings, fmt.Errorf(
+			"cannot yet abort the transactions that were left open (%d), so committed reads stop at them for now: %w", aborted, a.cause))
+		aborted = 0
+	}
+	return aborted, nil
+}
+
+func (a *Appender) setMode(mode state.Mode) error {
+	highWatermark := a.highWatermarkAt(a.end())
+	if err := a.manifest.SaveMode(mode, highWatermark); err != nil {
+		return err
+	}
+	a.mode, a.highWatermark = mode, highWatermark
+	return nil
+}
+
+// Err returns why the log takes no writes, or nil. It needs no lock.
+func (a *Appender) Err() error {
+	if a.manifest == nil {
+		return ErrReadOnly
+	}
+	return a.manifest.Err()
+}
+
+// Reconfigure changes the options between two appends.
+func (a *Appender) Reconfigure(next *Config) error {
+	if a.manifest == nil {
+		return nil
+	}
+	return a.free(func() error {
+		changesSync := next.Sync != a.config.Load().Sync
+		if changesSync { // so that the new promise covers the earlier appends
+			if err := a.syncer.syncPublished(); err != nil {
+				return err
+			}
+		}
+		if err := a.manifest.SetPolicy(next.Policy); err != nil {
+			return err
+		}
+		a.config.Store(next)
+		if changesSync {
+			a.cancelSync()
+		}
+		return nil
+	})
+}
+
+// Producers returns the known producers, by id.
+func (a *Appender) Producers() (producers []txn.Producer) {
+	_ = a.call(func() error { // it has no error
+		producers = a.producers.Producers()
+		return nil
+	})
+	return producers
+}
+
+// Superblock returns what is stored about the log.
+func (a *Appender) Superblock() state.Superblock { return a.manifest.Superblock() }
+
+// Close leaves the directory so that the next open has nothing to recover.
+func (a *Appender) Close() error {
+	return a.call(func() error {
+		a.cancelSync()
+		a.findOrphans(nil)
+		err := a.catchUpIfRoom()
+		if err == nil && len(a.orphans) > 0 {
+			a.events.Warn("open transactions are left to the next open", a.cause)
+		}
+		if a.Err() == nil {
+			rolled := &replay.Rolled{Segment: a.active.Segment(), Next: a.end()}
+			rolled.SetProducers(a.producers, true)
+			a.syncer.track(nil, rolled)
+			a.manifest.NoteDamagedIndexes()
+		}
+		err = cmp.Or(a.Seal(), a.manifest.Stop(), err)
+		a.view.Close()
+		return errors.Join(err, a.syncer.close(), a.manifest.Close())
+	})
+}
+
+// Stats is the part of log.Stats that an appender keeps.
+func (a *Appender) Stats() (appends, syncs Latency) { return a.latency.read(), a.syncer.latency.read() }
+
+func (a *Appender) end() int64 { return a.active.Staged().End }
+
+func (a *Appender) highWatermarkAt(end int64) int64 {
+	if a.mode == state.Standalone {
+		return end
+	}
+	return a.highWatermark
+}

@@ -1,0 +1,197 @@
+package appender
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/strake/strake/log/internal/state"
+	"github.com/strake/strake/log/internal/view"
+	"github.com/strake/strake/record"
+	"github.com/strake/strake/segment"
+	"github.com/strake/strake/txn"
+)
+
+// A stage is what has been accepted since the last settling. Each request is checked
+// against the state that earlier ones have left, and added to the active segment
+// unseen. Settling writes the stage, syncs it if need be, and only then shows it to
+// readers. Any I/O error discards all of it, producer state included.
+type stage struct {
+	requests []*request // whose outcome depends on it
+	sync     bool
+	gap      int64 // where the last batch after a gap begins, or 0
+	added    view.Throughput
+}
+
+func (a *Appender) stageRequest(r *request) error {
+	if r.origin == fromLeader {
+		return a.stageReplica(r)
+	}
+	return a.stageBatch(r)
+}
+
+// stageBatch gives one batch its offsets, as a leader.
+func (a *Appender) stageBatch(r *request) error {
+	b, first := r.batch, a.end()
+	if r.expectedOffset != AnyOffset && r.expectedOffset != first {
+		return UnexpectedOffset(r.expectedOffset, first)
+	}
+	if err := checkFitsSegment(b, r.config); err != nil {
+		return err
+	}
+	if err := a.checkProducer(r); err != nil || r.info.Duplicate {
+		return err
+	}
+	last := first + b.LastOffset()
+	if last < first || last == math.MaxInt64 {
+		return fmt.Errorf("%w: the log has run out of offsets", view.ErrOutOfRange)
+	}
+	if r.config.LogAppendTime {
+		r.now = r.config.Now() // behind the door, so that it follows the offsets
+		b.SetLogAppendTime(r.now)
+		r.info.AppendTime = r.now
+	}
+	if err := a.makeRoom(r, int64(len(b)), first, last, b.MaxTimestamp()); err != nil {
+		return err
+	}
+	head := b
+	if len(r.buffer) == 0 { // the batch is the caller's
+		head = append(a.head[:0], b[:record.HeaderSize]...)
+	}
+	head.SetBaseOffset(first)
+	head.SetLeaderEpoch(a.leaderEpoch)
+	r.info.FirstOffset, r.info.LastOffset = first, last
+	return a.add(r, head, b[len(head):])
+}
+
+// checkProducer answers a duplicate itself.
+func (a *Appender) checkProducer(r *request) error {
+	b := r.batch
+	switch {
+	case r.origin == fromLocalTxn:
+		return a.checkLocal(r.txn, b)
+	case r.origin == fromCoordinator:
+		return a.producers.CheckMarker(r.marker, r.style)
+	case b.ProducerID() < 0:
+		return nil
+	case r.config.RequireFirstSequence && a.end() == 0 && b.BaseSequence() != 0:
+		return fmt.Errorf("%w: producer %d sent sequence %d to a log that has never held a record, expected 0",
+			txn.ErrOutOfOrderSequence, b.ProducerID(), b.BaseSequence())
+	}
+	original, duplicate, err := a.producers.Check(b)
+	if duplicate {
+		r.info = Info{FirstOffset: original.FirstOffset, LastOffset: original.LastOffset, Duplicate: true}
+		if r.config.LogAppendTime {
+			r.info.AppendTime = original.Timestamp
+		}
+	} else if verify := r.config.VerifyTransaction; err == nil && verify != nil && a.producers.Opens(b) {
+		err = verify(b.ProducerID(), b.ProducerEpoch())
+	}
+	return err
+}
+
+// add stages a batch that has passed every check. It comes in two parts, so that
+// the first can be a stamped copy of the header.
+func (a *Appender) add(r *request, head record.Batch, rest []byte) error {
+	if a.mode == state.Held {
+		if err := a.setMode(state.Standalone); err != nil {
+			return err
+		}
+	}
+	s := &a.stage
+	if s.added.Batches == 0 {
+		a.active.Buffered = r.config.Sync == 0
+		a.producers.Stage()
+	}
+	if head.BaseOffset() != a.end() {
+		s.gap = head.BaseOffset()
+	}
+	if a.active.Staged().Size == 0 {
+		a.firstAppendAt = r.now
+	}
+	if err := a.active.Stage(head, rest); err != nil {
+		return a.discard(err)
+	}
+	a.producers.SetAppendTime(r.now)
+	if aborted, ok := a.producers.Apply(head); ok {
+		a.active.StageAbort(aborted)
+	}
+	if head.LeaderEpoch() != a.epochs.Latest() {
+		a.epochs = a.epochs.Add(head)
+	}
+	s.sync = s.sync || r.config.Sync == 0
+	s.added = view.Throughput{Batches: s.added.Batches + 1, Records: s.added.Records + int64(max(head.Count(), 0)), Bytes: s.added.Bytes + head.Size()}
+	a.appendedAt = r.now
+	return nil
+}
+
+// settle commits the stage, or discards it. Writing and waiting for durability are
+// two steps, and nothing is shown between them.
+func (a *Appender) settle() error {
+	s := &a.stage
+	if s.added.Batches == 0 {
+		s.clear()
+		return nil
+	}
+	err := a.active.Flush()
+	if err == nil {
+		a.raiseEpoch(a.active.Staged().MaxEpoch)
+	}
+	if err == nil && (s.sync || s.gap > 0) {
+		err = a.syncer.sync(a.end(), s.gap)
+	}
+	if err != nil {
+		return a.discard(err)
+	}
+	a.producers.Commit()
+	a.publish()
+	if !s.sync {
+		a.scheduleSync()
+	}
+	s.clear()
+	return nil
+}
+
+func (s *stage) clear() {
+	clear(s.requests)
+	*s = stage{requests: s.requests[:0]}
+}
+
+// publish shows readers the log's end, in this process and in others.
+func (a *Appender) publish() {
+	end := a.end()
+	a.tail.Set(end, a.highWatermarkAt(end), a.producers, a.epochs)
+	a.view.Publish(&a.tail, a.active, a.stage.added, a.appendedAt)
+	a.manifest.Announce(end, a.appendedAt)
+}
+
+// discard undoes the stage, and fails the requests in it.
+func (a *Appender) discard(cause error) error {
+	// After a failed sync the superblock may count on bytes that this would erase.
+	if a.manifest.Err() == nil {
+		if err := a.active.Discard(); isFinal(a.active, err) {
+			cause = a.manifest.Fail(errors.Join(cause, err))
+		}
+	}
+	a.producers.Rollback()
+	a.epochs = a.tail.Epochs
+	for _, r := range a.stage.requests {
+		r.err = cause
+	}
+	a.stage.clear()
+	return cause
+}
+
+// isFinal reports whether a writer's error is from a sync, or says that someone has
+// cut its file.
+func isFinal(w *segment.Writer, err error) bool {
+	return err != nil && (w.SyncErr() != nil || errors.Is(err, segment.ErrCorrupt))
+}
+
+// raiseEpoch keeps the superblock ahead of the epochs in the batches.
+func (a *Appender) raiseEpoch(leaderEpoch int32) {
+	if leaderEpoch > a.leaderEpoch {
+		a.leaderEpoch = leaderEpoch
+		a.manifest.NoteEpoch(leaderEpoch)
+	}
+}

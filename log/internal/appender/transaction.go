@@ -1,0 +1,162 @@
+package appender
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/strake/strake/log/internal/state"
+	"github.com/strake/strake/log/internal/view"
+	"github.com/strake/strake/record"
+	"github.com/strake/strake/txn"
+)
+
+// A Txn is log.Txn.
+type Txn struct {
+	appender *Appender
+
+	mu       sync.Mutex       // guards all below, and is held while a request of its own is out
+	producer record.Producer  // has an id from the first append on
+	end      int64            // the offset after its last record, or 0
+	survived *view.Truncation // the last that is known to have left it whole
+	done     bool
+}
+
+// Begin starts a local transaction.
+func (a *Appender) Begin() (*Txn, error) {
+	if err := a.Err(); err != nil {
+		return nil, err
+	}
+	if a.view.Current().Replicated {
+		return nil, fmt.Errorf("%w: a replicated log has no local transactions", ErrWrongMode)
+	}
+	return &Txn{appender: a}, nil
+}
+
+// Append adds records to the transaction.
+func (t *Txn) Append(records []record.Record) (Info, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.done {
+		return Info{}, ErrTxnDone
+	}
+	r := t.appender.newRequest(fromLocalTxn)
+	r.txn, r.err = t, r.encode(record.Encoding{Producer: &t.producer, Transactional: true}, records)
+	info, err := t.appender.do(r)
+	if err == nil {
+		t.end = info.LastOffset + 1
+		t.producer.Sequence = (t.producer.Sequence + int32(len(records))) & math.MaxInt32
+	}
+	return info, err
+}
+
+// End commits or aborts the transaction.
+func (t *Txn) End(commit bool) (err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.done {
+		return ErrTxnDone
+	}
+	if t.end > 0 {
+		r := t.appender.newRequest(fromLocalTxn)
+		r.txn = t
+		r.mark(record.Marker{ProducerID: t.producer.ID, Commit: commit})
+		_, err = t.appender.do(r)
+	}
+	if _, truncated := errors.AsType[view.TruncatedError](err); truncated && !commit {
+		err = nil
+	}
+	t.done = err == nil
+	return err
+}
+
+// checkLocal gives a transaction's first batch its producer id, and refuses a later one
+// if a truncation has hit the transaction.
+func (a *Appender) checkLocal(t *Txn, b record.Batch) error {
+	if t.end > 0 {
+		last, err := t.survived.CatchUp(t.end)
+		if _, open := a.producers.Producer(t.producer.ID); err == nil && !open { // the log was reset beyond it
+			err = view.TruncatedError(t.producer.ID - txn.FirstLocalID)
+		}
+		if err == nil {
+			t.survived = last
+		}
+		return err
+	}
+	if a.end() > math.MaxInt64-txn.FirstLocalID {
+		return fmt.Errorf("%w: the log has run out of ids for local transactions", view.ErrOutOfRange)
+	}
+	t.producer.ID, t.survived = txn.FirstLocalID+a.end(), a.view.Current().Truncation
+	b.SetProducer(t.producer)
+	return nil
+}
+
+// EndTransaction appends a coordinator's marker.
+func (a *Appender) EndTransaction(m record.Marker, style txn.MarkerStyle) (Info, error) {
+	return a.do(a.markerRequest(m, style))
+}
+
+// SubmitEndTransaction starts EndTransaction.
+func (a *Appender) SubmitEndTransaction(m record.Marker, style txn.MarkerStyle) Pending {
+	return a.submit(a.markerRequest(m, style))
+}
+
+func (a *Appender) markerRequest(m record.Marker, style txn.MarkerStyle) *request {
+	r := a.newRequest(fromCoordinator)
+	r.style = style
+	if m.Commit { // an abort is how an operator ends one that a replica was left with
+		r.err = checkProducerID(m.ProducerID)
+	}
+	r.mark(m)
+	return r
+}
+
+func (r *request) mark(m record.Marker) {
+	r.buffer = record.AppendMarker(r.buffer[:0], m, r.now)
+	r.batch, r.marker = r.buffer, m
+}
+
+// findOrphans lists the open local transactions that nobody will end: all of them, or,
+// given the state before a truncation, those that it has changed. Those in a
+// replicated log are its leader's. It leaves the log behind, so that they get aborted.
+func (a *Appender) findOrphans(before *txn.State) {
+	known := a.orphans
+	a.orphans = nil
+	a.owed.Store(true)
+	if _, anyOpen := a.producers.FirstOpen(); !anyOpen || a.mode == state.Replicated {
+		return
+	}
+	for _, p := range a.producers.Producers() {
+		_, orphaned := slices.BinarySearch(known, p.ID)
+		if before != nil && !orphaned {
+			if was, ok := before.Producer(p.ID); ok && was.LastOffset == p.LastOffset {
+				continue
+			}
+		}
+		if p.ID >= txn.FirstLocalID && p.TxnFirstOffset >= 0 {
+			a.orphans = append(a.orphans, p.ID)
+		}
+	}
+}
+
+func (a *Appender) abortOrphans() error {
+	if len(a.orphans) == 0 {
+		return nil
+	}
+	r := a.newRequest(fromCoordinator)
+	for _, id := range a.orphans {
+		if p, open := a.producers.Producer(id); open {
+			r.mark(record.Marker{ProducerID: id, ProducerEpoch: p.Epoch})
+			if err := a.stageBatch(r); err != nil {
+				return a.discard(err)
+			}
+		}
+	}
+	err := a.settle()
+	if err == nil {
+		a.orphans = nil
+	}
+	return err
+}

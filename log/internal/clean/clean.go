@@ -1,0 +1,196 @@
+// Package clean runs a log's passes of retention, compaction and tiering. A pass
+// works on snapshots, with no lock, and hands what it finds to the manifest as edits.
+package clean
+
+import (
+	"context"
+	"errors"
+	"math"
+
+	"github.com/strake/strake/log/internal/appender"
+	"github.com/strake/strake/log/internal/load"
+	"github.com/strake/strake/log/internal/manifest"
+	"github.com/strake/strake/log/internal/state"
+	"github.com/strake/strake/log/internal/steps"
+	"github.com/strake/strake/log/internal/view"
+	"github.com/strake/strake/segment"
+	"github.com/strake/strake/txn"
+)
+
+// A Config says what one pass does.
+type Config struct {
+	Retention, Local Retention
+	Compaction       Compaction
+	// Tiered says that the options name a store.
+	Tiered                              bool
+	SegmentBytes, IndexBytes, ReadLimit int64
+	// Now returns the time in milliseconds.
+	Now      func() int64
+	Progress func(done, total int64)
+
+	// Dry changes nothing, and returns what the pass would do.
+	Dry bool
+	// Background leaves a compaction until it is worth its cost, and asks the store
+	// nothing if there is no work for it.
+	Background bool
+	// TakeOver takes the folder in the store, and does nothing else.
+	TakeOver bool
+}
+
+// Result is log.Cleaned.
+type Result struct {
+	Deleted, Evicted manifest.Trimmed
+	Compacted        struct {
+		Records, Bytes int64
+		Passes         int
+	}
+	Tiered struct {
+		Segments int
+		Bytes    int64
+	}
+}
+
+// A Source is whichever part keeps the view up to date: the appender or a follower.
+type Source interface {
+	Superblock() state.Superblock
+	Producers() []txn.Producer
+	Close() error
+}
+
+// A Cleaner runs a log's passes, one at a time. It is safe for concurrent use.
+type Cleaner struct {
+	dir      *load.Dir
+	view     *view.View
+	source   Source
+	appender *appender.Appender
+	manifest *manifest.Manifest // nil in a read-only log, where all passes are dry
+
+	closing context.Context
+	cancel  context.CancelFunc
+
+	turn   chan struct{} // full during a pass, which then owns folder
+	folder folderState
+}
+
+// New returns a cleaner that takes over the inventory in found.
+func New(dir *load.Dir, found *load.Result, v *view.View, source Source, a *appender.Appender, m *manifest.Manifest) *Cleaner {
+	c := &Cleaner{dir: dir, view: v, source: source, appender: a, manifest: m, turn: make(chan struct{}, 1)}
+	c.folder = folderState{inventory: found.Inventory, file: found.InventoryFile}
+	c.closing, c.cancel = context.WithCancel(context.Background())
+	return c
+}
+
+// Stop cancels the pass under way, waits for it, and refuses later ones.
+func (c *Cleaner) Stop() {
+	c.cancel()
+	c.turn <- struct{}{}
+	<-c.turn
+}
+
+// Run runs a pass. After an error it returns what that had achieved.
+func (c *Cleaner) Run(ctx context.Context, config Config) (Result, error) {
+	select {
+	case c.turn <- struct{}{}:
+		defer func() { <-c.turn }()
+	case <-ctx.Done():
+		return Result{}, ctx.Err()
+	}
+	if c.closing.Err() != nil {
+		return Result{}, view.ErrClosed
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(c.closing, cancel)()
+	p := &pass{Cleaner: c, Config: config, ctx: ctx, progress: steps.Progress{Report: config.Progress}}
+	work := []func() error{ctx.Err}
+	if !p.Dry {
+		work = append(work, c.appender.Tidy)
+		defer c.appender.RetryLater()
+	}
+	if p.TakeOver {
+		err := steps.InOrder(append(work, p.takeOver)...)
+		return p.done, err
+	}
+	err := steps.InOrder(append(work, p.retain, p.compact, p.tier)...)
+	if err != nil && c.closing.Err() != nil {
+		return p.done, view.ErrClosed
+	}
+	return p.done, withoutOvertaken(err)
+}
+
+// withoutOvertaken drops those parts of an error that only say that a truncation or a
+// trim has taken the segments which the pass was working on. The next starts afresh.
+func withoutOvertaken(err error) error {
+	_, truncated := errors.AsType[view.TruncatedError](err)
+	if !truncated && !errors.Is(err, manifest.ErrOvertaken) && !errors.Is(err, segment.ErrRetired) {
+		return err
+	}
+	var rest error
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, part := range joined.Unwrap() {
+			rest = errors.Join(rest, withoutOvertaken(part))
+		}
+	}
+	return rest
+}
+
+// A pass is one run, which has the cleaner to itself.
+type pass struct {
+	*Cleaner
+	Config
+	ctx      context.Context
+	progress steps.Progress
+	done     Result
+}
+
+// snapshot returns the log as the pass has left it, or would have.
+func (p *pass) snapshot() view.Snapshot {
+	now := p.view.Current()
+	if p.Dry && p.done.Deleted.LogStart > now.LogStart {
+		now.LogStart = p.done.Deleted.LogStart
+		now.LastStable = max(now.LastStable, now.LogStart)
+	}
+	return now
+}
+
+// settledSnapshot is for work that acts for good on how transactions have ended.
+func (p *pass) settledSnapshot() (view.Snapshot, error) {
+	if p.Dry {
+		return p.snapshot(), nil
+	}
+	return p.appender.Settle()
+}
+
+// rollIf rolls if the log's end is still as in now.
+func (p *pass) rollIf(due bool, now view.Snapshot) error {
+	if !due || p.Dry {
+		return nil
+	}
+	return p.appender.RollIfUnchanged(now)
+}
+
+func (p *pass) retain() error {
+	now := p.snapshot()
+	segments := now.Between(now.At(now.LogStart).Base(), math.MaxInt64)
+	below, err := p.Retention.expiredBelow(p.ctx, segments, now.LogEnd, now.HighWatermark, p.Now())
+	if err == nil {
+		err = p.rollIf(below > now.Active.Base(), now)
+	}
+	if err != nil {
+		return err
+	}
+	if p.Dry {
+		p.done.Deleted = planned(max(below, now.LogStart), now.Between(0, below))
+		return nil
+	}
+	current := p.snapshot()
+	below = current.At(below).Base()
+	if len(current.Between(0, max(below, current.At(current.LogStart).Base()))) > 0 {
+		p.done.Deleted, err = p.appender.Trim(manifest.Trim{Since: now.Truncation, LogStart: below})
+	}
+	return err
+}
+
+func planned(logStart int64, leaving []*segment.Segment) manifest.Trimmed {
+	return manifest.Trimmed{LogStart: logStart, Segments: len(leaving), Bytes: view.Size(leaving)}
+}

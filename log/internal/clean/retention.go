@@ -1,0 +1,61 @@
+package clean
+
+import (
+	"context"
+	"time"
+
+	"github.com/strake/strake/log/internal/view"
+	"github.com/strake/strake/record"
+	"github.com/strake/strake/segment"
+)
+
+// Retention is log.Retention, where a negative limit stands for zero.
+type Retention struct {
+	Age                    time.Duration
+	Bytes                  int64
+	IgnoreFutureTimestamps bool
+	// LogAppendTime says that the log's own clock has made the timestamps.
+	LogAppendTime bool
+}
+
+// expiredBelow returns the offset below which segments break the limits, from
+// the first of them on and without passing limit. The time is in milliseconds.
+func (r *Retention) expiredBelow(ctx context.Context, segments []*segment.Segment, logEnd, limit, now int64) (int64, error) {
+	below := segments[0].Base()
+	if r.Age == 0 && r.Bytes == 0 {
+		return below, nil
+	}
+	// As in Kafka, the size takes what it can before the age is asked.
+	remaining, bySize, witnesses := view.Size(segments), r.Bytes != 0, segments
+	for i, s := range segments {
+		summary, err := s.Summarize(ctx)
+		if err != nil {
+			return 0, err
+		}
+		end := logEnd
+		if i+1 < len(segments) {
+			end = segments[i+1].Base()
+		}
+		remaining -= summary.Size
+		bySize = bySize && remaining >= max(r.Bytes, 0)
+		newest, byOwnClock := summary.MaxTimestamp, r.LogAppendTime
+		if newest == record.NoTimestamp || r.IgnoreFutureTimestamps && newest > summary.ModTime {
+			newest, byOwnClock = summary.ModTime, true
+		}
+		// A time that the log's clock has yet to reach was read while that was ahead. The
+		// segment is no newer than the first append that came once it was right again.
+		for (byOwnClock || r.IgnoreFutureTimestamps) && newest > now+time.Hour.Milliseconds() && len(witnesses) > 0 {
+			if witness, _ := witnesses[0].Summary(); witness.Base >= summary.Base && witness.ModTime <= now {
+				newest = witness.ModTime
+			} else {
+				witnesses = witnesses[1:]
+			}
+		}
+		byAge := r.Age < 0 || r.Age > 0 && now-newest > r.Age.Milliseconds()
+		if end > limit || !bySize && !byAge {
+			break
+		}
+		below = end
+	}
+	return below, nil
+}

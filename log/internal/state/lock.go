@@ -1,0 +1,194 @@
+package state
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/strake/strake/internal/checkpoint"
+	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/vfs"
+)
+
+// ErrLocked means that another writer has the directory.
+var ErrLocked = errors.New("log is locked")
+
+// page is the contents of the lock file, through which a live writer tells
+// readers in other processes how far they may read. It means nothing once the
+// lock is released, so stores are never synced, and have the machine's byte order.
+type page struct {
+	version    atomic.Int64 // 0 until the writer has recovered the log
+	end        atomic.Int64
+	appendedAt atomic.Int64
+}
+
+const (
+	pageVersion = 1
+	pageSize    = int64(unsafe.Sizeof(page{}))
+)
+
+func pageIn(mapping vfs.Mapping) *page { return (*page)(unsafe.Pointer(&mapping.Bytes()[0])) }
+
+// A Lock makes its holder the only writer of a partition directory.
+type Lock struct {
+	file       vfs.File
+	broker     vfs.File // the lock of the Kafka data directory around it, if any
+	mapping    vfs.Mapping
+	page       *page
+	lastAppend int64
+}
+
+// Acquire locks a directory against other writers, and against Kafka. It creates
+// the directory if need be, but not beside a running broker, which would take it
+// for a partition at its next start.
+func Acquire(dir vfs.Dir) (_ *Lock, err error) {
+	l := new(Lock)
+	defer func() {
+		if err != nil {
+			_ = l.Release() // the first error is the one to report
+		}
+	}()
+	if err := checkpoint.CheckNewDir(dir, true); err != nil {
+		return nil, err
+	}
+	parent := checkpoint.Locate(dir).Parent()
+	if isKafkas, err := checkpoint.IsDataDir(parent); err != nil {
+		return nil, err
+	} else if isKafkas {
+		if l.broker, err = lockFile(parent, layout.BrokerLockFile, false, "a Kafka broker is running in"); err != nil {
+			return nil, err
+		}
+	}
+	if err = dir.Make(); err != nil {
+		return nil, err
+	}
+	if l.file, err = lockFile(dir, layout.LockFile, true, "another writer has"); err != nil {
+		return nil, err
+	}
+	l.lastAppend = readLastAppend(l.file)
+	if err = clearPage(l.file); err != nil {
+		return nil, err
+	}
+	if l.mapping, err = l.file.Map(pageSize, true); err != nil {
+		return nil, err
+	}
+	l.page = pageIn(l.mapping)
+	return l, nil
+}
+
+func readLastAppend(file vfs.File) int64 {
+	var old [pageSize]byte
+	if _, err := file.ReadAt(old[:], 0); err != nil || binary.NativeEndian.Uint64(old[:]) != pageVersion {
+		return 0
+	}
+	return int64(binary.NativeEndian.Uint64(old[unsafe.Offsetof(page{}.appendedAt):]))
+}
+
+// LastAppend returns the time of the last append that the writer before this one
+// announced, or 0. After a power loss it may lag.
+func (l *Lock) LastAppend() int64 { return l.lastAppend }
+
+// clearPage needs no room on the disk, since only an open log can free any.
+func clearPage(file vfs.File) error {
+	_, err := file.WriteAt(make([]byte, pageSize), 0)
+	if !vfs.IsFull(err) {
+		return err
+	}
+	// A hole reads as zeros too. Announcements are lost until it can be filled.
+	if err := file.Truncate(0); err != nil {
+		return err
+	}
+	return file.Truncate(pageSize)
+}
+
+func lockFile(dir vfs.Dir, name string, exclusive bool, holder string) (vfs.File, error) {
+	file, err := dir.Open(name, vfs.WriteOrMake)
+	if err != nil {
+		return nil, err
+	}
+	if err = file.Lock(exclusive); err == nil {
+		return file, nil
+	}
+	if errors.Is(err, vfs.ErrLocked) {
+		err = fmt.Errorf("%w: %s %s", ErrLocked, holder, dir.Path)
+	}
+	return nil, errors.Join(err, file.Close())
+}
+
+// InKafkaDir reports whether the directory lies in a Kafka data directory.
+func (l *Lock) InKafkaDir() bool { return l.broker != nil }
+
+// Announce tells other processes where the log ends, and when it last grew.
+func (l *Lock) Announce(end, appendedAt int64) {
+	// If someone has cut the file, or the disk has no room for the page, readers
+	// go by the batches and the durable offset instead.
+	_ = vfs.Guard(func() error {
+		l.page.end.Store(end)
+		if l.page.appendedAt.Load() != appendedAt {
+			l.page.appendedAt.Store(appendedAt)
+		}
+		if l.page.version.Load() == 0 {
+			l.page.version.Store(pageVersion)
+		}
+		return nil
+	})
+}
+
+// Release lets go of the directory.
+func (l *Lock) Release() (err error) {
+	if l.mapping != nil {
+		err = l.mapping.Unmap()
+	}
+	for _, file := range []vfs.File{l.file, l.broker} {
+		if file != nil {
+			err = errors.Join(err, file.Close())
+		}
+	}
+	return err
+}
+
+// Announcement is what a live writer last announced.
+type Announcement struct {
+	End, AppendedAt int64
+}
+
+// Listen returns the announcement of a directory's writer, if it has one that
+// is ready. It changes nothing and takes no lock.
+func Listen(dir vfs.Dir) (a Announcement, live bool, err error) {
+	file, err := dir.Open(layout.LockFile, vfs.Read)
+	if errors.Is(err, fs.ErrNotExist) {
+		return a, false, nil
+	}
+	if err != nil {
+		return a, false, err
+	}
+	defer file.Close()
+	if locked, err := file.Locked(); !locked {
+		return a, false, err
+	}
+	if info, err := file.Stat(); err != nil || info.Size < pageSize {
+		return a, false, err
+	}
+	mapping, err := file.Map(pageSize, false) // a read could see half of a store
+	if err != nil {
+		return a, false, err
+	}
+	defer func() { err = errors.Join(err, mapping.Unmap()) }()
+	var version int64
+	err = vfs.Guard(func() error {
+		p := pageIn(mapping)
+		version = p.version.Load()
+		a = Announcement{End: p.end.Load(), AppendedAt: p.appendedAt.Load()}
+		return nil
+	})
+	if errors.Is(err, vfs.ErrFault) { // a writer is clearing it
+		return a, false, nil
+	}
+	if version > pageVersion {
+		return a, false, fmt.Errorf("%s: %w", dir.Join(layout.LockFile), newerError(int(version), pageVersion))
+	}
+	return a, version == pageVersion, err
+}

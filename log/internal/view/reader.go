@@ -1,0 +1,196 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/strake/strake/record"
+	"github.com/strake/strake/segment"
+	"github.com/strake/strake/txn"
+)
+
+// Isolation is log.Isolation.
+type Isolation int
+
+// The values are those of package log.
+const (
+	ReadCommitted Isolation = 1
+	ReadReplica   Isolation = 2
+
+	Latest   = -1
+	Earliest = -2
+)
+
+// Bound returns the offset at which an isolation level stops.
+func (o *Offsets) Bound(i Isolation) int64 {
+	switch i {
+	case ReadCommitted:
+		return o.LastStable
+	case ReadReplica:
+		return o.LogEnd
+	}
+	return o.HighWatermark
+}
+
+// resolve turns a position into an offset within the log.
+func (o *Offsets) resolve(position int64, i Isolation) (int64, error) {
+	switch {
+	case position == Earliest:
+		return o.LogStart, nil
+	case position == Latest:
+		return o.Bound(i), nil
+	case position < o.LogStart || position > o.LogEnd:
+		return 0, OutOfRange(position, o.LogStart, o.LogEnd)
+	}
+	return position, nil
+}
+
+// A Reader walks the batches that an isolation level shows, through one snapshot
+// after another. Between its steps it holds no segment. It serves one goroutine.
+type Reader struct {
+	Isolation Isolation
+	// Next is the lowest offset that it has yet to see, or at first a position.
+	Next int64
+	// Floor is the offset below which records, in the first batch, were not asked for.
+	Floor int64
+	// Until is where it stops. If negative, the first step sets it to the bound.
+	Until int64
+	// Truncation is the last that it knows of.
+	Truncation *Truncation
+
+	// filter knows the aborted transactions below filterEnd. Each covers more
+	// offsets than the last, so a short read looks up few and a long one seldom.
+	filter               *txn.Filter
+	filterEnd, filterLen int64
+}
+
+// Step shows visit the data batches of one segment, until it returns false, and
+// reports whether there may be more. The batches lie in the segment's mapping.
+func (r *Reader) Step(ctx context.Context, now Snapshot, visit func(record.Batch) bool) (more bool, err error) {
+	if r.Truncation != now.Truncation {
+		if err := r.join(now.Truncation); err != nil || r.Truncation != now.Truncation {
+			return err == nil, err // the snapshot is older than what it has learnt
+		}
+	}
+	asked := r.Next
+	if asked < now.LogStart || asked > now.LogEnd {
+		offset, err := now.resolve(asked, r.Isolation)
+		if err != nil {
+			return false, err
+		}
+		r.Next, r.Floor = offset, offset
+	}
+	more, err = r.read(ctx, &now, visit)
+	if err != nil && asked < 0 && r.Next == r.Floor {
+		r.Next = asked // so that a log start which moves meanwhile is no error
+	}
+	return more, err
+}
+
+// join catches up with truncations.
+func (r *Reader) join(latest *Truncation) (err error) {
+	if r.Truncation == nil {
+		r.Truncation, r.Floor = latest, r.Next
+		return nil
+	}
+	r.filter, r.filterEnd = nil, 0
+	r.Truncation, err = r.Truncation.CatchUp(r.Next)
+	return err
+}
+
+func (r *Reader) read(ctx context.Context, now *Snapshot, visit func(record.Batch) bool) (more bool, err error) {
+	if r.Until < 0 {
+		r.Until = now.Bound(r.Isolation)
+	}
+	bound := min(now.Bound(r.Isolation), r.Until)
+	if r.Next >= bound {
+		if r.Isolation == ReadCommitted && now.LastStable < now.HighWatermark {
+			return false, now.Damage // it may be what holds the last stable offset back
+		}
+		return false, nil
+	}
+	s, exhausted := now.At(r.Next), false
+	err = s.Read(ctx, func(c *segment.Cursor) (err error) {
+		if err := c.SeekOffset(r.Next); err != nil {
+			return err
+		}
+		more, exhausted, err = r.walk(ctx, now.Version, c, bound, visit)
+		return err
+	})
+	if err != nil || !exhausted {
+		return more, err
+	}
+	following := now.After(s)
+	if following != nil {
+		r.Next = max(r.Next, min(following.Base(), bound))
+	}
+	return following != nil, nil
+}
+
+func (r *Reader) walk(ctx context.Context, v *Version, c *segment.Cursor, bound int64, visit func(record.Batch) bool) (more, exhausted bool, err error) {
+	for r.Next < bound && r.Truncation.IsLast() {
+		b, err := c.Next()
+		if b == nil {
+			return false, err == nil, err
+		}
+		last := b.LastOffset()
+		if last >= bound {
+			return false, false, nil
+		}
+		hidden := b.IsControl()
+		if r.Isolation == ReadCommitted && !hidden && b.IsTransactional() {
+			if hidden, err = r.isAborted(ctx, v, b, bound); err != nil {
+				return false, false, err
+			}
+		}
+		r.Next = last + 1
+		if !hidden && !visit(b) {
+			break
+		}
+	}
+	return true, false, nil
+}
+
+func (r *Reader) isAborted(ctx context.Context, v *Version, b record.Batch, bound int64) (bool, error) {
+	const firstFilterLen, maxFilterLen = 1 << 10, 1 << 20
+	if last := b.LastOffset(); last >= r.filterEnd {
+		r.filterLen = min(max(2*r.filterLen, firstFilterLen), maxFilterLen)
+		end := last + min(r.filterLen, bound-last)
+		aborted, err := v.Aborted(ctx, b.BaseOffset(), end)
+		if err != nil {
+			return false, err
+		}
+		r.filter, r.filterEnd = txn.NewFilter(aborted), end
+	}
+	return r.filter.Aborted(b), nil
+}
+
+// Undecodable places a batch whose CRC matches but whose records do not parse.
+func (v *Version) Undecodable(ctx context.Context, offset int64, cause error) error {
+	s := v.At(offset)
+	if errors.Is(cause, record.ErrTooLarge) {
+		return fmt.Errorf("%s, offset %d: %w", s.Path(), offset, cause)
+	}
+	damage := &segment.CorruptionError{Path: s.Path(), Offset: offset, EndOffset: -1, Reason: cause.Error()}
+	_ = s.Read(ctx, func(c *segment.Cursor) error { // without the position, the rest still holds
+		err := c.SeekOffset(offset)
+		damage.Position = c.Position()
+		return err
+	})
+	return damage
+}
+
+// Batches yields batches whose framing has been checked.
+func Batches(data []byte) iter.Seq[record.Batch] {
+	return func(yield func(record.Batch) bool) {
+		for rest := data; len(rest) > 0; {
+			size := record.Batch(rest).Size()
+			if !yield(rest[:size:size]) {
+				return
+			}
+			rest = rest[size:]
+		}
+	}
+}

@@ -1,0 +1,219 @@
+// Package view is what readers see of a log: immutable snapshots of its segments
+// and watermarks, and the reads and look-ups on them. It changes no file.
+package view
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/google/btree"
+
+	"github.com/strake/strake/internal/epoch"
+	"github.com/strake/strake/internal/vfs"
+	"github.com/strake/strake/log/internal/state"
+	"github.com/strake/strake/segment"
+	"github.com/strake/strake/txn"
+)
+
+// Package log describes these errors.
+var (
+	ErrClosed     = errors.New("log is closed")
+	ErrOutOfRange = errors.New("offset out of range")
+)
+
+// OutOfRange returns an [ErrOutOfRange] with the bounds.
+func OutOfRange(offset, lowest, highest int64) error {
+	return fmt.Errorf("%w: %d is not between %d and %d", ErrOutOfRange, offset, lowest, highest)
+}
+
+// Offsets is log.Offsets.
+type Offsets struct {
+	LogStart, LastStable, HighWatermark, LogEnd, Durable int64
+}
+
+// A Snapshot is a log at one moment, in which LogStart ≤ LastStable ≤
+// HighWatermark ≤ LogEnd. Its segments may since have grown, so a reader goes by
+// its offsets, or have been retired, and then it takes another.
+type Snapshot struct {
+	Offsets
+	*Version
+	// Epochs may begin below the log start.
+	Epochs epoch.History
+}
+
+// A Tail is all that an append can change.
+type Tail struct {
+	End, HighWatermark int64
+	// FirstUnstable and FirstOpen are where such transactions begin, or math.MaxInt64.
+	FirstUnstable, FirstOpen int64
+	Epochs                   epoch.History
+}
+
+// Set fills in the tail, and lets producers forget the transactions that have
+// become stable.
+func (t *Tail) Set(end, highWatermark int64, producers *txn.State, epochs epoch.History) {
+	*t = Tail{end, min(highWatermark, end), math.MaxInt64, math.MaxInt64, epochs}
+	producers.Advance(t.HighWatermark)
+	if first, ok := producers.FirstUnstable(); ok {
+		t.FirstUnstable = first
+	}
+	if first, ok := producers.FirstOpen(); ok {
+		t.FirstOpen = first
+	}
+}
+
+// Throughput is log.Throughput.
+type Throughput struct {
+	Batches, Records, Bytes int64
+}
+
+// A View holds a log's latest snapshot. It is safe for concurrent use.
+type View struct {
+	mu sync.Mutex // guards all below, and is never held over I/O
+	// The log start, the tail and the durable offset move unaware of each other.
+	// A snapshot puts them in order.
+	version  *Version
+	tail     Tail
+	durable  int64
+	appended Throughput
+	closed   bool
+	watchers []chan<- struct{}
+}
+
+// New returns a view of the log in dir, with no segment yet.
+func New(dir vfs.Dir) *View {
+	return &View{version: &Version{Dir: dir, segments: btree.NewG(16, entryLess), Truncation: new(Truncation)}}
+}
+
+// Snapshot returns the log as it is. That is valid even beside [ErrClosed].
+func (v *View) Snapshot() (Snapshot, error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.snapshotLocked()
+}
+
+func (v *View) snapshotLocked() (Snapshot, error) {
+	start := v.version.logStart
+	end := max(v.tail.End, start)
+	highWatermark := max(v.tail.HighWatermark, start)
+	stable := min(max(v.tail.FirstUnstable, start), highWatermark)
+	now := Snapshot{Offsets{start, stable, highWatermark, end, min(v.durable, end)}, v.version, v.tail.Epochs}
+	if v.closed {
+		return now, ErrClosed
+	}
+	return now, nil
+}
+
+// Current is Snapshot for those who keep the log from closing.
+func (v *View) Current() Snapshot {
+	now, _ := v.Snapshot()
+	return now
+}
+
+// Details adds to a snapshot what only metadata needs.
+type Details struct {
+	Snapshot
+	FirstOpen     int64
+	Appended      Throughput
+	ActiveSummary segment.Summary
+}
+
+// Details is Snapshot with more.
+func (v *View) Details() (Details, error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	now, err := v.snapshotLocked()
+	summary, _ := now.Active.Summary()
+	return Details{now, v.tail.FirstOpen, v.appended, summary}, err
+}
+
+// Publish shows readers a new tail, with the batches that have been added to the
+// active segment, if any, at a time in milliseconds.
+func (v *View) Publish(tail *Tail, active *segment.Writer, added Throughput, at int64) {
+	v.mu.Lock()
+	if added.Batches > 0 {
+		active.Publish(at)
+		v.appended = Throughput{v.appended.Batches + added.Batches, v.appended.Records + added.Records, v.appended.Bytes + added.Bytes}
+	}
+	v.tail = *tail
+	v.wakeLocked()
+	v.mu.Unlock()
+}
+
+// SetDurable wakes nobody, since no reader waits for it.
+func (v *View) SetDurable(offset int64) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.durable = offset
+}
+
+// A Change turns one version into the next. Its zero value only wakes the watchers.
+type Change struct {
+	// Drop leaves, and Add, which ascends with no other segment between, joins or
+	// replaces the segments with its bases.
+	Drop, Add []*segment.Segment
+	// Stored, unless nil, has the new log start and all else that is stored.
+	Stored *state.Superblock
+	// Found, unless nil, is what a load of the directory has learnt besides.
+	Found *Found
+	// Tail, unless nil, moves the log's end, and the durable offset to that in Stored.
+	Tail *Tail
+	// Truncated says that the offsets from TruncatedTo on are no longer what they were.
+	Truncated   bool
+	TruncatedTo int64
+}
+
+// Install is the one way in which the version changes. It retires the segments
+// that leave, which frees them as their last reads end.
+func (v *View) Install(c Change) {
+	v.mu.Lock()
+	next, left := v.version.apply(&c)
+	v.version = next
+	if c.Tail != nil {
+		v.tail, v.durable = *c.Tail, c.Stored.Durable
+	}
+	v.wakeLocked()
+	v.mu.Unlock()
+	Retire(left...)
+}
+
+// Close fails new reads, and frees the segments as the last reads end.
+func (v *View) Close() {
+	v.mu.Lock()
+	v.closed = true
+	v.wakeLocked()
+	v.mu.Unlock()
+	Retire(v.Current().All()...)
+}
+
+func (v *View) wakeLocked() {
+	for _, watcher := range v.watchers {
+		select {
+		case watcher <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// Watch has every change send on watcher, without blocking, until stop is called.
+func (v *View) Watch(watcher chan<- struct{}) (stop func()) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.watchers = append(v.watchers, watcher)
+	return sync.OnceFunc(func() {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		i := slices.Index(v.watchers, watcher)
+		v.watchers = slices.Delete(v.watchers, i, i+1)
+	})
+}
+
+// Watched reports whether anyone waits for a change.
+func (v *View) Watched() bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return len(v.watchers) > 0 && !v.closed
+}
