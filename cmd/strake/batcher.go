@@ -1,7 +1,7 @@
 package main
 
 import (
-	"github.com/strake/strake/internal/recordio"
+	"github.com/strake/strake/cmd/strake/internal/recordio"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
 )

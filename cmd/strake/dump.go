@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/strake/strake/cmd/strake/internal/recordio"
 	"github.com/strake/strake/internal/layout"
-	"github.com/strake/strake/internal/recordio"
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/segment"
 )

@@ -4,7 +4,7 @@ import (
 	"context"
 	"io"
 
-	"github.com/strake/strake/internal/recordio"
+	"github.com/strake/strake/cmd/strake/internal/recordio"
 	"github.com/strake/strake/record"
 )
 

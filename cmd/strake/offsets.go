@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/strake/strake/internal/recordio"
+	"github.com/strake/strake/cmd/strake/internal/recordio"
 	"github.com/strake/strake/log"
 )
 
