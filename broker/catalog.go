@@ -28,8 +28,7 @@ type Catalog struct {
 	// changing is held throughout a change. Its holder reads what mu guards
 	// without mu, since nobody else writes it.
 	changing sync.Mutex
-	journal  *journal
-	remains  map[string]remains
+	store    *store
 	// spellings has each topic's name under its metricName.
 	spellings map[string]string
 
@@ -55,14 +54,16 @@ func Open(dir string, opts Options) (*Catalog, error) {
 		return nil, err
 	}
 	c := &Catalog{opts: opts, spellings: make(map[string]string), byName: make(map[string]*entry), byID: make(map[ID]*entry)}
-	if c.dir, err = filepath.Abs(dir); err != nil {
+	c.dir, err = filepath.Abs(dir)
+	if err != nil {
 		return nil, err
 	}
 	if err := c.checkDataDir(); err != nil {
 		return nil, err
 	}
 	c.room.dir = vfs.At(filepath.Join(c.dir, layout.InternalDir))
-	if c.journal, err = openJournal(c.InternalDir(journalName), opts.Log); err != nil {
+	c.store, err = openStore(c.InternalDir(catalogLog), opts.Log)
+	if err != nil {
 		return nil, fmt.Errorf("open the catalog: %w", err)
 	}
 	if err := c.load(); err != nil {
@@ -72,31 +73,32 @@ func Open(dir string, opts Options) (*Catalog, error) {
 }
 
 func (c *Catalog) load() error {
-	s, deleted, err := c.journal.replay()
+	deleted, err := c.store.readTombstones()
 	if err != nil {
 		return err
 	}
-	self, known := s.identity[""]
-	if !known {
-		self = identity{Cluster: newID(), Broker: c.opts.Self.ID}
-		if err := c.journal.write(fact{kind: identityKind, value: self}); err != nil {
+	for name, r := range c.store.Rows() {
+		switch {
+		case r.topic == nil:
+		case deleted[r.topic.ID]:
+			c.store.putLater(name, c.deletedRow(*r.topic))
+		default:
+			c.publish(name, &entry{*r.topic, notHosted(len(r.topic.Replicas))})
+		}
+	}
+	self := c.store.get(identityRow).identity
+	if self == nil {
+		self = &identity{Cluster: newID(), Broker: c.opts.Self.ID}
+		if err := c.store.put(identityRow, row{identity: self}); err != nil {
 			return err
 		}
 	}
 	if self.Broker != c.opts.Self.ID {
 		return fmt.Errorf("%w: %s belongs to broker %d, not %d", log.ErrInvalidOptions, c.dir, self.Broker, c.opts.Self.ID)
 	}
-	c.cluster, c.remains = self.Cluster, s.remains
-	for name, t := range s.topics {
-		if deleted[t.ID] {
-			c.setRemains(name, c.remains[name].withDebris(t.ID, c.hosted(t, 0)))
-			c.journal.owe(name, c.standing(name))
-		} else {
-			c.publish(name, &entry{t, notHosted(len(t.Replicas))})
-		}
-	}
-	// The debris goes first, since the logs may need its room.
-	for _, name := range slices.Sorted(maps.Keys(c.remains)) {
+	c.cluster = self.Cluster
+	// The leftovers are removed first, since the logs may need their room.
+	for _, name := range c.store.withLeftovers() {
 		c.sweepOrWarn(context.Background(), name)
 	}
 	for _, e := range c.entries() {
@@ -121,7 +123,7 @@ func (c *Catalog) Close() error {
 	for _, e := range entries {
 		err = errors.Join(err, closeReplicas(e.local))
 	}
-	return errors.Join(err, c.journal.close())
+	return errors.Join(err, c.store.Close())
 }
 
 // Dir returns the absolute path of the data directory.

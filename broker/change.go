@@ -112,32 +112,21 @@ func (c *Catalog) Delete(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	deleted := standing{remains: c.remains[name].withDebris(e.ID, c.hosted(e.Topic, 0))}
-	err = c.journal.change(name, c.standing(name), deleted)
+	deleted := c.deletedRow(e.Topic)
+	err = c.store.put(name, deleted)
 	if vfs.IsFull(err) {
-		err = c.journal.markDeleted(e.Topic, deleted)
+		err = c.store.putTombstone(e.Topic, deleted, c.opts.logger())
 	}
 	if err != nil {
 		return err
 	}
-	c.setRemains(name, deleted.remains)
 	c.publish(name, nil)
-	_ = closeReplicas(e.local) // what it failed to sync is about to go
+	_ = closeReplicas(e.local) // Records that fail to sync are about to be removed anyway.
 	c.sweepOrWarn(ctx, name)
 	return nil
 }
 
-// standing returns what the catalog has under a name.
-func (c *Catalog) standing(name string) standing {
-	return newStanding(c.byName[name], c.remains[name])
-}
-
-// change stores a name's entry, which may be nil, and its remains, and then shows them.
-func (c *Catalog) change(name string, e *entry, r remains) error {
-	if err := c.journal.change(name, c.standing(name), newStanding(e, r)); err != nil {
-		return err
-	}
-	c.setRemains(name, r)
-	c.publish(name, e)
-	return nil
+// deletedRow returns a topic's row after its deletion, which orphans its directories.
+func (c *Catalog) deletedRow(t Topic) row {
+	return row{leftovers: c.store.get(t.Name).leftovers.withOrphaned(t.ID, c.hosted(t, 0))}
 }

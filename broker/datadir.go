@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path/filepath"
 	"slices"
 
+	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log"
@@ -25,7 +27,7 @@ func (c *Catalog) checkDataDir() error {
 		return refusal
 	}
 	internal := filepath.Join(c.dir, layout.InternalDir)
-	topics, err := countTopics(c.InternalDir(journalName))
+	topics, err := countTopics(c.InternalDir(catalogLog))
 	switch {
 	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, log.ErrNotLog):
 		return fmt.Errorf("%w; name a directory of Strake's own", refusal)
@@ -84,14 +86,15 @@ func resolveLinks(path string) (string, error) {
 	return filepath.Join(parent, filepath.Base(path)), err
 }
 
-func countTopics(journalDir string) (int, error) {
-	l, err := log.Open(journalDir, log.Options{ReadOnly: true})
+func countTopics(catalogDir string) (int, error) {
+	l, err := log.Open(catalogDir, log.Options{ReadOnly: true})
 	if err != nil {
 		return 0, err
 	}
 	defer l.Close()
-	s, err := replay(l)
-	return len(s.topics), err
+	rows, err := table.Read(l, rowFormat{})
+	maps.DeleteFunc(rows, func(_ string, r row) bool { return r.topic == nil })
+	return len(rows), err
 }
 
 func checkKafkaIsStopped(dir vfs.Dir) error {

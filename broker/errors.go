@@ -1,6 +1,10 @@
 package broker
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/strake/strake/broker/internal/table"
+)
 
 // The catalog's errors. Where Kafka has a code for one, that is given.
 var (
@@ -14,7 +18,7 @@ var (
 	ErrNotHosted = errors.New("no replica on this broker")
 	// ErrOffline is KAFKA_STORAGE_ERROR: the replica, or the catalog's own log, did
 	// not open. It comes with the reason.
-	ErrOffline = errors.New("replica is offline")
+	ErrOffline = table.ErrOffline
 	// ErrTopicExists is TOPIC_ALREADY_EXISTS.
 	ErrTopicExists = errors.New("topic already exists")
 	// ErrDirectoryTaken is KAFKA_STORAGE_ERROR: a new partition's directory is

@@ -46,13 +46,13 @@ func (c *Catalog) Reconfigure(change Reconfiguration) (Topic, error) {
 		return next.clone(), nil
 	}
 	// The settings are stored first, because retention acts on them for good.
-	before := c.standing(old.Name)
-	if err := c.journal.change(old.Name, before, standing{&next.Topic, before.remains}); err != nil {
+	before := c.store.get(old.Name)
+	if err := c.store.put(old.Name, row{topic: new(next.Topic), leftovers: before.leftovers}); err != nil {
 		return Topic{}, err
 	}
 	if err := c.reconfigureLogs(next); err != nil {
-		c.journal.owe(old.Name, before)
-		return Topic{}, errors.Join(err, c.journal.flush())
+		c.store.putLater(old.Name, before)
+		return Topic{}, errors.Join(err, c.store.flush())
 	}
 	c.publish(next.Name, next)
 	return next.clone(), nil

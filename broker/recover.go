@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/strake/strake/internal/layout"
@@ -22,8 +21,8 @@ func (c *Catalog) Check() error {
 	if closed {
 		return ErrClosed
 	}
-	if err := c.journal.err(); err != nil {
-		return fmt.Errorf("%s: %w", journalName, err)
+	if err := c.store.Err(); err != nil {
+		return fmt.Errorf("%s: %w", catalogLog, err)
 	}
 	return c.room.check(healthyRoom)
 }
@@ -37,22 +36,21 @@ func (c *Catalog) Recover(ctx context.Context) error {
 	if c.closed {
 		return ErrClosed
 	}
-	// The sweeps come first too, since the log may need the room that they free.
-	swept := c.sweepDebris(ctx, func(name string) bool { return !c.journal.doubtful[name] })
-	doubtful := maps.Clone(c.journal.doubtful)
-	if err := c.journal.reopen(); err != nil {
-		return errors.Join(err, swept)
-	}
-	return errors.Join(swept, c.sweepDebris(ctx, func(name string) bool { return doubtful[name] }), c.journal.flush())
-}
-
-func (c *Catalog) sweepDebris(ctx context.Context, chosen func(name string) bool) (err error) {
-	for _, name := range slices.Sorted(maps.Keys(c.remains)) {
-		if len(c.remains[name].Debris) > 0 && chosen(name) {
-			err = errors.Join(err, c.sweep(ctx, name))
+	// What is in no doubt is removed first, since the log may need its room.
+	inDoubt := c.store.namesInDoubt()
+	var swept error
+	for _, name := range c.store.withLeftovers() {
+		if len(c.store.get(name).leftovers.Orphaned) > 0 && !slices.Contains(inDoubt, name) {
+			swept = errors.Join(swept, c.sweep(ctx, name))
 		}
 	}
-	return err
+	if err := c.store.Reopen(); err != nil {
+		return errors.Join(err, swept)
+	}
+	for _, name := range inDoubt {
+		swept = errors.Join(swept, c.sweep(ctx, name))
+	}
+	return errors.Join(swept, c.store.flush())
 }
 
 // Reopen opens a replica again if it is offline or its log has failed, and

@@ -3,6 +3,7 @@ package broker_test
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -39,6 +40,56 @@ func TestRecoverLeavesOnTheDiskWhatTheCatalogShowsAfterAnyError(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Once a write has failed, so does erasing it, and a restart may then find it.
+func TestAChangeStaysAtomicThoughItsFailedWriteCannotBeUndoneYet(t *testing.T) {
+	for name, change := range changes {
+		t.Run(name, func(t *testing.T) {
+			disk, c := prepare(t)
+			before, first := summarize(t, c), disk.Steps()+1
+			require.NoError(t, change(c))
+			allowed := []string{before, summarize(t, c)}
+
+			for _, step := range disk.Trace() {
+				if step.Number < first || !strings.Contains(step.Path, "catalog") {
+					continue
+				}
+				disk, c := prepare(t)
+				disk.Inject(simfs.Fault{At: step.Number})
+				disk.Inject(simfs.Fault{At: step.Number, Only: simfs.Truncate, Onward: true})
+				failure := change(c)
+				require.Contains(t, allowed, recovered(t, disk.Clone()), step)
+
+				disk.Heal()
+				var crashed []*simfs.FS
+				disk.BeforeStep(func(simfs.Step) { crashed = append(crashed, disk.Clone()) })
+				require.NoError(t, c.Recover(t.Context()), step)
+				disk.BeforeStep(nil)
+				for _, image := range crashed {
+					require.Contains(t, allowed, recovered(t, image), step)
+				}
+				require.Equal(t, failure != nil, summarize(t, c) == before, step)
+				require.Equal(t, summarize(t, c), recovered(t, disk.Clone()), step)
+			}
+		})
+	}
+}
+
+func TestATopicIsDeletedOnAFullDiskThatHasFailedTheCatalogsLog(t *testing.T) {
+	disk, c := prepare(t)
+	disk.Inject(simfs.Fault{Only: simfs.Sync, Err: syscall.ENOSPC})
+	require.ErrorIs(t, changes["reconfigure"](c), log.ErrFailed)
+	disk.BeforeStep(func(simfs.Step) { disk.SetCapacity(disk.Used()) })
+	require.NoError(t, changes["delete"](c))
+	require.Empty(t, directories(t, c))
+	disk.BeforeStep(nil)
+	require.Empty(t, recovered(t, disk.Clone()))
+
+	disk.SetCapacity(simfs.Unlimited)
+	require.NoError(t, c.Recover(t.Context()))
+	create(t, c, broker.NewTopic{Name: "old", Partitions: 2})
+	require.Equal(t, summarize(t, c), recovered(t, disk.Crash(simfs.LoseAll)))
 }
 
 func TestACatalogWhoseLogIsOfflineKeepsItsDirectory(t *testing.T) {

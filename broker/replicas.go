@@ -145,30 +145,35 @@ func (c *Catalog) extend(t Topic, existing []replica) error {
 	e := &entry{t, slices.Concat(existing, notHosted(len(t.Replicas)-len(existing)))}
 	err := c.makeLogs(e, partitions)
 	if err == nil {
-		err = c.change(t.Name, e, remains{Emptied: c.remains[t.Name].Emptied})
+		emptied := c.store.get(t.Name).leftovers.Emptied
+		err = c.store.put(t.Name, row{topic: &t, leftovers: leftovers{Emptied: emptied}})
 	}
 	if err != nil {
 		err = errors.Join(err, closeReplicas(e.local[len(existing):]))
 		c.sweepOrWarn(context.Background(), t.Name)
+		return err
 	}
-	return err
+	c.publish(t.Name, e)
+	return nil
 }
 
-// prepare lists the directories of new partitions as debris.
+// prepare lists the directories of new partitions as orphaned, until they are whole.
 func (c *Catalog) prepare(t Topic, partitions []int32) error {
 	if err := c.sweep(context.Background(), t.Name); err != nil {
 		return err
 	}
-	// The sweep may have found someone else's log where it expected debris.
+	// The sweep may have found someone else's log where it expected an orphaned one.
 	if err := c.checkVacant(t.Name, partitions); err != nil {
 		return err
 	}
 	// Clients ask for a missing topic again and again, and on a full disk each
-	// attempt would take some of the room that the journal has left.
+	// attempt would take some of the room that the catalog's log has left.
 	if err := c.room.check(int64(len(partitions)) * partitionRoom); err != nil {
 		return err
 	}
-	return c.change(t.Name, c.byName[t.Name], c.remains[t.Name].withDebris(t.ID, partitions))
+	r := c.store.get(t.Name)
+	r.leftovers = r.leftovers.withOrphaned(t.ID, partitions)
+	return c.store.put(t.Name, r)
 }
 
 func (c *Catalog) makeLogs(e *entry, partitions []int32) error {

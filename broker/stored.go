@@ -10,117 +10,98 @@ import (
 	"github.com/strake/strake/record"
 )
 
-// The key of a journal's record is a kind, a slash and a topic's name. Its value is JSON.
+// A row of the catalog's table is stored as one record of each kind. A record's key
+// is its kind, a slash and the row's name, and its value is JSON.
 const (
-	// identityKind has the broker's identity under the empty name, and under any
-	// other the part of its remains that says whose they are.
+	topicKind = "topic"
+	// orphanedKind has [leftovers.Orphaned].
+	orphanedKind = "debris"
+	// identityKind has the rest of the leftovers, or in identityRow the identity.
 	identityKind = "identity"
-	topicKind    = "topic"
-	debrisKind   = "debris"
 )
+
+// identityRow names the row that has the broker's identity. No topic has that name.
+const identityRow = ""
 
 type identity struct {
 	Cluster ID    `json:"cluster_id"`
 	Broker  int32 `json:"broker_id"`
 }
 
-// A standing is all that the journal holds under one topic's name.
-type standing struct {
-	topic   *Topic // nil if there is none
-	remains remains
+// A row is all that the catalog stores under one name. What it points to never changes.
+type row struct {
+	// topic is nil if no topic has the name.
+	topic     *Topic
+	leftovers leftovers
+	// identity is set in identityRow, which has nothing else.
+	identity *identity
 }
 
-func newStanding(e *entry, r remains) standing {
-	if e == nil {
-		return standing{remains: r}
+func (r row) isEmpty() bool { return r.topic == nil && r.identity == nil && r.leftovers.isEmpty() }
+
+// rowFormat is the [table.Format] of the catalog.
+type rowFormat struct{}
+
+func (rowFormat) Encode(name string, r *row) ([]record.Record, error) {
+	if r == nil {
+		r = new(row)
 	}
-	return standing{&e.Topic, r}
-}
-
-// facts returns the records that replace whatever the name had.
-func (s standing) facts(name string) []fact {
-	topic, debris, owner := fact{topicKind, name, nil}, fact{debrisKind, name, nil}, fact{identityKind, name, nil}
-	if s.topic != nil {
-		topic.value = s.topic
-	}
-	if len(s.remains.Debris) > 0 {
-		debris.value = s.remains.Debris
-	}
-	if !s.remains.isEmpty() {
-		owner.value = s.remains
-	}
-	return []fact{topic, debris, owner}
-}
-
-// A fact is a journal's record. A nil value deletes the key.
-type fact struct {
-	kind, topic string
-	value       any
-}
-
-func (f fact) encode() (r record.Record, err error) {
-	r.Key = []byte(f.kind + "/" + f.topic)
-	if f.value != nil {
-		r.Value, err = json.Marshal(f.value)
-	}
-	return r, err
-}
-
-// stored is what a journal adds up to.
-type stored struct {
-	identity map[string]identity // under the empty name
-	topics   map[string]Topic
-	remains  map[string]remains
-}
-
-func replay(l *log.Log) (stored, error) {
-	s := stored{make(map[string]identity), make(map[string]Topic), make(map[string]remains)}
-	debris := make(map[string][]int32)
-	for r, err := range l.Records(log.Earliest, log.ReadCommitted) {
-		if err != nil {
-			return s, err
+	var records []record.Record
+	var failure error
+	add := func(kind string, value any, present bool) {
+		next := record.Record{Key: []byte(kind + "/" + name)}
+		if present && failure == nil {
+			next.Value, failure = json.Marshal(value)
 		}
-		if err := s.apply(r, debris); err != nil {
-			return s, fmt.Errorf("%s, offset %d: %w", l.Dir(), r.Offset, err)
-		}
+		records = append(records, next)
 	}
-	for name, partitions := range debris {
-		r := s.remains[name]
-		r.Debris = ascending(partitions)
-		s.remains[name] = r
+	if name == identityRow {
+		add(identityKind, r.identity, r.identity != nil)
+	} else {
+		add(topicKind, r.topic, r.topic != nil)
+		add(orphanedKind, r.leftovers.Orphaned, len(r.leftovers.Orphaned) > 0)
+		add(identityKind, r.leftovers, !r.leftovers.isEmpty())
 	}
-	return s, nil
+	return records, failure
 }
 
-func (s stored) apply(r record.Record, debris map[string][]int32) error {
-	switch kind, topic, _ := strings.Cut(string(r.Key), "/"); kind {
-	case identityKind:
-		if topic == "" {
-			return decodeInto(s.identity, topic, r.Value)
+func (rowFormat) Apply(rows map[string]row, stored record.Record) error {
+	kind, name, _ := strings.Cut(string(stored.Key), "/")
+	r := rows[name]
+	var err error
+	switch {
+	case kind == identityKind && name == identityRow:
+		r.identity, err = decode[*identity](stored.Value)
+	case kind == identityKind:
+		orphaned := r.leftovers.Orphaned
+		r.leftovers, err = decode[leftovers](stored.Value)
+		r.leftovers.Orphaned = orphaned
+	case kind == orphanedKind:
+		r.leftovers.Orphaned, err = decode[[]int32](stored.Value)
+		r.leftovers.Orphaned = ascending(r.leftovers.Orphaned)
+	case kind == topicKind:
+		r.topic, err = decode[*Topic](stored.Value)
+		if err == nil && stored.Value != nil && (r.topic == nil || r.topic.Name != name || len(r.topic.Replicas) == 0) {
+			err = fmt.Errorf("the record of topic %q is incomplete", name)
 		}
-		return errors.Join(decodeInto(s.remains, topic, r.Value), CheckTopicName(topic))
-	case topicKind:
-		err := decodeInto(s.topics, topic, r.Value)
-		if t, exists := s.topics[topic]; exists && (t.Name != topic || len(t.Replicas) == 0) {
-			err = fmt.Errorf("the record of topic %q is incomplete", topic)
-		}
-		return errors.Join(err, CheckTopicName(topic))
-	case debrisKind:
-		return errors.Join(decodeInto(debris, topic, r.Value), CheckTopicName(topic))
 	default:
 		return fmt.Errorf("%w: a record of kind %q", log.ErrNewerFormat, kind)
 	}
+	if kind != identityKind || name != identityRow {
+		err = errors.Join(err, CheckTopicName(name))
+	}
+	rows[name] = r
+	// A topic id alone keeps the row, since its directories may be in a later record.
+	if r.isEmpty() && r.leftovers.TopicID == (ID{}) {
+		delete(rows, name)
+	}
+	return err
 }
 
-func decodeInto[V any](values map[string]V, key string, encoded []byte) error {
-	if encoded == nil {
-		delete(values, key)
-		return nil
+// decode returns the zero value for a tombstone.
+func decode[V any](encoded []byte) (value V, err error) {
+	if encoded != nil {
+		err = json.Unmarshal(encoded, &value)
 	}
-	var value V
-	if err := json.Unmarshal(encoded, &value); err != nil {
-		return err
-	}
-	values[key] = value
-	return nil
+	return value, err
 }

@@ -48,7 +48,7 @@ type group struct {
 // table stays offline, every request fails until it has been reopened.
 func Open(dir string, opts log.Options) (*Coordinator, error) {
 	c := &Coordinator{groups: map[string]*group{}}
-	t, err := table.Open(dir, opts, tableOwner{c})
+	t, err := table.OpenOrOffline(dir, opts, tableOwner{Coordinator: c})
 	if err != nil {
 		return nil, err
 	}

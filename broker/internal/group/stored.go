@@ -1,10 +1,11 @@
 package group
 
 import (
-	"iter"
 	"maps"
 
 	"github.com/strake/strake/broker/internal/table"
+	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
 )
 
 // A row is the key of an offset in the table. One inside a transaction has a
@@ -29,15 +30,15 @@ type entry struct {
 }
 
 // tableOwner is the coordinator as its table sees it.
-type tableOwner struct{ *Coordinator }
+type tableOwner struct {
+	*Coordinator
+	table.JSON[row, entry]
+}
 
-func (c tableOwner) Load(changes iter.Seq2[table.Change[row, entry], error]) error {
+func (c tableOwner) Load(l *log.Log) error {
 	h := newHistory()
-	for change, err := range changes {
-		if err != nil {
-			return err
-		}
-		h.apply(change)
+	if err := table.Replay(l, h.apply); err != nil {
+		return err
 	}
 	for r, e := range h.orderedRows() {
 		g := c.lock(r.Group)
@@ -75,23 +76,27 @@ func newHistory() *history {
 	return &history{rows: map[row]entry{}, unordered: map[row]int64{}, ended: map[offsetOf]int64{}}
 }
 
-func (h *history) apply(c table.Change[row, entry]) {
-	delete(h.unordered, c.Key)
-	if c.Value == nil {
-		if old, found := h.rows[c.Key]; found && c.Key.pending() {
-			h.ended[offsetOf{c.Key.committed(), old.Offset.Offset}] = old.Order
-		}
-		delete(h.rows, c.Key)
-		return
+func (h *history) apply(stored record.Record) error {
+	r, e, err := table.JSON[row, entry]{}.Decode(stored)
+	if err != nil {
+		return err
 	}
-	e := *c.Value
+	delete(h.unordered, r)
+	if e == nil {
+		if old, found := h.rows[r]; found && r.pending() {
+			h.ended[offsetOf{r.committed(), old.Offset.Offset}] = old.Order
+		}
+		delete(h.rows, r)
+		return nil
+	}
 	if e.Order == 0 {
-		h.unordered[c.Key] = c.Position
-		if c.Key.pending() {
-			e.Order = c.Position + 1
+		h.unordered[r] = stored.Offset
+		if r.pending() {
+			e.Order = stored.Offset + 1
 		}
 	}
-	h.rows[c.Key] = e
+	h.rows[r] = *e
+	return nil
 }
 
 // orderedRows gives an order to each committed row that was written while another

@@ -59,9 +59,7 @@ func (n *Node) notice(err error) {
 	}
 }
 
-func isOffline(err error) bool {
-	return errors.Is(err, broker.ErrOffline) || errors.Is(err, table.ErrOffline)
-}
+func isOffline(err error) bool { return errors.Is(err, broker.ErrOffline) }
 
 // noticeEvents returns a [log.Options.OnEvent] for the failures that no request
 // meets. It also calls next, unless that is nil.

@@ -1,13 +1,16 @@
-// Package table keeps a map in a compacted log. Keys and values are JSON, so
-// that "strake consume" shows them.
+// Package table keeps a map in a compacted log. The catalog, the groups' offsets
+// and the states of transactions are each stored in one.
+//
+// The table's owner has the rows in memory, and they are the truth. The log can
+// differ from them after a failure: a write that failed may have reached the disk,
+// and a failed sync may have lost writes that succeeded. [Table.Reopen] then
+// writes the owner's rows over the log's.
 package table
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"iter"
+	"reflect"
 	"sync/atomic"
 	"syscall"
 
@@ -26,11 +29,12 @@ const (
 
 // An Owner keeps a table's rows in memory.
 type Owner[K comparable, V any] interface {
-	// Load takes the rows from the stored changes, oldest first. It is called until
-	// it succeeds once, and must keep nothing from a call that fails.
-	Load(changes iter.Seq2[Change[K, V], error]) error
+	Format[K, V]
+	// Load takes the rows from the log, by [Read] or [Replay]. It is called until it
+	// succeeds once, and must keep nothing from a call that fails.
+	Load(l *log.Log) error
 	// Rows returns the rows, with every change whose Write has succeeded. No Write
-	// succeeds meanwhile.
+	// succeeds meanwhile, and the table does not change the map.
 	Rows() map[K]V
 }
 
@@ -51,11 +55,12 @@ type Storage interface {
 }
 
 // A Table is the stored side of a map that its owner keeps in memory. It is
-// safe for concurrent use. Strings in it must be UTF-8.
+// safe for concurrent use.
 type Table[K comparable, V any] struct {
-	dir     string
-	opts    log.Options
-	owner   Owner[K, V]
+	dir   string
+	opts  log.Options
+	owner Owner[K, V]
+	// loaded is set for good once the owner's Load has succeeded.
 	loaded  atomic.Bool
 	current atomic.Pointer[opened]
 }
@@ -66,21 +71,29 @@ type opened struct {
 	err error
 }
 
-// ErrOffline means that a table's log is not open. It comes with the reason.
-var ErrOffline = errors.New("log is offline")
+// ErrOffline means that a log is not open. It comes with the reason.
+var ErrOffline = errors.New("replica is offline")
 
-// Open opens or creates a table, and has the owner load it. If the disk is full or
-// gives I/O errors, which may pass, the table is offline until Reopen succeeds.
+// Open opens or creates a table, and has the owner load it. If that fails, it
+// returns the error with a table that is offline until Reopen succeeds.
 func Open[K comparable, V any](dir string, opts log.Options, owner Owner[K, V]) (*Table[K, V], error) {
-	opts.Compaction.Enabled, opts.SegmentBytes = true, segmentBytes
+	opts.Compaction.Enabled = true
+	opts.SegmentBytes = segmentBytes
 	t := &Table[K, V]{dir: dir, opts: opts, owner: owner}
-	if err := t.open(); err != nil && !vfs.IsFull(err) && !errors.Is(err, syscall.EIO) {
+	return t, t.open()
+}
+
+// OpenOrOffline is [Open], except that a full disk or an I/O error, which may pass,
+// only leaves the table offline.
+func OpenOrOffline[K comparable, V any](dir string, opts log.Options, owner Owner[K, V]) (*Table[K, V], error) {
+	t, err := Open(dir, opts, owner)
+	if err != nil && !vfs.IsFull(err) && !errors.Is(err, syscall.EIO) {
 		return nil, err
 	}
 	return t, nil
 }
 
-// open shows writers the log only once it agrees with the owner.
+// open lets writers use the log only once it agrees with the owner.
 func (t *Table[K, V]) open() error {
 	opts := t.opts
 	opts.MustExist = t.loaded.Load()
@@ -91,7 +104,7 @@ func (t *Table[K, V]) open() error {
 	if t.loaded.Load() {
 		err = t.restore(l)
 	} else {
-		err = t.owner.Load(changesIn[K, V](l))
+		err = t.owner.Load(l)
 	}
 	if err != nil {
 		return t.goOffline(errors.Join(err, l.Close()))
@@ -114,56 +127,61 @@ func (t *Table[K, V]) Reopen() error {
 	}
 	if failed := t.Log(); failed != nil {
 		_ = t.goOffline(failure)
-		_ = failed.Close() // it can only repeat the failure
+		_ = failed.Close() // Closing a failed log only repeats its error.
 	}
 	return t.open()
 }
 
 // restore durably writes the rows in which a log differs from the owner.
 func (t *Table[K, V]) restore(l *log.Log) error {
-	stored, err := Fold(changesIn[K, V](l))
+	stored, err := Read(l, t.owner)
 	if err != nil {
 		return err
 	}
-	var differences []record.Record
+	var differences [][]record.Record
 	for key, value := range t.owner.Rows() {
-		want, err := encode(key, &value)
+		want, err := t.owner.Encode(key, &value)
 		if err != nil {
 			return err
 		}
 		old, found := stored[key]
 		delete(stored, key)
-		have, err := json.Marshal(old)
-		if err != nil || !found || !bytes.Equal(have, want.Value) {
+		have, err := t.owner.Encode(key, &old)
+		if err != nil || !found || !reflect.DeepEqual(have, want) {
 			differences = append(differences, want)
 		}
 	}
 	// Deletions come last, so that no crash loses a row that has moved to another key.
 	for key := range stored {
-		tombstone, err := encode[K, V](key, nil)
+		tombstones, err := t.owner.Encode(key, nil)
 		if err != nil {
 			return err
 		}
-		differences = append(differences, tombstone)
+		differences = append(differences, tombstones)
 	}
-	if err := appendAll(l, differences); err != nil {
+	if err := appendRows(l, differences); err != nil {
 		return err
 	}
 	return l.Sync()
 }
 
-// appendAll appends any number of records, in as many batches as it takes.
-func appendAll(l *log.Log, records []record.Record) error {
-	first, size := 0, 0
-	for i, r := range records {
-		size += len(r.Key) + len(r.Value)
-		if size < restoreBytes && i < len(records)-1 {
+// appendRows appends any number of encoded rows, in as many batches as it takes.
+// No row is split between two batches.
+func appendRows(l *log.Log, rows [][]record.Record) error {
+	var batch []record.Record
+	size := 0
+	for i, row := range rows {
+		for _, r := range row {
+			batch = append(batch, r)
+			size += len(r.Key) + len(r.Value)
+		}
+		if size < restoreBytes && i < len(rows)-1 {
 			continue
 		}
-		if _, err := l.Append(records[first : i+1]...); err != nil {
+		if _, err := l.Append(batch...); err != nil {
 			return err
 		}
-		first, size = i+1, 0
+		batch, size = nil, 0
 	}
 	return nil
 }
@@ -177,17 +195,21 @@ func (t *Table[K, V]) Loaded() error {
 }
 
 // Write makes all the changes or none. A nil value deletes its key.
+//
+// If it fails, a crash may still show the changes, until Reopen has replaced the
+// log or another Write has succeeded. A log that goes on erases a failed append
+// before it takes the next.
 func (t *Table[K, V]) Write(changes map[K]*V) error {
 	if len(changes) == 0 {
 		return nil
 	}
 	records := make([]record.Record, 0, len(changes))
 	for key, value := range changes {
-		r, err := encode(key, value)
+		encoded, err := t.owner.Encode(key, value)
 		if err != nil {
 			return err
 		}
-		records = append(records, r)
+		records = append(records, encoded...)
 	}
 	return t.use(func(l *log.Log) error {
 		_, err := l.Append(records...)

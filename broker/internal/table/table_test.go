@@ -1,10 +1,10 @@
 package table_test
 
 import (
-	"iter"
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -14,6 +14,7 @@ import (
 	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/internal/vfs/simfs"
 	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
 )
 
 type value struct {
@@ -23,11 +24,12 @@ type value struct {
 // An owner changes its rows once a write has succeeded, as the coordinators do.
 type owner struct {
 	*table.Table[int, value]
+	table.JSON[int, value]
 	rows map[int]value
 }
 
-func (o *owner) Load(changes iter.Seq2[table.Change[int, value], error]) (err error) {
-	o.rows, err = table.Fold(changes)
+func (o *owner) Load(l *log.Log) (err error) {
+	o.rows, err = table.Read(l, o)
 	return err
 }
 
@@ -44,7 +46,7 @@ func (o *owner) set(key int, text string) error {
 func open(t *testing.T, dir string, policy log.SyncPolicy) *owner {
 	o := new(owner)
 	var err error
-	o.Table, err = table.Open(dir, log.Options{Sync: policy}, o)
+	o.Table, err = table.OpenOrOffline(dir, log.Options{Sync: policy}, o)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, o.Close()) })
 	return o
@@ -89,6 +91,37 @@ func TestWritesThatTheLogHasLostAreStoredAgain(t *testing.T) {
 	require.True(t, maps.Equal(o.rows, open(t, mount(t, disk.Crash(simfs.LoseAll)), log.SyncNever).rows))
 }
 
+// A doublingOwner stores each row as two records.
+type doublingOwner struct{ *owner }
+
+func (o doublingOwner) Encode(key int, v *value) ([]record.Record, error) {
+	records, err := o.owner.Encode(key, v)
+	return slices.Repeat(records, 2), err
+}
+
+func TestReopeningNeverSplitsARowBetweenTwoBatches(t *testing.T) {
+	disk := simfs.New(1)
+	o := doublingOwner{new(owner)}
+	var err error
+	o.Table, err = table.Open(mount(t, disk), log.Options{}, o)
+	require.NoError(t, err)
+	defer o.Close()
+	for key := range 4 {
+		o.rows[key] = value{strings.Repeat("x", 400<<10)}
+	}
+	disk.Inject(simfs.Fault{Only: simfs.Sync})
+	require.ErrorIs(t, o.set(9, "failed"), log.ErrFailed)
+	var crashed []*simfs.FS
+	disk.BeforeStep(func(simfs.Step) { crashed = append(crashed, disk.Clone()) })
+	require.NoError(t, o.Reopen())
+	disk.BeforeStep(nil)
+
+	require.Greater(t, o.Log().Stats().Appended.Batches, int64(1))
+	for _, image := range crashed {
+		require.Zero(t, open(t, mount(t, image), log.SyncAlways).Log().Offsets().LogEnd%2)
+	}
+}
+
 func TestATableOpensOfflineOnlyForTroubleThatMayPass(t *testing.T) {
 	disk := simfs.New(1)
 	disk.SetCapacity(0)
@@ -101,6 +134,6 @@ func TestATableOpensOfflineOnlyForTroubleThatMayPass(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, open(t, dir, log.SyncAlways).Close())
 	require.NoError(t, os.Remove(filepath.Join(dir, "strake-state")))
-	_, err := table.Open(dir, log.Options{}, new(owner))
+	_, err := table.OpenOrOffline(dir, log.Options{}, new(owner))
 	require.ErrorIs(t, err, log.ErrCorrupt)
 }

@@ -104,7 +104,7 @@ type Coordinator struct {
 func Open(dir string, opts log.Options, participants Participants) (*Coordinator, error) {
 	opts.Sync = log.SyncAlways
 	c := &Coordinator{participants: participants, sessions: map[string]*session{}, byProducer: map[int64]*session{}}
-	t, err := table.Open(dir, opts, tableOwner{c})
+	t, err := table.OpenOrOffline(dir, opts, tableOwner{Coordinator: c})
 	if err != nil {
 		return nil, err
 	}

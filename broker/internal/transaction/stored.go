@@ -1,18 +1,21 @@
 package transaction
 
 import (
-	"iter"
 	"maps"
 	"slices"
 
 	"github.com/strake/strake/broker/internal/table"
+	"github.com/strake/strake/log"
 )
 
 // tableOwner is the coordinator as its table sees it.
-type tableOwner struct{ *Coordinator }
+type tableOwner struct {
+	*Coordinator
+	table.JSON[string, status]
+}
 
-func (c tableOwner) Load(changes iter.Seq2[table.Change[string, status], error]) error {
-	rows, err := table.Fold(changes)
+func (c tableOwner) Load(l *log.Log) error {
+	rows, err := table.Read(l, c)
 	if err != nil {
 		return err
 	}

@@ -177,7 +177,7 @@ func TestATopicIsDeletedWhateverIDTuneGivesItsLogs(t *testing.T) {
 	require.Empty(t, directories(t, c))
 }
 
-func TestDebrisWithoutATopicIDGoesOnlyIfItIsATopicOfStrakes(t *testing.T) {
+func TestAnOrphanedLogWithoutARecordedTopicIDGoesOnlyIfItIsATopicOfStrakes(t *testing.T) {
 	dir := newDisk(t).dir
 	records := append(sample.Read(t, "testdata/catalog-1.txt"), sample.Parse("debris/gone [2,0,1,3,0]"))
 	sample.Write(t, filepath.Join(dir, layout.InternalDir, "catalog"), records...)

@@ -11,30 +11,31 @@ import (
 	"github.com/strake/strake/log"
 )
 
-// The remains of a name are the directories that the catalog has made for it, and
+// The leftovers of a name are the directories that the catalog has made for it, and
 // that are no topic's partitions. Both lists are ascending.
 //
-// Directories cannot come and go atomically, so the journal lists as debris those
-// that are being made or removed. The append that creates partitions strikes them
-// off that list, and the one that deletes them enters them. After a crash,
-// removing the debris leaves exactly the logs of the topics.
-type remains struct {
-	// Debris has a record of its own in the journal.
-	Debris []int32 `json:"-"`
-	// TopicID is that of the logs in Debris. It is zero if it was not recorded.
+// Directories cannot come and go atomically, so the catalog lists as orphaned those
+// that are being made or removed. The write that creates partitions takes them off
+// that list, and the one that deletes them puts them on it. After a crash, removing
+// the orphaned directories leaves exactly the logs of the topics.
+type leftovers struct {
+	// Orphaned has the partitions whose logs are to be removed. It is stored in a
+	// record of its own.
+	Orphaned []int32 `json:"-"`
+	// TopicID is that of the orphaned logs. It is zero if it was not recorded.
 	TopicID ID `json:"topic_id,omitzero"`
 	// Emptied have lost their logs, and stay for someone else's files. A new
 	// partition may use one. A log that turns up in one is not the catalog's.
 	Emptied []int32 `json:"emptied,omitempty"`
 }
 
-func (r remains) isEmpty() bool { return len(r.Debris)+len(r.Emptied) == 0 }
+func (l leftovers) isEmpty() bool { return len(l.Orphaned)+len(l.Emptied) == 0 }
 
-// withDebris adds directories that are about to get or lose a topic's logs.
-func (r remains) withDebris(id ID, partitions []int32) remains {
-	debris := ascending(slices.Concat(r.Debris, partitions))
-	emptied := slices.DeleteFunc(slices.Clone(r.Emptied), func(p int32) bool { return lists(debris, p) })
-	return remains{Debris: debris, TopicID: id, Emptied: emptied}
+// withOrphaned adds directories that are about to get or lose a topic's logs.
+func (l leftovers) withOrphaned(id ID, partitions []int32) leftovers {
+	orphaned := ascending(slices.Concat(l.Orphaned, partitions))
+	emptied := slices.DeleteFunc(slices.Clone(l.Emptied), func(p int32) bool { return lists(orphaned, p) })
+	return leftovers{Orphaned: orphaned, TopicID: id, Emptied: emptied}
 }
 
 func ascending(partitions []int32) []int32 {
@@ -47,23 +48,15 @@ func lists(partitions []int32, p int32) bool {
 	return found
 }
 
-func (c *Catalog) setRemains(name string, r remains) {
-	if r.isEmpty() {
-		delete(c.remains, name)
-	} else {
-		c.remains[name] = r
-	}
-}
-
 // checkVacant refuses directories that are there and are not the catalog's.
 func (c *Catalog) checkVacant(topic string, partitions []int32) error {
-	r := c.remains[topic]
+	r := c.store.get(topic).leftovers
 	for _, p := range partitions {
 		dir := c.partitionDir(topic, p)
 		taken, err := dir.Has(".")
 		switch {
 		case err != nil:
-		case lists(r.Debris, p):
+		case lists(r.Orphaned, p):
 			taken = false
 		case lists(r.Emptied, p):
 			var files []string
@@ -83,22 +76,21 @@ func (c *Catalog) checkVacant(topic string, partitions []int32) error {
 	return nil
 }
 
-// sweep removes what it can of a name's remains. The journal then owes the result.
+// sweep removes what it can of a name's leftovers, and leaves it to the store's next
+// write to record that.
 func (c *Catalog) sweep(ctx context.Context, topic string) error {
-	old, listed := c.remains[topic]
-	if !listed {
-		return nil
-	}
-	// The log may hold the append that made partitions of this debris.
-	if err := c.journal.resolveDoubt(topic); err != nil {
+	// The log may hold a failed write that made partitions of these directories.
+	if err := c.store.confirm(topic); err != nil {
 		return err
 	}
-	left := remains{TopicID: old.TopicID}
+	r := c.store.get(topic)
+	old := r.leftovers
+	left := leftovers{TopicID: old.TopicID}
 	var failures []error
-	for _, p := range ascending(slices.Concat(old.Debris, old.Emptied)) {
-		isDebris := lists(old.Debris, p)
+	for _, p := range ascending(slices.Concat(old.Orphaned, old.Emptied)) {
+		isOrphaned := lists(old.Orphaned, p)
 		var err error
-		if isDebris {
+		if isOrphaned {
 			err = c.removeLog(ctx, TopicPartition{topic, p}, old.TopicID)
 		}
 		emptied := false
@@ -106,29 +98,29 @@ func (c *Catalog) sweep(ctx context.Context, topic string) error {
 			emptied, err = removeUnlessUsed(c.partitionDir(topic, p))
 		}
 		switch {
-		case err != nil && isDebris:
-			left.Debris = append(left.Debris, p)
+		case err != nil && isOrphaned:
+			left.Orphaned = append(left.Orphaned, p)
 			failures = append(failures, fmt.Errorf("remove what is left of %s: %w", TopicPartition{topic, p}, err))
 		case err != nil || emptied:
 			left.Emptied = append(left.Emptied, p)
 		}
 	}
-	if len(left.Debris) == len(old.Debris) && len(left.Emptied) == len(old.Emptied) {
+	if len(left.Orphaned) == len(old.Orphaned) && len(left.Emptied) == len(old.Emptied) {
 		return errors.Join(failures...)
 	}
-	// The removals must be durable before the journal forgets the directories.
+	// The removals must be durable before the catalog forgets the directories.
 	if err := vfs.At(c.dir).Sync(); err != nil {
 		return err
 	}
-	c.setRemains(topic, left)
-	c.journal.owe(topic, c.standing(topic))
+	r.leftovers = left
+	c.store.putLater(topic, r)
 	return errors.Join(failures...)
 }
 
 // sweepOrWarn leaves what it cannot do to [Catalog.Recover], the next use of the
 // name, or the next Open.
 func (c *Catalog) sweepOrWarn(ctx context.Context, topic string) {
-	if err := errors.Join(c.sweep(ctx, topic), c.journal.flush()); err != nil {
+	if err := errors.Join(c.sweep(ctx, topic), c.store.flush()); err != nil {
 		c.opts.logger().Warn("the removal of a topic's directories is unfinished", "topic", topic, "error", err)
 	}
 }
