@@ -29,7 +29,7 @@ type Catalog struct {
 	// without mu, since nobody else writes it.
 	changing sync.Mutex
 	store    *store
-	// spellings has each topic's name under its metricName.
+	// spellings has each topic's name under its metricName, to find names that clash.
 	spellings map[string]string
 
 	mu         sync.RWMutex
@@ -117,7 +117,9 @@ func (c *Catalog) Close() error {
 	}
 	entries := c.entries()
 	c.mu.Lock()
-	c.closed, c.byName, c.byID = true, nil, nil
+	c.closed = true
+	c.byName = nil
+	c.byID = nil
 	c.mu.Unlock()
 	var err error
 	for _, e := range entries {
@@ -255,7 +257,8 @@ func (c *Catalog) publish(name string, e *entry) {
 		c.partitions -= len(old.Replicas)
 	}
 	if e != nil {
-		c.byName[name], c.byID[e.ID] = e, e
+		c.byName[name] = e
+		c.byID[e.ID] = e
 		c.spellings[metricName(name)] = name
 		c.partitions += len(e.Replicas)
 	}

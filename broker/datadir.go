@@ -14,8 +14,8 @@ import (
 	"github.com/strake/strake/log"
 )
 
-// kafkaFiles each show that a directory is Kafka's. One would not do, since
-// operators delete meta.properties to give a broker a new identity.
+// kafkaFiles each show that a directory is Kafka's. It is not enough to look for
+// meta.properties, since operators delete that to give a broker a new identity.
 var kafkaFiles = []string{layout.BrokerMetaFile, layout.HighWatermarksFile, layout.LogStartsFile, "recovery-point-offset-checkpoint"}
 
 // checkDataDir refuses a directory that is someone else's, and writes nothing.

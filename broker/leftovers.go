@@ -64,7 +64,8 @@ func (c *Catalog) checkVacant(topic string, partitions []int32) error {
 			taken = len(files) > 0
 		case !taken:
 			_, notLink := os.Readlink(dir.Path)
-			taken = notLink == nil // it may lead to a disk that is not mounted
+			// A dangling link may lead to a disk that is not mounted.
+			taken = notLink == nil
 		}
 		if err != nil {
 			return err
@@ -151,13 +152,15 @@ func (c *Catalog) removeLog(ctx context.Context, tp TopicPartition, id ID) error
 	switch {
 	case err != nil:
 		return errors.Join(failure, err)
-	case len(files) == 0: // only the directory can have resisted
+	case len(files) == 0:
+		// The log is gone, so any failure was in removing the directory.
 		return nil
 	case !vfs.IsFull(failure):
 		return failure
 	}
-	// Remove has to lock the log, which takes room if the disk filled up before
-	// the log was made. One that never had a record needs none of its care.
+	// Remove has to lock the log, which takes room if the disk filled up before the log
+	// was made. The files of a log that never had a record can be removed without the
+	// lock.
 	blank, err := isBlank(dir, opts)
 	if err != nil || !blank {
 		return errors.Join(failure, err)

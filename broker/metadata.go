@@ -67,7 +67,8 @@ func (c *Catalog) Metadata(ctx context.Context, req MetadataRequest) (Metadata, 
 			continue
 		}
 		seen[name] = true
-		if e, err := c.findOrCreate(name, !req.NoAutoCreate && !c.opts.NoAutoCreate); err != nil {
+		e, err := c.findOrCreate(name, !req.NoAutoCreate && !c.opts.NoAutoCreate)
+		if err != nil {
 			m.Topics = append(m.Topics, TopicMetadata{Name: name, Err: err})
 		} else {
 			m.Topics = append(m.Topics, c.describe(ctx, e, live, req))
@@ -103,9 +104,10 @@ func (c *Catalog) describe(ctx context.Context, e *entry, live roster, req Metad
 	for i, ids := range e.Replicas {
 		p, local := &t.Partitions[i], e.local[i]
 		p.ID = int32(i)
-		led := c.opts.Cluster.Leadership(e.Name, p.ID, ids)
-		p.Replicas, p.InSync = live.nodes(ids), live.nodes(led.InSync)
-		if node, alive := live[led.Leader]; alive {
+		leadership := c.opts.Cluster.Leadership(e.Name, p.ID, ids)
+		p.Replicas = live.nodes(ids)
+		p.InSync = live.nodes(leadership.InSync)
+		if node, alive := live[leadership.Leader]; alive {
 			p.Leader = new(node)
 		}
 		if errors.Is(local.err, ErrOffline) {
@@ -113,7 +115,8 @@ func (c *Catalog) describe(ctx context.Context, e *entry, live roster, req Metad
 			p.withdraw(c.opts.Self.ID)
 		}
 		if req.Detailed && local.log != nil {
-			if described, err := local.log.Metadata(ctx, req.Segments); err != nil {
+			described, err := local.log.Metadata(ctx, req.Segments)
+			if err != nil {
 				p.Err = err
 			} else {
 				p.Log = &described

@@ -38,8 +38,8 @@ func TestOneNodeLeadsEverything(t *testing.T) {
 	self := node(4)
 	c := fresh(t, broker.Options{Self: self})
 	b, a := create(t, c, broker.NewTopic{Name: "b"}), create(t, c, broker.NewTopic{Name: "a"})
-	led := []broker.PartitionMetadata{{Leader: &self, Replicas: []broker.Node{self}, InSync: []broker.Node{self}}}
-	want := []broker.TopicMetadata{{Name: "a", ID: a.ID, Partitions: led}, {Name: "b", ID: b.ID, Partitions: led}}
+	partitions := []broker.PartitionMetadata{{Leader: &self, Replicas: []broker.Node{self}, InSync: []broker.Node{self}}}
+	want := []broker.TopicMetadata{{Name: "a", ID: a.ID, Partitions: partitions}, {Name: "b", ID: b.ID, Partitions: partitions}}
 
 	m, err := c.Metadata(t.Context(), broker.MetadataRequest{})
 	require.NoError(t, err)

@@ -21,9 +21,9 @@ type Options struct {
 	Self Node
 	// Cluster knows the other brokers. Without one, Self leads what it hosts.
 	Cluster Cluster
-	// MayHost, unless nil, says whether a live broker may be given new partitions.
-	// It has no say over existing ones, or over explicit assignments. It is called
-	// during a change, and so must neither change nor close the catalog.
+	// MayHost, unless nil, says whether a live broker may be given new partitions. It is
+	// not asked about existing ones, or about explicit assignments. It is called during a
+	// change, and so must neither change nor close the catalog.
 	MayHost func(Node) bool
 
 	// NoAutoCreate is auto.create.topics=false.
@@ -39,10 +39,10 @@ type Options struct {
 	// Kafka's 1,048,588. Its Upkeep, which the caller closes, also compacts the
 	// catalog's own log, and its Logger gets the catalog's warnings.
 	Log log.Options
-	// Tune, unless nil, has the last word on one partition's options, whenever
-	// they are validated, or its log is opened, reconfigured or removed. It is called
-	// during a change, and so must neither change nor close the catalog. It must not
-	// keep opts.
+	// Tune, unless nil, may change one partition's options after the topic's settings have
+	// been applied, whenever they are validated, or its log is opened, reconfigured or
+	// removed. It is called during a change, and so must neither change nor close the
+	// catalog. It must not keep opts.
 	Tune func(topic string, partition int32, opts *log.Options)
 }
 

@@ -91,7 +91,8 @@ func removeUnlessUsed(dir vfs.Dir) (emptied bool, err error) {
 	}
 	err = dir.Parent().Remove(filepath.Base(dir.Path))
 	if errors.Is(err, fs.ErrExist) || errors.Is(err, syscall.EBUSY) {
-		return true, dir.Sync() // or a power loss could bring a part of the log back
+		// Without the sync, a power loss could bring a part of the log back.
+		return true, dir.Sync()
 	}
 	return false, err
 }

@@ -36,7 +36,8 @@ func (c *Catalog) Recover(ctx context.Context) error {
 	if c.closed {
 		return ErrClosed
 	}
-	// What is in no doubt is removed first, since the log may need its room.
+	// Directories that no failed write concerns are removed first, since the log may need
+	// their room.
 	inDoubt := c.store.namesInDoubt()
 	var swept error
 	for _, name := range c.store.withLeftovers() {
@@ -71,7 +72,8 @@ func (c *Catalog) Reopen(topic string, partition int32) error {
 	}
 	if old.log != nil {
 		c.publish(topic, e.with(partition, newReplica(nil, failure)))
-		_ = old.close() // it can only repeat the failure
+		// Closing a failed log only repeats its error.
+		_ = old.close()
 	}
 	// A backup that is still being copied into place would pass for a log of
 	// Kafka's, whose end is cut off as a torn write.

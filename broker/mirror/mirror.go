@@ -70,7 +70,8 @@ func Run(ctx context.Context, opts Options) (copied Copied, err error) {
 		s := session{Options: opts, memory: shared}
 		err := s.run(ctx)
 		copied.Records += s.copied
-		// A cluster that has never answered is more likely misspelt than down.
+		// Failures are retried only once a session has started, since before that a wrong
+		// address is more likely than an outage.
 		started = started || s.started
 		switch {
 		case changed(err):
@@ -92,8 +93,9 @@ func Run(ctx context.Context, opts Options) (copied Copied, err error) {
 // changed reports whether a session has ended because a topic is not the one that it began with.
 func changed(err error) bool { return errors.Is(err, errGrown) || errors.Is(err, peer.ErrReplaced) }
 
-// resumable reports whether a new session may get further. When a cluster is no
-// longer where this one left it, that finds out whether records were lost.
+// resumable reports whether a new session may get further. That includes errors which
+// show that a cluster's offsets or producers have changed, since a new session checks
+// whether records were lost.
 func resumable(err error) bool {
 	if refused(err) {
 		return false

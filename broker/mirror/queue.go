@@ -16,8 +16,8 @@ const usualBatchBytes = 1 << 20
 type queue struct {
 	partition int32
 	batches   []peer.Batch
-	// most is the number of records that a batch may have. It is halved at each
-	// refusal, which so comes to rest on the first record that is at fault.
+	// most is the number of records that a batch may have. It is halved at each refusal,
+	// until the first record that the destination refuses is sent alone.
 	most int
 }
 
@@ -50,8 +50,9 @@ func newQueues(batches []peer.Batch) []*queue {
 
 func (q *queue) empty() bool { return len(q.batches) == 0 }
 
-// next leaves the queue as it is. Small batches are joined, since each takes a
-// round trip. One that is too large to be joined goes as it came, if it can.
+// next returns the next shipment, and leaves the queue as it is. Small batches are
+// joined, since each takes a round trip. One that is too large to be joined keeps the
+// source's encoding, if it can.
 func (q *queue) next(usual kgo.Compressor, limit int) *shipment {
 	head, room := q.batches[0], min(limit, usualBatchBytes)
 	if head.Stored != nil && len(head.Stored) <= limit && len(head.Records) <= q.most && plainSize(head) > room {
@@ -95,7 +96,8 @@ func (q *queue) drop(count int) {
 	for count > 0 {
 		head := &q.batches[0]
 		dropped := min(count, len(head.Records))
-		head.Records, head.Stored = head.Records[dropped:], nil
+		head.Records = head.Records[dropped:]
+		head.Stored = nil
 		count -= dropped
 		if len(head.Records) == 0 {
 			q.batches = q.batches[1:]

@@ -18,8 +18,8 @@ const recordInterval = time.Second
 
 var errGrown = errors.New("the topic has gained partitions")
 
-// A session copies until something goes wrong. Where the next one begins is in the
-// sync topic alone, so that a restart and a crash are one case.
+// A session copies until something goes wrong. The next one learns where to begin only
+// from the sync topic, so a restart and a crash are handled alike.
 type session struct {
 	Options
 	*memory
@@ -66,7 +66,8 @@ func (s *session) run(ctx context.Context) (err error) {
 	defer s.syncs.close()
 	s.started = true
 	err = s.copyAll(ctx)
-	if recordErr := s.record(ctx); recordErr != nil && (err == nil || errors.Is(err, context.Canceled)) {
+	recordErr := s.record(ctx)
+	if recordErr != nil && (err == nil || errors.Is(err, context.Canceled)) {
 		return recordErr
 	}
 	if refused(err) {
@@ -165,7 +166,8 @@ func (s *session) note(r *kgo.Record, offset int64) error {
 	pair := pairs.Pair{Source: r.Offset, Destination: offset}
 	s.spans[p] = s.spans[p].Add(s.next[p], pair)
 	s.last[p] = pair
-	s.next[p], s.copiesEnd[p] = r.Offset+1, offset+1
+	s.next[p] = r.Offset + 1
+	s.copiesEnd[p] = offset + 1
 	s.copied++
 	return nil
 }
@@ -185,7 +187,8 @@ func (s *session) record(ctx context.Context) error {
 	}
 	for p, spans := range s.spans {
 		if n := len(spans); n > 0 {
-			s.spans[p], s.recorded[p] = pairs.Spans{spans[n-1]}, spans[n-1]
+			s.spans[p] = pairs.Spans{spans[n-1]}
+			s.recorded[p] = spans[n-1]
 		}
 	}
 	return nil

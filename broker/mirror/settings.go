@@ -72,7 +72,7 @@ func canonical(name, value string) string {
 	return value
 }
 
-// number takes a limit that is not there for none.
+// number returns a numeric limit, or the greatest int64 if the setting is missing.
 func (s settings) number(name string) int64 {
 	n, err := strconv.ParseInt(s[name], 10, 64)
 	if err != nil {

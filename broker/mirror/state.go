@@ -31,7 +31,7 @@ type state struct {
 	Settings settings `json:"settings,omitempty"`
 }
 
-// A memory is what the sessions of one Run hand on.
+// A memory is the state that each session of one Run passes to the next.
 type memory struct {
 	state state
 	// saved is the state as it was last stored, or found impossible to store.
@@ -63,7 +63,8 @@ func (s *session) loadState(ctx context.Context) error {
 	}
 	if s.state.SourceTopicID != source {
 		s.Logger.Warn("the source's topic was deleted and created again: its records will follow the old one's in the copy", "topic", s.Topic)
-		s.state.SourceTopicID, s.state.Starts = source, nil
+		s.state.SourceTopicID = source
+		s.state.Starts = nil
 	}
 	return nil
 }
@@ -114,7 +115,8 @@ func (s *session) saveState(ctx context.Context) error {
 	return nil
 }
 
-// tolerate lets a mirror go on that the destination does not allow to keep a state.
+// tolerate turns an error into a warning if the destination does not allow the mirror
+// to keep a state, since it can copy without one.
 func (s *session) tolerate(err error) error {
 	switch {
 	case err == nil || errors.Is(err, context.Canceled):

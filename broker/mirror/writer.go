@@ -28,9 +28,10 @@ const (
 
 // A writer appends to one topic of the destination. It serves one goroutine.
 //
-// It produces for itself because franz-go's producer goes on to the records behind
-// one that it or the broker has refused, and measures a record before compressing
-// it. Here a partition has one batch in flight, so it holds a prefix of its records.
+// It sends its own Produce requests, because franz-go's producer goes on to the
+// records behind one that it or the broker has refused, and measures a record before
+// compressing it. Here a partition has one batch in flight, so the destination always
+// holds a prefix of its records.
 type writer struct {
 	cluster []kgo.Opt
 	timeout time.Duration
@@ -71,10 +72,11 @@ func (w *writer) close() {
 	if w.client != nil {
 		w.client.Close()
 	}
-	w.client, w.producers = nil, nil
+	w.client = nil
+	w.producers = nil
 }
 
-// write tells stored of each record that is acknowledged, in order within its
+// write calls stored for each record that is acknowledged, in order within its
 // partition, whatever becomes of the other partitions. When ctx ends it still waits
 // for what is in flight, so that an interrupted mirror knows what it has copied.
 func (w *writer) write(ctx context.Context, batches []peer.Batch, stored func(r *kgo.Record, offset int64) error) error {
@@ -182,8 +184,8 @@ func (w *writer) send(ctx context.Context, shipments []*shipment) {
 		}
 	}
 	var requests sync.WaitGroup
-	for leader, led := range byLeader {
-		requests.Go(func() { w.request(ctx, leader, led) })
+	for leader, toLeader := range byLeader {
+		requests.Go(func() { w.request(ctx, leader, toLeader) })
 	}
 	requests.Wait()
 }
@@ -193,8 +195,10 @@ func (w *writer) request(ctx context.Context, leader int32, shipments []*shipmen
 	for _, s := range shipments {
 		topic.Partitions = append(topic.Partitions, kmsg.ProduceRequestTopicPartition{Partition: s.partition, Records: s.batch})
 	}
-	req := kmsg.NewPtrProduceRequest() // whose acks the client sets: all, by default
-	req.TimeoutMillis, req.Topics = replicationWaitMillis, []kmsg.ProduceRequestTopic{topic}
+	// The client sets the request's acks, to all by default.
+	req := kmsg.NewPtrProduceRequest()
+	req.TimeoutMillis = replicationWaitMillis
+	req.Topics = []kmsg.ProduceRequestTopic{topic}
 	resp, err := req.RequestWith(ctx, w.client.Broker(int(leader)))
 
 	answers := make(map[int32]kmsg.ProduceResponseTopicPartition)
@@ -207,7 +211,8 @@ func (w *writer) request(ctx context.Context, leader int32, shipments []*shipmen
 	}
 	for _, s := range shipments {
 		if answer, found := answers[s.partition]; found {
-			s.offset, s.err = answer.BaseOffset, answerError(answer)
+			s.offset = answer.BaseOffset
+			s.err = answerError(answer)
 		} else {
 			s.err = cmp.Or(err, peer.ErrLeftOut)
 		}

@@ -17,7 +17,8 @@ import (
 
 const coordinatorTries = 4
 
-// A group is what a cluster, or for a self-managed one the request, says of it.
+// A group is a consumer group as its cluster describes it, or as the request does if
+// the group manages its own offsets.
 type group struct {
 	name       string
 	offsets    map[string]map[int32]int64
@@ -28,7 +29,8 @@ type group struct {
 func listGroups(ctx context.Context, client *kgo.Client) ([]string, error) {
 	listed, err := kadm.NewClient(client).ListGroups(ctx)
 	if shards, ok := errors.AsType[*kadm.ShardErrors](err); ok && len(shards.Errs) > 0 {
-		err = fmt.Errorf("list the groups: %w", shards.Errs[0].Err) // without the talk of shards
+		// The first broker's error is clearer than kadm's summary of its shards.
+		err = fmt.Errorf("list the groups: %w", shards.Errs[0].Err)
 	}
 	return slices.Sorted(maps.Keys(listed)), err
 }
@@ -58,7 +60,8 @@ func describeGroup(ctx context.Context, client *kgo.Client, name string) (group,
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return g, fmt.Errorf("describe group %q: %w", name, err)
 	}
-	g.subscribed, g.members = described.JoinTopics(), len(described[name].Members)
+	g.subscribed = described.JoinTopics()
+	g.members = len(described[name].Members)
 	return g, nil
 }
 
@@ -91,8 +94,8 @@ func (g group) topics() []string {
 	return slices.Compact(topics)
 }
 
-// positions needs every partition to be online. It asks for the watermarks after the
-// offsets, which so cannot outrun them.
+// positions needs every partition to be online. The watermarks are read after the
+// group's offsets, so that a commit in between cannot make the lag negative.
 func (g group) positions(ctx context.Context, client *kgo.Client, t peer.Topic) ([]Position, error) {
 	low, high, err := peer.Bounds(ctx, client, t, log.ReadUncommitted)
 	if err != nil {

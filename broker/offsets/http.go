@@ -86,7 +86,8 @@ func route[T any, Request message[T], Response proto.Message](answer func(contex
 		return protojson.MarshalOptions{UseProtoNames: true, EmitUnpopulated: true}.Marshal(resp)
 	}
 	return func(w http.ResponseWriter, r *http.Request) {
-		if body, err := serve(w, r); err != nil {
+		body, err := serve(w, r)
+		if err != nil {
 			httpjson.Fail(w, statusOf(err), err)
 		} else {
 			httpjson.Reply(w, http.StatusOK, body)
@@ -94,7 +95,8 @@ func route[T any, Request message[T], Response proto.Message](answer func(contex
 	}
 }
 
-// decode goes by the bytes, since curl calls anything a form.
+// decode tells JSON from binary by the bytes and not by the content type, since curl
+// labels any body as a form.
 func decode(w http.ResponseWriter, r *http.Request, req proto.Message) error {
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestBytes))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {

@@ -15,7 +15,7 @@ import (
 	pb "github.com/strake/strake/broker/offsets/offsetspb"
 )
 
-// A refusal is the request's fault.
+// A refusal is an error that the request caused, with its HTTP status.
 type refusal struct {
 	error
 	status int
@@ -41,8 +41,9 @@ func statusOf(err error) int {
 var sameOrigin = http.NewCrossOriginProtection()
 
 func checkOrigin(r *http.Request) error {
-	// A page whose owner has pointed its name at this address would pass for this
-	// server's own, so a browser must have come by a name that cannot be moved.
+	// A web page can point its own DNS name at this address, and would then pass as the
+	// same origin. So a browser's request must name the host by an IP address or as
+	// localhost.
 	host := (&url.URL{Host: r.Host}).Hostname()
 	_, notAddress := netip.ParseAddr(host)
 	movable := notAddress != nil && host != "localhost"

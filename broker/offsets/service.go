@@ -25,7 +25,7 @@ func (s *service) visit(ctx context.Context, cluster string, work func(context.C
 	})
 }
 
-// connect lends work a client of a cluster, and names that in an error.
+// connect calls work with a client of a cluster, and names the cluster in any error.
 func (s *service) connect(cluster string, work func(*kgo.Client) error) error {
 	client, err := peer.Dial(s.Clusters[cluster])
 	if err == nil {
@@ -109,7 +109,8 @@ func offsetInfo(cluster string, f Finding) *pb.ConsumerOffsetInfo {
 		ConsumerGroup: f.Group, CommittedOffset: processed, UncommittedCount: f.HighWatermark - processed - 1,
 	}
 	if f.Err != nil {
-		info.UncommittedCount, info.Error = Unset, new(f.Err.Error())
+		info.UncommittedCount = Unset
+		info.Error = new(f.Err.Error())
 	}
 	return info
 }

@@ -27,7 +27,7 @@ type surveyor struct {
 	leaderWait, electionWait time.Duration
 	// patientUntil is when the latest wait for an election ends.
 	patientUntil time.Time
-	// silent has the leaders that have let leaderWait pass.
+	// silent has the leaders that did not answer within leaderWait.
 	silent map[int32]bool
 }
 
@@ -63,7 +63,8 @@ func (s *surveyor) inAllTopics(ctx context.Context, g group) ([]Finding, error) 
 	return all, errors.Join(failures...)
 }
 
-// inTopic asks for the watermarks after the offsets, which so cannot outrun them.
+// inTopic reads the watermarks after the group's offsets, so that a commit in between
+// cannot make the lag negative.
 func (s *surveyor) inTopic(ctx context.Context, g group, name string) ([]Finding, error) {
 	ranges, err := s.ranges(ctx, name)
 	if err != nil {
@@ -72,7 +73,8 @@ func (s *surveyor) inTopic(ctx context.Context, g group, name string) ([]Finding
 	findings := make([]Finding, len(ranges))
 	for p, r := range ranges {
 		if r.Err != nil {
-			r.Low, r.High = Unset, Unset
+			r.Low = Unset
+			r.High = Unset
 		}
 		findings[p] = Finding{g.position(name, int32(p), r.Low, r.High), r.Err}
 	}

@@ -62,7 +62,8 @@ func (s *service) checkSync(req *pb.OffsetSyncRequest) error {
 }
 
 func (t *transfer) readSource(ctx context.Context, client *kgo.Client) (err error) {
-	if t.route.From, err = peer.Describe(ctx, client, t.TopicName); err != nil {
+	t.route.From, err = peer.Describe(ctx, client, t.TopicName)
+	if err != nil {
 		return err
 	}
 	if partitions := len(t.route.From.Leaders); len(t.SrcOffsets) > partitions {
@@ -73,7 +74,8 @@ func (t *transfer) readSource(ctx context.Context, client *kgo.Client) (err erro
 		g.set(t.TopicName, int32(partition), info.GetOffset())
 	}
 	if t.SrcOffsetStore == brokerStore {
-		if g, err = findGroup(ctx, client, t.SrcGroupName); err != nil {
+		g, err = findGroup(ctx, client, t.SrcGroupName)
+		if err != nil {
 			return err
 		}
 	}
@@ -91,8 +93,9 @@ func (t *transfer) deliver(ctx context.Context, client *kgo.Client, limit time.D
 	if err != nil {
 		return err
 	}
-	// The spans come first, so that none reaches above the watermarks.
-	if t.spans, err = t.route.Load(ctx, client, limit); err != nil {
+	// The spans are read before the watermarks, so that no span reaches above them.
+	t.spans, err = t.route.Load(ctx, client, limit)
+	if err != nil {
 		return err
 	}
 	return peer.Within(ctx, client, limit, func(ctx context.Context) error {
@@ -106,7 +109,8 @@ func (t *transfer) deliver(ctx context.Context, client *kgo.Client, limit time.D
 func (t *transfer) readDestination(ctx context.Context, client *kgo.Client) (err error) {
 	var g group
 	if t.DstOffsetStore == brokerStore {
-		if g, err = describeGroup(ctx, client, t.DstGroupName); err != nil {
+		g, err = describeGroup(ctx, client, t.DstGroupName)
+		if err != nil {
 			return err
 		}
 	}
@@ -127,7 +131,8 @@ func (t *transfer) move() (moved []Position) {
 	t.state = pb.MappingState_MAPPING_STATE_STALE_SRC
 	for _, from := range t.source {
 		state := t.movePartition(from)
-		if t.state = max(t.state, state); state == pb.MappingState_MAPPING_STATE_NO_ERROR {
+		t.state = max(t.state, state)
+		if state == pb.MappingState_MAPPING_STATE_NO_ERROR {
 			moved = append(moved, t.destination[from.Partition])
 		}
 	}
@@ -140,14 +145,16 @@ func (t *transfer) movePartition(from Position) pb.MappingState {
 	}
 	mapped, ok := t.spans[from.Partition].Map(from.Offset)
 	if t.route.From.ClusterID == t.route.To.ClusterID {
-		mapped, ok = from.Offset, true
+		mapped = from.Offset
+		ok = true
 	}
 	if !ok || int(from.Partition) >= len(t.destination) || mapped > t.destination[from.Partition].HighWatermark {
 		return pb.MappingState_MAPPING_STATE_NO_SNAPSHOT_MAPPING
 	}
 	to := &t.destination[from.Partition]
 	// From below the low watermark a consumer might be reset to the end.
-	if mapped = max(mapped, to.LowWatermark); to.Offset > mapped && !t.DisableSmartMerge {
+	mapped = max(mapped, to.LowWatermark)
+	if to.Offset > mapped && !t.DisableSmartMerge {
 		return pb.MappingState_MAPPING_STATE_SMART_MERGE
 	}
 	to.Offset = mapped
@@ -162,9 +169,12 @@ func (t *transfer) commit(ctx context.Context, client *kgo.Client, moved []Posit
 	for _, p := range moved {
 		offsets.Add(kadm.Offset{Topic: p.Topic, Partition: p.Partition, At: p.Offset, LeaderEpoch: -1})
 	}
-	switch err := kadm.NewClient(client).CommitAllOffsets(ctx, t.DstGroupName, offsets); {
+	err := kadm.NewClient(client).CommitAllOffsets(ctx, t.DstGroupName, offsets)
+	switch {
 	case errors.Is(err, kerr.UnknownMemberID), errors.Is(err, kerr.IllegalGeneration), errors.Is(err, kerr.RebalanceInProgress):
-		return t.refuseLiveGroup() // they have just joined, or by a newer protocol than DescribeGroups knows
+		// The group has members after all. They have just joined, or use a newer protocol than
+		// DescribeGroups knows.
+		return t.refuseLiveGroup()
 	case err != nil:
 		return fmt.Errorf("commit the offsets of group %q: %w", t.DstGroupName, err)
 	}

@@ -11,7 +11,8 @@ import (
 // A ledger counts the records that were lost, for Flush to report.
 type ledger struct {
 	mu sync.Mutex
-	// lost only grows. The first reported of those have been in a Flush's error.
+	// lost counts every record that has failed, and reported how many of them have been in
+	// a Flush's error.
 	lost, reported int64
 	latest         error
 	// unbuffered has the deliveries that were handed to the client, and have neither
@@ -68,19 +69,20 @@ func (l *ledger) watch() []chan struct{} {
 	return slices.Collect(maps.Values(l.unbuffered))
 }
 
-// mark is taken as a Flush begins, so that flushes which overlap all report a loss.
-func (l *ledger) mark() int64 {
+// reportedCount returns how many losses have been reported. A Flush reads it as it
+// begins, so that flushes which overlap all report a loss.
+func (l *ledger) reportedCount() int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.reported
 }
 
-// report returns an error if records have been lost since a mark.
-func (l *ledger) report(mark int64) error {
+// report returns an error if more records have been lost than the known number.
+func (l *ledger) report(known int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.reported = l.lost
-	switch count := l.lost - mark; count {
+	switch count := l.lost - known; count {
 	case 0:
 		return nil
 	case 1:

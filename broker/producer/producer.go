@@ -53,7 +53,8 @@ func New(client []kgo.Opt, opts Options) (*Producer, error) {
 	if opts.SendTimeout < 0 || opts.MetadataTimeout < 0 {
 		return nil, errors.New("SendTimeout and MetadataTimeout cannot be negative")
 	}
-	opts.SendTimeout, opts.MetadataTimeout = cmp.Or(opts.SendTimeout, time.Minute), cmp.Or(opts.MetadataTimeout, time.Minute)
+	opts.SendTimeout = cmp.Or(opts.SendTimeout, time.Minute)
+	opts.MetadataTimeout = cmp.Or(opts.MetadataTimeout, time.Minute)
 	if opts.Partitioner == nil {
 		opts.Partitioner = kgo.UniformBytesPartitioner(64<<10, true, true, nil)
 	}
@@ -99,7 +100,8 @@ func (p *Producer) warmUp(ctx context.Context, topic string) ([]Partition, error
 		if err != nil {
 			leader = -1
 		}
-		if partitions[id] = (Partition{id, leader}); leader >= 0 && !slices.Contains(leaders, leader) {
+		partitions[id] = Partition{id, leader}
+		if leader >= 0 && !slices.Contains(leaders, leader) {
 			leaders = append(leaders, leader)
 		}
 	}
@@ -196,14 +198,14 @@ func (p *Producer) produce(ctx context.Context, r *kgo.Record, done func(*kgo.Re
 // It leaves out a record that [Producer.Send] gave up on while it waited for
 // metadata or room, if that record's done has been told.
 func (p *Producer) Flush(ctx context.Context) error {
-	mark := p.ledger.mark()
+	known := p.ledger.reportedCount()
 	if err := p.ledger.awaitUnbuffered(ctx); err != nil {
 		return err
 	}
 	if err := p.client.Flush(ctx); err != nil {
 		return err
 	}
-	return p.ledger.report(mark)
+	return p.ledger.report(known)
 }
 
 // Close fails the records that are still buffered, so [Producer.Flush] first.

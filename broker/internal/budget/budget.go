@@ -30,7 +30,8 @@ type Budget struct {
 	Large *Share
 	// Small is for the other requests.
 	Small *Share
-	// Fetches wait for records, which must not be kept out by them.
+	// Fetches is for fetch requests. They wait for records, so they must not hold room
+	// that Produce requests need.
 	Fetches *Share
 	// HTTP is for bodies, whose handlers may be clients of Kafka's port.
 	HTTP *Share
@@ -79,7 +80,8 @@ func (s *Share) Take(ctx context.Context, bytes int64) (release func(), err erro
 	return s.releaser(bytes), nil
 }
 
-// TryTake is Take for memory that is in use already, which waiting would not save.
+// TryTake is Take without the wait. It is for memory that is allocated already, so
+// that waiting would not reduce what is in use.
 func (s *Share) TryTake(bytes int64) (release func(), ok bool) {
 	if bytes <= Free {
 		return func() {}, true

@@ -52,7 +52,8 @@ func Open(dir string, opts log.Options) (*Coordinator, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.Storage, c.table = t, t
+	c.Storage = t
+	c.table = t
 	return c, nil
 }
 
@@ -88,13 +89,17 @@ func (c *Coordinator) with(name string, use func(*group) error) error {
 	return use(g)
 }
 
+// lock returns a group with its lock held. A group that was dropped during the wait
+// is no longer in the map, so it is looked up again.
 func (c *Coordinator) lock(name string) *group {
-	g := c.find(name)
-	for g.mu.Lock(); g.dropped; g.mu.Lock() {
+	for {
+		g := c.find(name)
+		g.mu.Lock()
+		if !g.dropped {
+			return g
+		}
 		g.mu.Unlock()
-		g = c.find(name)
 	}
-	return g
 }
 
 // unlock drops a group that has been left vacant.
@@ -126,7 +131,8 @@ func (c *Coordinator) each(visit func(*group) error) (err error) {
 
 // Expire removes the members whose time has run out. Call it often.
 func (c *Coordinator) Expire(now time.Time) {
-	_ = c.each(func(g *group) error { // it fails only before any member can have joined
+	_ = c.each(func(g *group) error {
+		// This fails only while the offsets are not loaded, and no group has members then.
 		g.expire(now)
 		return nil
 	})
@@ -147,12 +153,14 @@ func (c *Coordinator) List() (listed []kmsg.ListGroupsResponseGroup, err error) 
 // Describe returns a group and its members. An unknown group is "Dead".
 func (c *Coordinator) Describe(name string) (kmsg.DescribeGroupsResponseGroup, error) {
 	d := kmsg.NewDescribeGroupsResponseGroup()
-	d.Group, d.State = name, "Dead"
+	d.Group = name
+	d.State = "Dead"
 	err := c.with(name, func(g *group) error {
 		if g.vacant() {
 			return nil
 		}
-		d.State, d.ProtocolType = string(g.state), g.protocolType
+		d.State = string(g.state)
+		d.ProtocolType = g.protocolType
 		for _, m := range g.members {
 			described := kmsg.DescribeGroupsResponseGroupMember{MemberID: m.id, ClientID: m.client.ID, ClientHost: m.client.Host}
 			if g.state == stable {

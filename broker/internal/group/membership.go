@@ -58,7 +58,7 @@ type answer[T any] struct {
 	err   error
 }
 
-// open begins a wait, and sends away an earlier one.
+// open begins a wait. An earlier one fails with REBALANCE_IN_PROGRESS.
 func (w *waiter[T]) open() waiter[T] {
 	w.fail(kerr.RebalanceInProgress)
 	*w = make(waiter[T], 1)
@@ -126,7 +126,8 @@ func (g *membership) commonProtocol(offered []kmsg.JoinGroupRequestProtocol, by 
 // rebalance asks every member to join again, and begins a generation once all have.
 func (g *membership) rebalance(now time.Time) {
 	if len(g.members) == 0 {
-		g.state, g.protocol = empty, ""
+		g.state = empty
+		g.protocol = ""
 		return
 	}
 	if g.state != joining {
@@ -148,16 +149,19 @@ func (g *membership) enter(s state, now time.Time) {
 	for _, m := range g.members {
 		longest = max(longest, m.rebalanceTimeout)
 	}
-	g.state, g.deadline = s, now.Add(longest)
+	g.state = s
+	g.deadline = now.Add(longest)
 }
 
 func (g *membership) beginGeneration(now time.Time) {
 	g.generation++
 	g.enter(syncing, now)
 	leader := g.members[0]
-	g.protocol, _ = g.commonProtocol(leader.protocols, leader.id) // nobody is admitted without one
+	// There is always a common protocol, since a member that shares none cannot join.
+	g.protocol, _ = g.commonProtocol(leader.protocols, leader.id)
 	for _, m := range g.members {
-		m.heardAt, m.assignment = now, nil
+		m.heardAt = now
+		m.assignment = nil
 		m.join.succeed(g.joined(m))
 	}
 }

@@ -40,7 +40,7 @@ func (c *Coordinator) Commit(commit Commit) error {
 		if err := g.checkCommit(commit); err != nil {
 			return err
 		}
-		// The later commit wins, whenever the earlier one's transaction ends.
+		// The later of two commits wins, even if the earlier one's transaction ends after it.
 		changes, order := map[row]*entry{}, int64(0)
 		for r, e := range g.offsets {
 			_, replaced := commit.Offsets[r.Partition]
@@ -76,7 +76,8 @@ func (g *membership) checkCommit(commit Commit) error {
 // Offsets returns what a group has committed, and the partitions for which an
 // open transaction may change that.
 func (c *Coordinator) Offsets(name string) (committed map[table.Partition]Offset, unstable map[table.Partition]bool, err error) {
-	committed, unstable = map[table.Partition]Offset{}, map[table.Partition]bool{}
+	committed = map[table.Partition]Offset{}
+	unstable = map[table.Partition]bool{}
 	err = c.with(name, func(g *group) error {
 		for r, e := range g.offsets {
 			if r.pending() {

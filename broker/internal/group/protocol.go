@@ -34,7 +34,9 @@ func (c *Coordinator) Join(ctx context.Context, req *kmsg.JoinGroupRequest, clie
 		if id == "" {
 			id = fmt.Sprintf("%.100s-%s", client.ID, rand.Text())
 			g.invited[id] = now.Add(millis(req.SessionTimeoutMillis))
-			if req.Version >= 4 { // or each retry of a lost request would add a member
+			if req.Version >= 4 {
+				// The client must join again with this id. Otherwise each retry of a lost request
+				// would add a member.
 				return kerr.MemberIDRequired
 			}
 		}
@@ -77,9 +79,14 @@ func (g *membership) join(id string, req *kmsg.JoinGroupRequest, client Client, 
 	unchanged := slices.EqualFunc(m.protocols, req.Protocols, func(a, b kmsg.JoinGroupRequestProtocol) bool {
 		return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
 	})
-	g.protocolType, m.protocols, m.client, m.heardAt = req.ProtocolType, req.Protocols, client, now
-	m.sessionTimeout, m.rebalanceTimeout = millis(req.SessionTimeoutMillis), millis(req.RebalanceTimeoutMillis)
-	if m.rebalanceTimeout <= 0 { // version 0 has none
+	g.protocolType = req.ProtocolType
+	m.protocols = req.Protocols
+	m.client = client
+	m.heardAt = now
+	m.sessionTimeout = millis(req.SessionTimeoutMillis)
+	m.rebalanceTimeout = millis(req.RebalanceTimeoutMillis)
+	if m.rebalanceTimeout <= 0 {
+		// Version 0 of the request has no rebalance timeout.
 		m.rebalanceTimeout = m.sessionTimeout
 	}
 	w := m.join.open()

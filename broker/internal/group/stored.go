@@ -50,7 +50,8 @@ func (c tableOwner) Load(l *log.Log) error {
 
 func (c tableOwner) Rows() map[row]entry {
 	rows := map[row]entry{}
-	_ = c.each(func(g *group) error { // no visit fails, and the table has been loaded
+	_ = c.each(func(g *group) error {
+		// This cannot fail, since the table has been loaded and no visit returns an error.
 		maps.Copy(rows, g.offsets)
 		return nil
 	})

@@ -51,7 +51,8 @@ func (n *Node) describeConfigs(req *kmsg.DescribeConfigsRequest) kmsg.Response {
 
 func (n *Node) settings(kind kmsg.ConfigResourceType, name string) ([]broker.Setting, error) {
 	switch kind {
-	case kmsg.ConfigResourceTypeBroker: // tools ask, and are content with none
+	case kmsg.ConfigResourceTypeBroker:
+		// Tools ask for a broker's configs, and accept an empty list.
 		return nil, nil
 	case kmsg.ConfigResourceTypeTopic:
 		topic, err := n.catalog.Topic(name)

@@ -49,7 +49,9 @@ func (n *Node) Serve(ctx context.Context, listener *net.TCPListener, limits Limi
 		if limits.Gate.Admit(socket) {
 			connections.Go(func() {
 				defer socket.Close()
-				defer limits.Gate.Release(socket) // first, for a client that sees the close and comes back
+				// The place is freed before the socket closes, so that a client which sees the close
+				// can connect again at once.
+				defer limits.Gate.Release(socket)
 				n.serveConnection(ctx, socket.(*net.TCPConn), limits)
 			})
 		}
@@ -83,7 +85,8 @@ func (n *Node) serveConnection(ctx context.Context, socket *net.TCPConn, limits 
 		if _, err := c.in.Peek(1); err != nil {
 			return
 		}
-		c.idle, c.request = false, startPace(time.Now(), c.stall)
+		c.idle = false
+		c.request = startPace(time.Now(), c.stall)
 		if err := c.exchange(ctx); err != nil {
 			if ctx.Err() == nil && !hungUp(err) {
 				n.logger.Warn("closing a connection", "client", socket.RemoteAddr(), "error", err)
@@ -151,7 +154,8 @@ func (c *connection) send(parts []wire.Part) error {
 	return nil
 }
 
-// hungUp is how a consumer ordinarily leaves in the middle of a long poll.
+// hungUp reports whether the client has closed the connection, as a consumer
+// ordinarily does in the middle of a long poll.
 func hungUp(err error) bool {
 	return errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
 }

@@ -70,7 +70,7 @@ func (n *Node) code(err error) int16 {
 	return code.Code
 }
 
-// explain is code with a message, unless the code says it all.
+// explain returns an error's code and a message. A bare Kafka error gets no message.
 func (n *Node) explain(err error) (code int16, message *string) {
 	if _, bare := err.(*kerr.Error); err != nil && !bare { //nolint:errorlint // a wrapped one says more
 		message = new(fmt.Sprintf("%.1000s", err))

@@ -29,7 +29,8 @@ func (n *Node) fetch(ctx context.Context, req *kmsg.FetchRequest) kmsg.Response 
 	watched := set[*log.Log]{}
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			if l, err := n.catalog.Log(t.Topic, p.Partition); err == nil && watched.add(l) {
+			l, err := n.catalog.Log(t.Topic, p.Partition)
+			if err == nil && watched.add(l) {
 				defer l.Notify(changed)()
 			}
 		}
@@ -41,7 +42,8 @@ func (n *Node) fetch(ctx context.Context, req *kmsg.FetchRequest) kmsg.Response 
 		if ready || waiting.Err() != nil {
 			return resp
 		}
-		_ = resp.Close() // nothing was written to what it closes
+		// The response was only read from, so an error in closing it loses nothing.
+		_ = resp.Close()
 		select {
 		case <-changed:
 		case <-waiting.Done():
@@ -69,15 +71,20 @@ func (n *Node) fetchNow(ctx context.Context, req *kmsg.FetchRequest) (resp *wire
 			partition := kmsg.NewFetchResponseTopicPartition()
 			partition.Partition = p.Partition
 			var batches wire.Part
-			if fetched, err := n.fetchPartition(ctx, t.Topic, p, ask); err != nil {
-				partition.ErrorCode, partition.HighWatermark, ready = n.code(err), -1, true
+			fetched, err := n.fetchPartition(ctx, t.Topic, p, ask)
+			if err != nil {
+				partition.ErrorCode = n.code(err)
+				partition.HighWatermark = -1
+				ready = true
 			} else {
 				describeFetched(&partition, fetched)
-				batches, taken = fetched, taken+fetched.Size()
+				batches = fetched
+				taken += fetched.Size()
 				// Waiting adds nothing to a fetch that a limit or a segment's end cut short.
 				ready = ready || fetched.NextOffset < bound(fetched.Offsets, ask.Isolation)
 			}
-			topic.Partitions, resp.Batches = append(topic.Partitions, partition), append(resp.Batches, batches)
+			topic.Partitions = append(topic.Partitions, partition)
+			resp.Batches = append(resp.Batches, batches)
 		}
 		resp.Topics = append(resp.Topics, topic)
 	}
@@ -85,26 +92,30 @@ func (n *Node) fetchNow(ctx context.Context, req *kmsg.FetchRequest) (resp *wire
 }
 
 func (n *Node) fetchPartition(ctx context.Context, topic string, p kmsg.FetchRequestTopicPartition, ask log.FetchRequest) (*log.Fetched, error) {
-	l, err := n.led(topic, p.Partition, p.CurrentLeaderEpoch)
+	l, err := n.leaderLog(topic, p.Partition, p.CurrentLeaderEpoch)
 	if err != nil {
 		return nil, err
 	}
-	if ask.Offset < 0 { // which the log would take for Earliest or Latest
+	if ask.Offset < 0 {
+		// The log would take a negative offset for Earliest or Latest.
 		return nil, kerr.OffsetOutOfRange
 	}
 	return l.Fetch(ctx, ask)
 }
 
 func describeFetched(p *kmsg.FetchResponseTopicPartition, f *log.Fetched) {
-	p.HighWatermark, p.LastStableOffset, p.LogStartOffset = f.Offsets.HighWatermark, f.Offsets.LastStable, f.Offsets.LogStart
+	p.HighWatermark = f.Offsets.HighWatermark
+	p.LastStableOffset = f.Offsets.LastStable
+	p.LogStartOffset = f.Offsets.LogStart
 	for _, a := range f.Aborted {
 		p.AbortedTransactions = append(p.AbortedTransactions,
 			kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: a.ProducerID, FirstOffset: a.FirstOffset})
 	}
 }
 
-// led returns a partition's log for a client that believes in a leader epoch.
-func (n *Node) led(topic string, partition, believedEpoch int32) (*log.Log, error) {
+// leaderLog returns a partition's log, unless the client has named a leader epoch that
+// this broker has not reached.
+func (n *Node) leaderLog(topic string, partition, believedEpoch int32) (*log.Log, error) {
 	if believedEpoch > leaderEpoch {
 		return nil, kerr.UnknownLeaderEpoch
 	}

@@ -47,7 +47,9 @@ func (c *connection) holdForHandler(ctx context.Context, request kmsg.Request) e
 	case *kmsg.FetchRequest:
 		remote := c.node.remoteBytes(ctx, req)
 		if remote > 0 {
-			req.MaxWaitMillis = 0 // large Produce requests need the same share
+			// The fetch must not wait while it holds this share, which large Produce requests need
+			// too.
+			req.MaxWaitMillis = 0
 		}
 		release, err := c.memory.Large.Take(ctx, remote)
 		c.held.add(release)

@@ -62,14 +62,17 @@ func Open(dir string, opts broker.Options) (_ *Node, err error) {
 			return n.transactions.Verify(table.Partition{Topic: topic, Index: partition}, transaction.Producer{ID: id, Epoch: epoch})
 		}
 	}
-	if n.catalog, err = broker.Open(dir, opts); err != nil {
+	n.catalog, err = broker.Open(dir, opts)
+	if err != nil {
 		return nil, err
 	}
 	own := log.Options{Sync: opts.Log.Sync, Upkeep: opts.Log.Upkeep, Logger: n.logger, OnEvent: n.noticeEvents(nil)}
-	if n.groups, err = group.Open(n.catalog.InternalDir("offsets"), own); err != nil {
+	n.groups, err = group.Open(n.catalog.InternalDir("offsets"), own)
+	if err != nil {
 		return nil, errors.Join(err, n.catalog.Close())
 	}
-	if n.transactions, err = transaction.Open(n.catalog.InternalDir("transactions"), own, participants{n}); err != nil {
+	n.transactions, err = transaction.Open(n.catalog.InternalDir("transactions"), own, participants{n})
+	if err != nil {
 		return nil, errors.Join(err, n.groups.Close(), n.catalog.Close())
 	}
 	n.resume()
@@ -135,7 +138,8 @@ func (n *Node) KeepTime(ctx context.Context) {
 			failing = err != nil
 			n.notice(err)
 			if n.suspect.Swap(false) {
-				_ = n.Health() // whoever met the failure has logged it
+				// Health starts the reopening. The caller that met the failure has logged it.
+				_ = n.Health()
 			}
 		}
 	}

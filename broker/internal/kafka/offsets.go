@@ -90,7 +90,8 @@ func (n *Node) txnOffsetCommit(req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
 		if err := c.store(n.groups); err != nil {
 			return err
 		}
-		return n.groups.SyncLog() // before the decision can be
+		// The offsets must be durable before the decision to commit can be stored.
+		return n.groups.SyncLog()
 	})
 	c.outcome = n.transactionCode(err, false)
 
@@ -123,7 +124,9 @@ func (n *Node) offsetFetch(req *kmsg.OffsetFetchRequest) kmsg.Response {
 		if o, ok := committed[p]; req.RequireStable && unstable[p] {
 			partition.ErrorCode = kerr.UnstableOffsetCommit.Code
 		} else if ok {
-			partition.Offset, partition.LeaderEpoch, partition.Metadata = o.Offset, o.LeaderEpoch, new(string(o.Metadata))
+			partition.Offset = o.Offset
+			partition.LeaderEpoch = o.LeaderEpoch
+			partition.Metadata = new(string(o.Metadata))
 		}
 		if len(resp.Topics) == 0 || resp.Topics[len(resp.Topics)-1].Topic != p.Topic {
 			resp.Topics = append(resp.Topics, kmsg.OffsetFetchResponseTopic{Topic: p.Topic})

@@ -18,8 +18,8 @@ func startPace(now time.Time, stall time.Duration) pace { return pace{stall, now
 // earn gives the client the time that so many bytes may take.
 func (p *pace) earn(bytes int64) { p.due = p.due.Add(time.Duration(bytes) * time.Second / slowestRate) }
 
-// deadline returns when the next step must be over, and earns the bytes that it
-// is known to have.
+// deadline returns when the next read or write must be over. It adds the time for
+// bytes, which is the size of that step if it is known.
 func (p *pace) deadline(now time.Time, bytes int64) time.Time {
 	if latest := now.Add(p.stall); p.due.After(latest) {
 		p.due = latest

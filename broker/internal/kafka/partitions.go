@@ -31,7 +31,7 @@ func (n *Node) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) km
 }
 
 func (n *Node) listOffset(ctx context.Context, topic string, p kmsg.ListOffsetsRequestTopicPartition, isolation log.Isolation) (log.ListedOffset, error) {
-	l, err := n.led(topic, p.Partition, p.CurrentLeaderEpoch)
+	l, err := n.leaderLog(topic, p.Partition, p.CurrentLeaderEpoch)
 	if err != nil {
 		return log.ListedOffset{}, err
 	}
@@ -49,10 +49,11 @@ func (n *Node) offsetForLeaderEpoch(req *kmsg.OffsetForLeaderEpochRequest) kmsg.
 	for _, t := range req.Topics {
 		topic := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
-			l, err := n.led(t.Topic, p.Partition, p.CurrentLeaderEpoch)
+			l, err := n.leaderLog(t.Topic, p.Partition, p.CurrentLeaderEpoch)
 			partition := kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, ErrorCode: n.code(err), LeaderEpoch: -1, EndOffset: -1}
 			if err == nil && p.LeaderEpoch == leaderEpoch {
-				partition.LeaderEpoch, partition.EndOffset = leaderEpoch, l.Offsets().LogEnd
+				partition.LeaderEpoch = leaderEpoch
+				partition.EndOffset = l.Offsets().LogEnd
 			}
 			topic.Partitions = append(topic.Partitions, partition)
 		}
@@ -78,7 +79,8 @@ func (n *Node) deleteRecords(req *kmsg.DeleteRecordsRequest) kmsg.Response {
 
 // policyDeletes reports whether a topic's cleanup.policy has "delete" in it.
 func (n *Node) policyDeletes(topic string) bool {
-	settings, _ := n.settings(kmsg.ConfigResourceTypeTopic, topic) // each partition gets this error again
+	// If the topic is unknown, each of its partitions reports that by itself.
+	settings, _ := n.settings(kmsg.ConfigResourceTypeTopic, topic)
 	return slices.ContainsFunc(settings, func(s broker.Setting) bool {
 		return s.Name == cleanupPolicy && slices.Contains(splitList(s.Value), "delete")
 	})

@@ -33,7 +33,8 @@ func (n *Node) produce(req *kmsg.ProduceRequest) (kmsg.Response, error) {
 	settled := 0
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			if submissions = append(submissions, n.submit(req, t.Topic, p)); len(submissions)-settled == maxPending {
+			submissions = append(submissions, n.submit(req, t.Topic, p))
+			if len(submissions)-settled == maxPending {
 				settle(submissions[settled:])
 				settled = len(submissions)
 			}
@@ -47,7 +48,8 @@ func (n *Node) produce(req *kmsg.ProduceRequest) (kmsg.Response, error) {
 		topic := kmsg.ProduceResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			partition, err := submissions[0].answer()
-			if submissions = submissions[1:]; err != nil {
+			submissions = submissions[1:]
+			if err != nil {
 				partition.ErrorCode, partition.ErrorMessage = n.explain(err)
 				failure = err
 			}
@@ -57,7 +59,9 @@ func (n *Node) produce(req *kmsg.ProduceRequest) (kmsg.Response, error) {
 		resp.Topics = append(resp.Topics, topic)
 	}
 	if req.Acks == 0 {
-		return nil, failure // hanging up is the only way to tell this client
+		// A client that asks for no acknowledgement learns of a failure only when its
+		// connection closes.
+		return nil, failure
 	}
 	return resp, nil
 }
@@ -70,7 +74,9 @@ func (n *Node) submit(req *kmsg.ProduceRequest, topic string, p kmsg.ProduceRequ
 		return submission{err: kerr.InvalidRequiredAcks}
 	}
 	l, err := n.catalog.Log(topic, p.Partition)
-	if err != nil { // its message would repeat the topic's name for each partition
+	if err != nil {
+		// Only the code is kept, since the message would repeat the topic's name for each
+		// partition.
 		return submission{err: kerr.ErrorForCode(n.code(err))}
 	}
 	batch, rest, err := record.Split(p.Records)
@@ -86,9 +92,9 @@ func (n *Node) submit(req *kmsg.ProduceRequest, topic string, p kmsg.ProduceRequ
 	return submission{log: l, pending: l.SubmitBatch(batch), transactional: batch.IsTransactional()}
 }
 
-// settle waits for the outcomes. A transaction's batch is synced whatever the
-// log's policy: its producer outlives a power loss here, and would go on to
-// commit what is left.
+// settle waits for the outcomes. A transaction's batch is synced whatever the log's
+// policy. Otherwise the broker could lose it in a power loss, and the producer would
+// still commit the rest.
 func settle(submissions []submission) {
 	var syncs sync.WaitGroup
 	for i := range submissions {
@@ -96,7 +102,8 @@ func settle(submissions []submission) {
 		if s.pending == nil {
 			continue
 		}
-		if s.info, s.err = s.pending.Wait(); s.err == nil && s.transactional {
+		s.info, s.err = s.pending.Wait()
+		if s.err == nil && s.transactional {
 			syncs.Go(func() { s.err = table.Sync(s.log) })
 		}
 	}

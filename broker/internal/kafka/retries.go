@@ -17,8 +17,8 @@ const (
 )
 
 // retries runs named tasks in the background until they succeed. The pause doubles
-// with each attempt, successful or not, so a log that opens and fails again at once
-// is spared too. It is safe for concurrent use.
+// with each attempt, successful or not, so that a log which opens and fails again at
+// once is not reopened in a tight loop. It is safe for concurrent use.
 type retries struct {
 	logger  *slog.Logger
 	ctx     context.Context
@@ -48,7 +48,7 @@ func (r *retries) stop() {
 	r.running.Wait()
 }
 
-// start makes sure that an attempt which begins after this call succeeds.
+// start calls attempt in the background until a call that began after start succeeds.
 func (r *retries) start(name string, attempt func(context.Context) error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

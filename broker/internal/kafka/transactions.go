@@ -12,7 +12,8 @@ import (
 	"github.com/strake/strake/broker/internal/transaction"
 )
 
-// transactionCode spares a client that predates PRODUCER_FENCED that code.
+// transactionCode is coordinatorCode, except that a client too old to know
+// PRODUCER_FENCED gets INVALID_PRODUCER_EPOCH.
 func (n *Node) transactionCode(err error, knowsFenced bool) int16 {
 	if !knowsFenced && errors.Is(err, kerr.ProducerFenced) {
 		err = kerr.InvalidProducerEpoch

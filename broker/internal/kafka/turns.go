@@ -2,7 +2,8 @@ package kafka
 
 import "runtime"
 
-// turns admits one goroutine for each processor.
+// turns limits how many goroutines do a kind of work at once, to one for each
+// processor.
 type turns chan struct{}
 
 func newTurns() turns { return make(turns, runtime.GOMAXPROCS(0)) }

@@ -36,7 +36,8 @@ func (s Span) locate(position int64) int64 {
 	case s.dense():
 		return s.First.Destination + position - s.First.Source
 	}
-	// The distance from First says nothing, since the gaps may lie anywhere.
+	// The gaps may lie anywhere in the span, so only its first record is sure to come
+	// before the position.
 	return s.First.Destination + 1
 }
 
@@ -47,7 +48,8 @@ type Spans []Span
 func (spans Spans) Add(since int64, p Pair) Spans {
 	if n := len(spans); n > 0 {
 		longer := spans[n-1]
-		longer.Last, longer.Records = p, longer.Records+1
+		longer.Last = p
+		longer.Records++
 		if longer.dense() || longer.Records <= maxLooseRecords {
 			spans[n-1] = longer
 			return spans
@@ -76,7 +78,8 @@ func (spans Spans) End() (end Pair) {
 func (spans Spans) Last() (last Pair, ok bool) {
 	for _, s := range spans {
 		if !ok || s.Last.Source >= last.Source {
-			last, ok = s.Last, true
+			last = s.Last
+			ok = true
 		}
 	}
 	return last, ok
@@ -86,10 +89,11 @@ func (spans Spans) Last() (last Pair, ok bool) {
 // record that it would get from a position at the source, those that are yet to
 // be copied included. It fails if the spans do not reach back that far.
 //
-// Spans may overlap, when a mirror's last words arrive after its successor has
-// started, so each one has a say. They may also leave a hole, when the
-// destination has lost some. A position in that maps to just after the pair below,
-// which is safe unless a lost span was also a late one.
+// Spans may overlap, because a mirror that has been replaced can still store a span
+// after its successor has started. So Map takes the least position that any span
+// gives. Spans may also leave a hole, when the destination has lost some. A position
+// in a hole maps to just after the pair below it, which is safe unless a lost span was
+// also one of those late ones.
 func (spans Spans) Map(position int64) (mapped int64, ok bool) {
 	mapped = spans.End().Destination
 	covered, below := false, Pair{Source: -1}

@@ -26,8 +26,8 @@ func Dial(cluster []kgo.Opt, extra ...kgo.Opt) (*kgo.Client, error) {
 	return kgo.NewClient(slices.Concat(defaults, cluster, extra)...)
 }
 
-// Within runs work with a time limit, at which it closes the client. Nothing
-// less stops a handshake, or an idempotent produce, that gets no answer.
+// Within runs work with a time limit, at which it closes the client. Only closing it
+// stops a handshake, or an idempotent produce, that gets no answer.
 func Within(ctx context.Context, client *kgo.Client, limit time.Duration, work func(context.Context) error) error {
 	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
@@ -64,7 +64,8 @@ func (e *timeoutError) Unwrap() error { return context.DeadlineExceeded }
 // Transient reports whether an error may pass by itself, as when a broker
 // restarts or a leader moves.
 func Transient(err error) bool {
-	_, network := errors.AsType[net.Error](err) // which a deadline is too
+	// An exceeded deadline is a net.Error too.
+	_, network := errors.AsType[net.Error](err)
 	return network || errors.Is(err, io.EOF) || kerr.IsRetriable(err) || kgo.IsRetryableBrokerErr(err)
 }
 

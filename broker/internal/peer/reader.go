@@ -30,8 +30,8 @@ const NoEnd = math.MaxInt64
 
 // A Reader reads a range of committed records from each partition of a topic.
 //
-// It fetches for itself because franz-go's consumer does not tell how far it has
-// read, and a range may end in aborted records or a gap, which yield nothing.
+// It sends its own Fetch requests, because franz-go's consumer does not tell how far
+// it has read, and a range may end in aborted records or a gap, which yield nothing.
 type Reader struct {
 	client       *kgo.Client
 	topic        Topic
@@ -108,7 +108,9 @@ func (r *Reader) fetch(ctx context.Context) ([]*kmsg.FetchResponse, error) {
 			return nil, r.topic.checkPartition(int32(partition), kerr.LeaderNotAvailable.Code)
 		}
 		p := kmsg.NewFetchRequestTopicPartition()
-		p.Partition, p.FetchOffset, p.PartitionMaxBytes = int32(partition), r.next[partition], partitionFetchBytes
+		p.Partition = int32(partition)
+		p.FetchOffset = r.next[partition]
+		p.PartitionMaxBytes = partitionFetchBytes
 		if r.end[partition]-r.next[partition] == 1 {
 			p.PartitionMaxBytes = lastFetchBytes
 		}
@@ -130,7 +132,9 @@ func (r *Reader) fetch(ctx context.Context) ([]*kmsg.FetchResponse, error) {
 
 func (r *Reader) request(partitions []kmsg.FetchRequestTopicPartition) *kmsg.FetchRequest {
 	req := kmsg.NewPtrFetchRequest()
-	req.MinBytes, req.MaxBytes, req.IsolationLevel = 1, fetchBytes, int8(log.ReadCommitted)
+	req.MinBytes = 1
+	req.MaxBytes = fetchBytes
+	req.IsolationLevel = int8(log.ReadCommitted)
 	if r.idle { // otherwise a leader with nothing new would hold up the others
 		req.MaxWaitMillis = fetchWaitMillis
 	}

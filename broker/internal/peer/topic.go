@@ -67,8 +67,9 @@ func (t Topic) Redescribe(ctx context.Context, client *kgo.Client) (Topic, error
 	return now, err
 }
 
-// Retry is the package's [Retry] for an attempt that goes to the topic's leaders,
-// whom it looks up anew before each repeat. The topic gains no partition by that.
+// Retry is the package's [Retry] for an attempt that goes to the topic's leaders. It
+// looks them up again before each repeat, and ignores partitions that have been added
+// meanwhile.
 func (t *Topic) Retry(ctx context.Context, client *kgo.Client, attempt func() error) error {
 	stale := false
 	return Retry(ctx, func() error {
@@ -77,7 +78,8 @@ func (t *Topic) Retry(ctx context.Context, client *kgo.Client, attempt func() er
 			if err != nil {
 				return err
 			}
-			t.Leaders = slices.Clone(t.Leaders) // which other copies of the topic share
+			// Other copies of the topic share the old slice.
+			t.Leaders = slices.Clone(t.Leaders)
 			copy(t.Leaders, now.Leaders)
 		}
 		stale = true

@@ -71,7 +71,8 @@ type opened struct {
 	err error
 }
 
-// ErrOffline means that a log is not open. It comes with the reason.
+// ErrOffline means that a log is not open. It comes with the reason. Package broker
+// exports it, and uses it for the logs of partitions too.
 var ErrOffline = errors.New("replica is offline")
 
 // Open opens or creates a table, and has the owner load it. If that fails, it
@@ -181,7 +182,8 @@ func appendRows(l *log.Log, rows [][]record.Record) error {
 		if _, err := l.Append(batch...); err != nil {
 			return err
 		}
-		batch, size = nil, 0
+		batch = nil
+		size = 0
 	}
 	return nil
 }

@@ -26,7 +26,7 @@ import (
 const (
 	maxIDBytes = 1024
 	maxTimeout = 15 * time.Minute
-	// maxGroups keeps a status small enough that its decision can always be stored.
+	// maxGroups keeps a txnState small enough that its decision can always be stored.
 	maxGroups = 100
 	// idleExpiry is how long an unused transactional id is remembered.
 	idleExpiry = 7 * 24 * time.Hour
@@ -58,12 +58,13 @@ const (
 	aborted    phase = "aborted"
 )
 
-// A status is all that is stored about a transactional id. It is replaced
+// A txnState is all that is stored about a transactional id. It is replaced
 // whole, and its slices are never changed.
-type status struct {
+type txnState struct {
 	Producer Producer `json:"producer"`
-	// Previous, unless nil, may still ask for Producer: it was not replaced by a
-	// rival, but timed out or has not heard the answer to its own request.
+	// Previous, unless nil, is an earlier producer that Init still accepts. No other
+	// producer fenced it: its transaction timed out, or it missed the answer to its own
+	// Init.
 	Previous   *Producer         `json:"previous,omitempty"`
 	Timeout    time.Duration     `json:"timeout_ns,omitempty"`
 	Phase      phase             `json:"phase,omitempty"`
@@ -75,10 +76,10 @@ type status struct {
 // A session is one transactional id. Its lock orders the id's requests, and is
 // held across their I/O.
 type session struct {
-	mu      sync.Mutex
-	id      string
-	dropped bool
-	status  // written under both this lock and the coordinator's
+	mu       sync.Mutex
+	id       string
+	dropped  bool
+	txnState // written under both this lock and the coordinator's
 }
 
 func (s *session) known() bool { return s.Phase != "" }
@@ -86,7 +87,7 @@ func (s *session) known() bool { return s.Phase != "" }
 // A Coordinator is safe for concurrent use.
 type Coordinator struct {
 	table.Storage
-	table        *table.Table[string, status]
+	table        *table.Table[string, txnState]
 	participants Participants
 	ids          idSource
 
@@ -108,7 +109,8 @@ func Open(dir string, opts log.Options, participants Participants) (*Coordinator
 	if err != nil {
 		return nil, err
 	}
-	c.Storage, c.table = t, t
+	c.Storage = t
+	c.table = t
 	return c, nil
 }
 
@@ -123,6 +125,19 @@ func (c *Coordinator) find(id string) *session {
 	return s
 }
 
+// lock returns a session with its lock held. A session that was dropped during the
+// wait is no longer in the map, so it is looked up again.
+func (c *Coordinator) lock(id string) *session {
+	for {
+		s := c.find(id)
+		s.mu.Lock()
+		if !s.dropped {
+			return s
+		}
+		s.mu.Unlock()
+	}
+}
+
 // with runs use under the session's lock, once any decision has been carried out.
 func (c *Coordinator) with(id string, use func(*session) error) error {
 	if id == "" || len(id) > maxIDBytes || !utf8.ValidString(id) {
@@ -131,11 +146,7 @@ func (c *Coordinator) with(id string, use func(*session) error) error {
 	if err := c.table.Loaded(); err != nil {
 		return err
 	}
-	s := c.find(id)
-	for s.mu.Lock(); s.dropped; s.mu.Lock() {
-		s.mu.Unlock()
-		s = c.find(id)
-	}
+	s := c.lock(id)
 	defer s.mu.Unlock()
 	if err := c.finish(s); err != nil {
 		return err
@@ -150,25 +161,26 @@ func (c *Coordinator) with(id string, use func(*session) error) error {
 	return err
 }
 
-// save makes next the session's status, durably.
-func (c *Coordinator) save(s *session, next status) error {
+// save makes next the session's state, durably.
+func (c *Coordinator) save(s *session, next txnState) error {
 	if next.Phase != s.Phase || next.Producer != s.Producer {
 		next.Since = time.Now()
 	}
-	if err := c.table.Write(map[string]*status{s.id: &next}); err != nil {
+	if err := c.table.Write(map[string]*txnState{s.id: &next}); err != nil {
 		return err
 	}
 	c.publish(s, next)
 	return nil
 }
 
-func (c *Coordinator) publish(s *session, next status) {
+func (c *Coordinator) publish(s *session, next txnState) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if s.known() {
 		delete(c.byProducer, s.Producer.ID)
 	}
-	if s.status = next; s.known() {
+	s.txnState = next
+	if s.known() {
 		c.byProducer[s.Producer.ID] = s
 	}
 }
@@ -213,7 +225,7 @@ func (c *Coordinator) Expire(now time.Time) error {
 	return errors.Join(errs...)
 }
 
-func (st *status) due(now time.Time) bool {
+func (st *txnState) due(now time.Time) bool {
 	switch st.Phase {
 	case ongoing:
 		return now.Sub(st.Since) > st.Timeout
@@ -232,9 +244,9 @@ func (c *Coordinator) expire(s *session, now time.Time) error {
 	case s.Phase == ongoing:
 		return c.fence(s, new(s.Producer))
 	}
-	if err := c.table.Write(map[string]*status{s.id: nil}); err != nil {
+	if err := c.table.Write(map[string]*txnState{s.id: nil}); err != nil {
 		return err
 	}
-	c.publish(s, status{})
+	c.publish(s, txnState{})
 	return nil
 }

@@ -165,7 +165,7 @@ func TestTheGroupsOfATransactionAreLimited(t *testing.T) {
 func TestTheLastEpochIsFollowedByANewID(t *testing.T) {
 	c := newCluster(t)
 	old := Producer{c.init(nil).ID, lastEpoch}
-	require.NoError(t, c.save(c.find("x"), status{Producer: old, Phase: idle, Timeout: time.Minute}))
+	require.NoError(t, c.save(c.find("x"), txnState{Producer: old, Phase: idle, Timeout: time.Minute}))
 	c.begin(old)
 	require.Equal(t, Producer{ID: old.ID + 1}, c.init(nil))
 	require.Equal(t, [2]int{0, 0}, c.visible())

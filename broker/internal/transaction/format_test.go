@@ -18,11 +18,11 @@ func TestTransactionsOfVersionOneAreRead(t *testing.T) {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, c.Close()) })
 
-	require.Equal(t, status{
+	require.Equal(t, txnState{
 		Producer: Producer{ID: 7, Epoch: 3}, Previous: &Producer{ID: 7, Epoch: 2},
 		Timeout: time.Minute, Phase: ongoing, Since: time.Unix(1_700_000_000, 0).UTC(),
 		Partitions: []table.Partition{{Topic: "orders", Index: 1}}, Groups: []string{"billing"},
-	}, c.find("pay").status)
+	}, c.find("pay").txnState)
 	for id, want := range map[string]phase{
 		"idle": idle, "committing": committing, "aborting": aborting, "committed": committed, "aborted": aborted,
 	} {

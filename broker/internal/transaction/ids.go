@@ -3,29 +3,30 @@ package transaction
 import "sync"
 
 const (
-	// reservationKey is no transactional id. Its row has the first producer id
-	// that cannot have been handed out.
+	// reservationKey is a key that no transactional id can be. Its row has the first
+	// producer id that cannot have been handed out.
 	reservationKey = ""
 	idsPerWrite    = 1000
 )
 
-// An idSource hands out each producer id once, whatever crashes.
+// An idSource hands out each producer id once, even across crashes.
 type idSource struct {
 	mu             sync.Mutex
 	next, reserved int64
 }
 
 // resume goes on from a stored reservation.
-func (ids *idSource) resume(reservation status) {
+func (ids *idSource) resume(reservation txnState) {
 	ids.mu.Lock()
 	defer ids.mu.Unlock()
-	ids.next, ids.reserved = reservation.Producer.ID, reservation.Producer.ID
+	ids.next = reservation.Producer.ID
+	ids.reserved = reservation.Producer.ID
 }
 
-func (ids *idSource) reservation() status {
+func (ids *idSource) reservation() txnState {
 	ids.mu.Lock()
 	defer ids.mu.Unlock()
-	return status{Producer: Producer{ID: ids.reserved}}
+	return txnState{Producer: Producer{ID: ids.reserved}}
 }
 
 // NewProducer returns a producer id that has never been used.
@@ -37,8 +38,8 @@ func (c *Coordinator) NewProducer() (Producer, error) {
 	ids.mu.Lock()
 	defer ids.mu.Unlock()
 	if ids.next == ids.reserved {
-		reservation := status{Producer: Producer{ID: ids.reserved + idsPerWrite}}
-		if err := c.table.Write(map[string]*status{reservationKey: &reservation}); err != nil {
+		reservation := txnState{Producer: Producer{ID: ids.reserved + idsPerWrite}}
+		if err := c.table.Write(map[string]*txnState{reservationKey: &reservation}); err != nil {
 			return Producer{}, err
 		}
 		ids.reserved = reservation.Producer.ID

@@ -15,7 +15,7 @@ import (
 const parallelLogs = 64
 
 // decide records that a transaction commits or aborts, and carries that out.
-func (c *Coordinator) decide(s *session, decision status) error {
+func (c *Coordinator) decide(s *session, decision txnState) error {
 	// Logs that do not sync each append could otherwise lose a part of a commit.
 	if decision.Phase == committing {
 		if _, err := c.eachLog(decision.Partitions, table.Sync); err != nil {
@@ -41,8 +41,9 @@ func (c *Coordinator) finish(s *session) error {
 		}
 		return table.Sync(l)
 	})
-	// Or every retry would add a marker to the partitions that have theirs.
-	left := s.status
+	// Only the partitions that still lack a marker are kept, so that a retry adds no
+	// second marker to the others.
+	left := s.txnState
 	left.Partitions = unmarked
 	c.publish(s, left)
 	for _, group := range s.Groups {
@@ -51,7 +52,7 @@ func (c *Coordinator) finish(s *session) error {
 	if err != nil {
 		return err
 	}
-	done := status{Producer: s.Producer, Previous: s.Previous, Timeout: s.Timeout, Phase: aborted}
+	done := txnState{Producer: s.Producer, Previous: s.Previous, Timeout: s.Timeout, Phase: aborted}
 	if marker.Commit {
 		done.Phase = committed
 	}
@@ -67,7 +68,8 @@ func (c *Coordinator) eachLog(partitions []table.Partition, visit func(*log.Log)
 	for i, p := range partitions {
 		visits.Go(func() error {
 			var l *log.Log
-			if l, errs[i] = c.participants.Log(p); l != nil {
+			l, errs[i] = c.participants.Log(p)
+			if l != nil {
 				errs[i] = visit(l)
 			}
 			return errs[i]

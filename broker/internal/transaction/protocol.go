@@ -34,10 +34,13 @@ func (c *Coordinator) Init(id string, timeout time.Duration, was *Producer) (p P
 		p = s.Producer
 		if s.known() && p.Epoch < lastEpoch {
 			p.Epoch++
-		} else if p, err = c.NewProducer(); err != nil {
-			return err
+		} else {
+			p, err = c.NewProducer()
+			if err != nil {
+				return err
+			}
 		}
-		return c.save(s, status{Producer: p, Previous: was, Timeout: timeout, Phase: idle})
+		return c.save(s, txnState{Producer: p, Previous: was, Timeout: timeout, Phase: idle})
 	})
 	return p, err
 }
@@ -49,7 +52,8 @@ func (c *Coordinator) as(id string, p Producer, use func(*session) error) error 
 		case !s.known() || p.ID != s.Producer.ID:
 			return kerr.InvalidProducerIDMapping
 		case s.Previous != nil && p == *s.Previous:
-			return kerr.InvalidProducerEpoch // from which Init recovers
+			// The producer can recover from this error by calling Init.
+			return kerr.InvalidProducerEpoch
 		case p.Epoch != s.Producer.Epoch || p.Epoch > lastEpoch:
 			return kerr.ProducerFenced
 		}
@@ -61,8 +65,9 @@ func (c *Coordinator) as(id string, p Producer, use func(*session) error) error 
 // if none is open.
 func (c *Coordinator) Add(id string, p Producer, partitions []table.Partition, groups []string) error {
 	return c.as(id, p, func(s *session) error {
-		next := s.status
-		next.Phase, next.Previous = ongoing, nil
+		next := s.txnState
+		next.Phase = ongoing
+		next.Previous = nil
 		next.Partitions = union(s.Partitions, partitions, table.Partition.Compare)
 		next.Groups = union(s.Groups, groups, cmp.Compare)
 		if len(next.Groups) > maxGroups {
@@ -88,14 +93,15 @@ func (c *Coordinator) Within(id string, p Producer, group string, write func() e
 func (c *Coordinator) End(id string, p Producer, commit bool) error {
 	decision, outcome := aborting, aborted
 	if commit {
-		decision, outcome = committing, committed
+		decision = committing
+		outcome = committed
 	}
 	return c.as(id, p, func(s *session) error {
 		switch s.Phase {
 		case outcome:
 			return nil
 		case ongoing:
-			next := s.status
+			next := s.txnState
 			next.Phase = decision
 			return c.decide(s, next)
 		default:
@@ -107,8 +113,9 @@ func (c *Coordinator) End(id string, p Producer, commit bool) error {
 // fence aborts the open transaction at a higher epoch, so that its partitions
 // refuse whatever else the producer sends.
 func (c *Coordinator) fence(s *session, mayRecover *Producer) error {
-	next := s.status
-	next.Phase, next.Previous = aborting, mayRecover
+	next := s.txnState
+	next.Phase = aborting
+	next.Previous = mayRecover
 	next.Producer.Epoch++
 	return c.decide(s, next)
 }

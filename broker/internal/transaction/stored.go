@@ -11,7 +11,7 @@ import (
 // tableOwner is the coordinator as its table sees it.
 type tableOwner struct {
 	*Coordinator
-	table.JSON[string, status]
+	table.JSON[string, txnState]
 }
 
 func (c tableOwner) Load(l *log.Log) error {
@@ -27,15 +27,16 @@ func (c tableOwner) Load(l *log.Log) error {
 	return nil
 }
 
-func (c tableOwner) Rows() map[string]status {
+func (c tableOwner) Rows() map[string]txnState {
 	c.mu.RLock()
 	sessions := slices.Collect(maps.Values(c.sessions))
 	c.mu.RUnlock()
-	rows := map[string]status{reservationKey: c.ids.reservation()}
+	rows := map[string]txnState{reservationKey: c.ids.reservation()}
 	for _, s := range sessions {
-		s.mu.Lock() // its holder may have written a status that it has yet to publish
+		// The lock's holder may have written a state that it has yet to publish.
+		s.mu.Lock()
 		if s.known() {
-			rows[s.id] = s.status
+			rows[s.id] = s.txnState
 		}
 		s.mu.Unlock()
 	}

@@ -1,5 +1,6 @@
-// Package wire frames Kafka's requests and responses. Package kmsg knows their
-// fields; what is left here is distrust of the sender, and sendfile.
+// Package wire frames Kafka's requests and responses. Package kmsg encodes their
+// fields. This one limits what a sender can make the broker allocate, and leaves
+// fetched batches in their files for sendfile.
 package wire
 
 import (
@@ -139,7 +140,8 @@ func tooManyEntries(in kbin.Reader, version int16) bool {
 	for ; topics > 0 && entries <= MaxProduceEntries; topics-- {
 		in.Span(int(in.Int16()))
 		partitions := max(int(in.ArrayLen()), 0)
-		for entries += partitions; partitions > 0 && entries <= MaxProduceEntries; partitions-- {
+		entries += partitions
+		for ; partitions > 0 && entries <= MaxProduceEntries; partitions-- {
 			in.Int32()
 			in.NullableBytes()
 		}

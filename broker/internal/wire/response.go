@@ -66,13 +66,13 @@ func Frame(req Request, resp kmsg.Response) ([]Part, error) {
 	return append([]Part{bytes.NewReader(head)}, rest...), nil
 }
 
-// splice encodes versions 4 to 11, and cuts the encoding where batches belong.
+// splice encodes versions 4 to 11, and splits the encoding where batches belong.
 func (f *FetchResponse) splice(out []byte) (head []byte, rest []Part) {
-	type cut struct {
+	type split struct {
 		at      int
 		batches Part
 	}
-	var cuts []cut
+	var splits []split
 	out = kbin.AppendInt32(out, f.ThrottleMillis)
 	if f.Version >= 7 {
 		out = kbin.AppendInt32(kbin.AppendInt16(out, f.ErrorCode), f.SessionID)
@@ -87,16 +87,16 @@ func (f *FetchResponse) splice(out []byte) (head []byte, rest []Part) {
 				out = kbin.AppendInt32(out, 0)
 			} else {
 				out = kbin.AppendInt32(out, int32(batches.Size()))
-				cuts = append(cuts, cut{len(out), batches})
+				splits = append(splits, split{len(out), batches})
 			}
 			next++
 		}
 	}
-	cuts = append(cuts, cut{at: len(out)})
-	for i, c := range cuts[:len(cuts)-1] {
-		rest = append(rest, c.batches, bytes.NewReader(out[c.at:cuts[i+1].at]))
+	splits = append(splits, split{at: len(out)})
+	for i, s := range splits[:len(splits)-1] {
+		rest = append(rest, s.batches, bytes.NewReader(out[s.at:splits[i+1].at]))
 	}
-	return out[:cuts[0].at], rest
+	return out[:splits[0].at], rest
 }
 
 func appendPartition(out []byte, version int16, p *kmsg.FetchResponseTopicPartition) []byte {
