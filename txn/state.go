@@ -2,6 +2,7 @@ package txn
 
 import (
 	"math"
+	"time"
 
 	"github.com/strake/strake/index"
 	"github.com/strake/strake/record"
@@ -103,18 +104,24 @@ func (s *State) indexEntry(id int64, ended span) index.Aborted {
 // Expire forgets the producers that have no open transaction and whose last
 // timestamp, in milliseconds, is at or below before. It visits every producer,
 // and also releases the memory that busier times left behind.
-func (s *State) Expire(before int64) { s.expire(before, math.MaxInt64) }
+func (s *State) Expire(before int64) { s.expire(before, math.MaxInt64, math.MaxInt64) }
 
-// ExpireIdle is [State.Expire], but also keeps the producers whose last batch was
-// appended after before, whatever its timestamp. See [State.SetAppendTime].
-func (s *State) ExpireIdle(before int64) { s.expire(before, before) }
+// ExpireIdle is [State.Expire] for the producers whose last timestamp and last append
+// both lie at least idle before now, which is in milliseconds. If idle is zero, none
+// expires. An append that seems to lie in the future counts as made now.
+func (s *State) ExpireIdle(now int64, idle time.Duration) {
+	if idle > 0 {
+		s.expire(now-idle.Milliseconds(), now-idle.Milliseconds(), now)
+	}
+}
 
 // SetAppendTime says when the batches that are applied from now on were appended,
 // at the latest, in milliseconds.
 func (s *State) SetAppendTime(at int64) { s.appendTime = at }
 
-func (s *State) expire(stampedBy, appendedBy int64) {
+func (s *State) expire(stampedBy, appendedBy, now int64) {
 	for e := range s.producers.all() {
+		e.appendedAt = min(e.appendedAt, now)
 		if !e.inTxn() && e.lastTimestamp <= stampedBy && e.appendedAt <= appendedBy {
 			s.producers.remove(e)
 		}

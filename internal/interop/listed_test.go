@@ -198,8 +198,14 @@ func (r *run) lastStableStayed(kafka, strake offsets) bool {
 // compactedBelowStart accepts segments that differ only below the log start,
 // where Kafka's cleaner does not know which transactions were aborted. It counts
 // their records towards the producer's next commit, whose marker then gets no
-// delete horizon.
+// delete horizon, or outlives the one that it has.
 func (r *run) compactedBelowStart(kafka, strake []record.Batch) bool {
+	kafka = slices.DeleteFunc(slices.Clone(kafka), func(k record.Batch) bool {
+		m, isMarker, _ := k.Marker()
+		horizon, dated := k.DeleteHorizon()
+		return isMarker && m.Commit && dated && horizon <= r.now && r.abortedBelowStart(m.ProducerID) &&
+			!slices.ContainsFunc(strake, func(s record.Batch) bool { return s.BaseOffset() == k.BaseOffset() })
+	})
 	readable := func(batches []record.Batch) []record.Batch {
 		return slices.DeleteFunc(slices.Clone(batches), func(b record.Batch) bool { return b.LastOffset() < r.state.Offsets.LogStart })
 	}

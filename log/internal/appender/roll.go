@@ -115,7 +115,7 @@ func (a *Appender) activate(next *segment.Writer, rolled *replay.Rolled) {
 
 func (a *Appender) expireProducers() {
 	c := a.config.Load()
-	replay.Expire(a.producers, c.Now(), c.ProducerExpiry)
+	a.producers.ExpireIdle(c.Now(), c.ProducerExpiry)
 }
 
 // Tidy catches up with what needs no room, expires producers, and replaces the index

@@ -11,7 +11,6 @@ import (
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/manifest"
-	"github.com/strake/strake/log/internal/replay"
 	"github.com/strake/strake/log/internal/steps"
 	"github.com/strake/strake/log/internal/view"
 	"github.com/strake/strake/segment"
@@ -127,7 +126,7 @@ func (a *Appender) copyPrefix(now view.Snapshot, offset int64, name string) (*se
 		tail.Close()
 		return nil, nil, err
 	}
-	replay.Expire(producers, config.Now(), config.ProducerExpiry)
+	producers.ExpireIdle(config.Now(), config.ProducerExpiry)
 	writer, err := tail.Resume(a.capacity())
 	return writer, producers, err
 }

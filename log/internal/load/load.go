@@ -177,7 +177,7 @@ func (l *loader) loadCopies() (err error) {
 func (l *loader) loadProducers() error {
 	err := l.replay.Reach(l.ctx, l.Segments, l.End)
 	l.Producers = l.replay.Producers
-	replay.Expire(l.Producers, l.dir.Now(), l.dir.ProducerExpiry)
+	l.Producers.ExpireIdle(l.dir.Now(), l.dir.ProducerExpiry)
 	return err
 }
 

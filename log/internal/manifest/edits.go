@@ -109,7 +109,7 @@ func (m *Manifest) secureFirst(now view.Snapshot, base int64, expiry time.Durati
 		rolled := &replay.Rolled{Next: base}
 		producers, replayErr := now.ProducersAt(context.Background(), base, base)
 		if err = replayErr; err == nil {
-			replay.Expire(producers, m.dir.Now(), expiry)
+			producers.ExpireIdle(m.dir.Now(), expiry)
 			rolled.SetProducers(producers, true)
 			err = m.writeSnapshot(rolled)
 		}

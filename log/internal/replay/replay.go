@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"slices"
 	"sort"
-	"time"
 
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
@@ -169,14 +168,6 @@ func (r *Rolled) SetProducers(producers *txn.State, snapshot bool) {
 	if snapshot {
 		r.Snapshot = producers.AppendSnapshot(nil)
 		r.Windows = producers.AppendWindows(nil, r.Snapshot)
-	}
-}
-
-// Expire forgets the producers that have been idle for expiry, unless that is zero.
-// The time is in milliseconds.
-func Expire(producers *txn.State, now int64, expiry time.Duration) {
-	if expiry > 0 {
-		producers.ExpireIdle(now - expiry.Milliseconds())
 	}
 }
 
