@@ -17,6 +17,12 @@ linters:
     - usetesting
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # What package segment marks as deprecated is there for package log.
+      - path: ^(log|segment)/
+        linters: [staticcheck]
+        text: "SA1019: .*"
+        source: (Missing|Remote|Lose|Compare|Resume|Rename|WithIndexes|IndexSizes|Fingerprint|MaxTimestampBelow|SyncErr)\b
 formatters:
   enable: [gofmt, goimports]
   settings:

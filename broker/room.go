@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
 )
 
-const probeFile = "probe" + vfs.TempSuffix
+const probeFile = "probe" + layout.Temp
 
 // A roomProbe finds out whether a disk has room by taking some. Its count of free
 // blocks would miss quotas, inodes and a disk that has turned read-only. It is

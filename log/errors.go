@@ -29,7 +29,8 @@ var (
 	// ErrCorrupt matches every [*CorruptionError]. See [Repair].
 	ErrCorrupt = segment.ErrCorrupt
 	// ErrFailed means that a sync has failed, that someone has cut a file short, or
-	// that one of the options' functions has panicked during an append. Reads go on, and writes fail until the log is reopened.
+	// that VerifyTransaction or OnEvent has panicked during an append. Reads go on,
+	// and writes fail until the log is reopened.
 	ErrFailed = manifest.ErrFailed
 	// ErrStore means that the object store of a tiered log did not do as asked.
 	ErrStore = tier.ErrStore

@@ -33,7 +33,7 @@ type Fetched struct {
 	// records among the batches. The receiver must drop those.
 	Aborted []index.Aborted
 
-	region *segment.Region // nil if there are no batches
+	region segment.Region
 }
 
 // Fetch returns batches for a broker to pass on, starting with the one that
@@ -55,20 +55,10 @@ func (l *Log) Fetch(ctx context.Context, req FetchRequest) (*Fetched, error) {
 }
 
 // Size returns the number of bytes in the batches.
-func (f *Fetched) Size() int64 {
-	if f.region == nil {
-		return 0
-	}
-	return f.region.Size()
-}
+func (f *Fetched) Size() int64 { return f.region.Size() }
 
 // WriteTo writes all the batches, by sendfile if w is a socket or a file.
-func (f *Fetched) WriteTo(w io.Writer) (int64, error) {
-	if f.region == nil {
-		return 0, nil
-	}
-	return f.region.WriteTo(w)
-}
+func (f *Fetched) WriteTo(w io.Writer) (int64, error) { return f.region.WriteTo(w) }
 
 // Bytes returns a copy of the batches.
 func (f *Fetched) Bytes() ([]byte, error) {
@@ -81,9 +71,6 @@ func (f *Fetched) Bytes() ([]byte, error) {
 // Close lets go of the batches, after which there are none.
 func (f *Fetched) Close() error {
 	region := f.region
-	f.region = nil
-	if region == nil {
-		return nil
-	}
+	f.region = segment.Region{}
 	return region.Close()
 }

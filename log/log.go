@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"github.com/strake/strake/internal/vfs"
@@ -85,20 +86,23 @@ func prepare(path string, opts Options) (*Log, error) {
 func (l *Log) open(ctx context.Context, lock *state.Lock, warnings []error) (err error) {
 	var found *load.Result
 	var m *manifest.Manifest
-	config := l.options().forAppender()
+	r, config := &l.recovery, l.options().forAppender()
 	if l.dir.ReadOnly {
 		l.follower, found, err = follow.Open(ctx, l.dir, l.view)
 		l.appender, l.source = appender.ReadOnly(config), l.follower
-	} else if m, found, err = manifest.Open(ctx, l.dir, lock, l.view, config.Policy, l.reporter); err == nil {
-		l.appender, l.recovery.AbortedTransactions, err = appender.Open(l.dir, found, l.view, m, config, l.reporter)
+	} else {
+		m, found, err = manifest.Open(ctx, l.dir, lock, l.view, config.Policy, l.reporter)
+	}
+	if m != nil {
+		l.appender, r.AbortedTransactions, err = appender.Open(l.dir, found, l.view, m, config, l.reporter)
 		l.source = l.appender
 	}
 	if err != nil {
 		return err
 	}
-	l.cleaner, l.close = clean.New(l.dir, found, l.view, l.source, l.appender, m), sync.OnceValue(l.shutDown)
-	r := &l.recovery
-	r.Torn, r.Damage, r.Warnings = tornWrites(found.Torn), found.Damage, append(found.Warnings, warnings...)
+	l.cleaner = clean.New(l.dir, found, l.view, l.source, l.appender, m)
+	l.close = sync.OnceValue(l.shutDown)
+	r.Torn, r.Damage, r.Warnings = tornWrites(found.Torn), found.Damage, slices.Concat(found.Warnings, warnings)
 	if len(r.Torn)+len(r.Damage)+r.AbortedTransactions+len(r.Warnings) > 0 {
 		l.reporter.emit(*r)
 	}

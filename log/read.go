@@ -87,7 +87,8 @@ func (l *Log) retry(ctx context.Context, attempt func(view.Snapshot) error) erro
 		if err != nil {
 			return err
 		}
-		if err = attempt(now); err == nil {
+		err = attempt(now)
+		if err == nil {
 			return nil
 		}
 		switch lost := errors.Is(err, ErrCorrupt) || errors.Is(err, ErrStore); {

@@ -68,7 +68,8 @@ func (l *Log) Scan(ctx context.Context, from int64, isolation Isolation, visit f
 		offset    int64
 	)
 	visitBatch := func(b record.Batch) bool {
-		offset, decodeErr = b.BaseOffset(), d.Reset(b)
+		offset = b.BaseOffset()
+		decodeErr = d.Reset(b)
 		if decodeErr != nil {
 			return false
 		}

@@ -81,7 +81,8 @@ func (u *Upkeep) takeIdle() (idle []*Log) {
 	defer u.mu.Unlock()
 	for l, busy := range u.logs {
 		if !busy {
-			u.logs[l], idle = true, append(idle, l)
+			u.logs[l] = true
+			idle = append(idle, l)
 		}
 	}
 	return idle

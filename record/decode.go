@@ -31,10 +31,11 @@ func (v *View) Headers() iter.Seq2[[]byte, []byte] {
 		raw := v.headers
 		count, at := varint(raw, 0, varint32Bits)
 		for ; count > 0; count-- {
-			var key, value []byte
-			if key, value, at = readHeader(raw, at); at < 0 || !yield(key, value) {
+			key, value, next := readHeader(raw, at)
+			if next < 0 || !yield(key, value) {
 				return
 			}
+			at = next
 		}
 	}
 }
@@ -56,7 +57,8 @@ func (v *View) Record() Record {
 // readHeader reads the header at b[at:], and fails as varint does.
 func readHeader(b []byte, at int) (key, value []byte, next int) {
 	n, at := varint(b, at, varint32Bits)
-	if key, at = field(b, at, n); key == nil {
+	key, at = field(b, at, n)
+	if key == nil {
 		return nil, nil, -1
 	}
 	n, at = varint(b, at, varint32Bits)
@@ -185,9 +187,10 @@ func (d *Decoder) nextAny() *View {
 		return d.malformed()
 	}
 	d.at = len(b)
+	v.headers = b[at:]
 	if at == len(b)-1 && b[at] == 0 {
 		v.headers = nil
-	} else if v.headers = b[at:]; !validHeaders(v.headers) {
+	} else if !validHeaders(v.headers) {
 		return d.malformed()
 	}
 	d.left--

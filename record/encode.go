@@ -159,7 +159,10 @@ func (h *header) appendRecords(dst []byte, now int64, records []Record) ([]byte,
 		if len(r.Headers) == 0 {
 			buf[at] = 0
 			at++
-		} else if at = putHeaders(buf, at, r.Headers); at < 0 {
+			continue
+		}
+		at = putHeaders(buf, at, r.Headers)
+		if at < 0 {
 			return dst, invalidf("record %d has a header key that is not UTF-8", i)
 		}
 	}

@@ -51,7 +51,8 @@ func putSmall(b []byte, at int, timestampDelta, offsetDelta int64, r *Record) in
 	lead, n = prependShort(lead, n, zigzag(int64(n+payload+valueLengthSize+1)))
 
 	le.PutUint64(b[at:], lead)
-	if at += n; len(r.Key) > 0 {
+	at += n
+	if len(r.Key) > 0 {
 		at += copy(b[at:], r.Key)
 	}
 	le.PutUint16(b[at:], uint16(valueLength))

@@ -36,8 +36,8 @@ var cursors = sync.Pool{New: func() any { return new(Cursor) }}
 
 // Read lends use a cursor. The segment's bytes stay as they are until use
 // returns, whatever happens to the segment, and a fault in its mapping becomes a
-// [*CorruptionError], whereas one anywhere else panics. If it meets damage in a seek, or in the first batch after
-// one, use may be called once more.
+// [*CorruptionError], whereas one anywhere else panics. If it meets damage in a
+// seek, or in the first batch after one, use may be called once more.
 func (s *Segment) Read(ctx context.Context, use func(*Cursor) error) error {
 	c := cursors.Get().(*Cursor)
 	defer cursors.Put(c)
@@ -170,6 +170,8 @@ func (c *Cursor) SeekTime(timestamp, offset int64) error {
 
 // MaxTimestampBelow returns the greatest timestamp of the batches that end below
 // offset, or [record.NoTimestamp]. It moves the cursor.
+//
+// Deprecated: Use [Summary.MaxTimestamp], or log.Log.ListOffset.
 func (c *Cursor) MaxTimestampBelow(offset int64) (int64, error) {
 	c.moveNear(offset - 1)
 	newest := int64(record.NoTimestamp)

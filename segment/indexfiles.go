@@ -44,7 +44,8 @@ func (s *Segment) loadIndexes(ctx context.Context, h *handle, summary *Summary) 
 		if s.remote == nil {
 			*view, err = s.loadIndex(h, indexFiles[i], size)
 		} else if size > 0 {
-			*view, h.heapBytes = make([]byte, size), h.heapBytes+int(size)
+			*view = make([]byte, size)
+			h.heapBytes += int(size)
 			err = s.remote.ReadAt(ctx, indexFiles[i], *view, 0)
 		}
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) {
@@ -93,9 +94,7 @@ func (s *Segment) loadIndex(h *handle, extension string, size int64) ([]byte, er
 // IndexesIntact reports whether the index files are what the summary says. With
 // no summary to vouch for them they are never used, and count as intact.
 func (s *Segment) IndexesIntact(ctx context.Context) (bool, error) {
-	s.mu.Lock()
-	summary, indexed := s.summary, s.trust >= vouching
-	s.mu.Unlock()
+	summary, indexed := s.vouched()
 	if !indexed {
 		return true, nil
 	}
@@ -132,6 +131,8 @@ func (s *Segment) Indexes(ctx context.Context) (indexes index.Set, err error) {
 
 // WithIndexes returns the summary of a finished segment that vouches for these
 // indexes, given the base of the segment after it.
+//
+// Deprecated: [Segment.Seal] returns such a summary.
 func (s *Summary) WithIndexes(indexes *index.Set, next int64) Summary {
 	summary := *s
 	summary.Next, summary.HasAborts, summary.indexHash = next, len(indexes.Aborts) > 0, hashIndexes(indexes)
@@ -158,7 +159,7 @@ func (s *Segment) Seal(ctx context.Context, next, stable int64) (Summary, error)
 	for i, view := range indexViews(&indexes) {
 		switch name := s.name(indexFiles[i]); {
 		case indexFiles[i] == layout.Index:
-			err = s.dir.files().WriteFile(name+vfs.TempSuffix, *view)
+			err = s.dir.files().WriteFile(name+layout.Temp, *view)
 		case indexFiles[i] == layout.TxnIndex && len(*view) == 0:
 			err = s.dir.files().Remove(name)
 		default:
@@ -175,7 +176,7 @@ func (s *Segment) Seal(ctx context.Context, next, stable int64) (Summary, error)
 // use the index files. It does not sync the directory.
 func (s *Segment) Commit(summary Summary) error {
 	name := s.name(layout.Index)
-	if err := s.dir.files().Rename(name+vfs.TempSuffix, name); err != nil {
+	if err := s.dir.files().Rename(name+layout.Temp, name); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -193,6 +194,8 @@ func (s *Segment) Commit(summary Summary) error {
 // files, replacing any that have the new names. Only a segment whose [Writer]
 // or [Tail] is open can be read meanwhile. It does not sync the directory.
 // After an error it can be repeated.
+//
+// Deprecated: Only package log can swap a segment so that a crash loses nothing.
 func (s *Segment) Rename(suffix string) error {
 	files, renamed := s.dir.files(), layout.Name(s.base, layout.Log+suffix)
 	if name := s.name(layout.Log); name != renamed {

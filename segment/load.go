@@ -191,9 +191,7 @@ func (s *Segment) Check(ctx context.Context, visit func(Piece)) ([]*CorruptionEr
 
 // survey scans the segment, and keeps what it learns.
 func (s *Segment) survey(ctx context.Context, visit func(*tally, Piece)) (tally, error) {
-	s.mu.Lock()
-	expected, trusted := s.summary, s.trust >= vouching
-	s.mu.Unlock()
+	expected, trusted := s.vouched()
 	t := s.dir.newTally(s.base)
 	var damage []*CorruptionError
 	err := s.Scan(ctx, func(p Piece) bool {

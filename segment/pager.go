@@ -36,10 +36,6 @@ type pager struct {
 	populated, released int64
 }
 
-func (p *pager) init(fs vfs.FS, space *space, position int64) {
-	p.fs, p.space, p.nextRound, p.released = fs, space, position+pageStep, position
-}
-
 func (p *pager) store(position int64, head, rest []byte) error {
 	if p.bytes == nil {
 		mapping, err := p.space.file.Map(p.space.capacity, true)
@@ -96,7 +92,8 @@ func (p *pager) close() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	mapping := p.mapping
-	if p.mapping, p.bytes = nil, nil; mapping == nil {
+	p.mapping, p.bytes = nil, nil
+	if mapping == nil {
 		return nil
 	}
 	return mapping.Unmap()

@@ -10,7 +10,8 @@ import (
 
 // A Region is a range of a segment's bytes that stays as it is until Close,
 // whatever happens to the segment. It shares the segment's descriptor or mapping,
-// and has none of its own but during WriteTo. It serves one goroutine.
+// and has none of its own but during WriteTo. It serves one goroutine, and its zero
+// value is empty.
 type Region struct {
 	position, size int64
 	lender         *handle

@@ -107,7 +107,8 @@ func (s *scanner) searchRuns() error {
 			return err
 		}
 		if chains || r.end >= dataEnd && r.end+1 != s.size {
-			s.runs, following = append(s.runs, r), r
+			s.runs = append(s.runs, r)
+			following = r
 		}
 	}
 	slices.Reverse(s.runs)
@@ -146,19 +147,22 @@ func (s *scanner) runAt(start int64) (run, error) {
 		if b.BaseOffset() < max(s.next, r.endOffset) || uint8(b.Magic()) > 2 || b.Size() <= record.PrefixSize || b.Size() > s.size-r.end {
 			break
 		}
-		if b, _, err = s.headerAt(r.end); b == nil || !s.mayResumeAt(b) {
+		b, _, err = s.headerAt(r.end)
+		if b == nil || !s.mayResumeAt(b) {
 			return r, err
 		}
 		if r.batches > 0 && b.BaseOffset() > max(r.endOffset, s.rules.GapsBelow) {
 			break
 		}
-		if b, _, err = s.intactAt(r.end); b == nil {
+		b, _, err = s.intactAt(r.end)
+		if b == nil {
 			return r, err
 		}
 		if r.batches == 0 {
 			r.firstOffset = b.BaseOffset()
 		}
-		r.end, r.endOffset, r.batches = r.end+b.Size(), b.LastOffset()+1, r.batches+1
+		r.end, r.endOffset = r.end+b.Size(), b.LastOffset()+1
+		r.batches++
 	}
 	return r, nil
 }

@@ -121,13 +121,11 @@ func (s *scanner) run(until int64, visit func(Piece) bool) error {
 		}
 		if s.reason == "" {
 			s.position, s.next = s.position+int64(len(piece.Batch)), piece.Batch.LastOffset()+1
-		} else if s.next >= s.rules.Durable {
-			return nil
-		} else if piece.Damage, err = s.passDamage(); piece.Damage == nil {
-			return err
+		} else if s.next < s.rules.Durable {
+			piece.Damage, err = s.passDamage()
 		}
-		if !visit(piece) {
-			return nil
+		if piece.Batch == nil && piece.Damage == nil || !visit(piece) {
+			return err
 		}
 	}
 	return nil
@@ -135,7 +133,8 @@ func (s *scanner) run(until int64, visit func(Piece) bool) error {
 
 // examine returns the batch at position, or why it cannot be the next one.
 func (s *scanner) examine() (b record.Batch, reason string, err error) {
-	if b, reason, err = s.intactAt(s.position); b == nil {
+	b, reason, err = s.intactAt(s.position)
+	if b == nil {
 		return nil, reason, err
 	}
 	base, last, epoch := b.BaseOffset(), b.LastOffset(), b.LeaderEpoch()
@@ -202,7 +201,8 @@ func (s *scanner) headerAt(position int64) (header record.Batch, reason string, 
 
 // intactAt returns the batch at a position if its CRC matches, or why not.
 func (s *scanner) intactAt(position int64) (b record.Batch, reason string, err error) {
-	if b, reason, err = s.headerAt(position); b == nil {
+	b, reason, err = s.headerAt(position)
+	if b == nil {
 		return nil, reason, err
 	}
 	size := b.Size()
@@ -212,7 +212,8 @@ func (s *scanner) intactAt(position int64) (b record.Batch, reason string, err e
 				return nil, fmt.Sprintf("the CRC does not match the %d bytes that the batch claims", size), err
 			}
 		}
-		if b, err = s.at(position, size); errors.Is(err, errCutShort) {
+		b, err = s.at(position, size)
+		if errors.Is(err, errCutShort) {
 			return nil, err.Error(), nil
 		} else if err != nil {
 			return nil, "", err

@@ -48,6 +48,8 @@ func (d *Dir) newTally(base int64) tally {
 }
 
 // A Remote holds the files of one segment somewhere else.
+//
+// Deprecated: Implement log.Store to keep segments elsewhere.
 type Remote interface {
 	// ReadAt fills p from the file with an extension such as ".log" or ".index".
 	ReadAt(ctx context.Context, extension string, p []byte, position int64) error
@@ -138,12 +140,16 @@ func (d *Dir) Open(name string, summary *Summary, rules Rules) (*Segment, error)
 }
 
 // OpenRemote returns a segment whose files are read from remote.
+//
+// Deprecated: Read a tiered log through package log.
 func (d *Dir) OpenRemote(summary Summary, remote Remote) *Segment {
 	return &Segment{dir: d, base: summary.Base, remote: remote, life: finished, trust: vouching, summary: summary}
 }
 
 // Missing returns a stand-in for the lost segments from base up to next, which
 // fails every read with a [*CorruptionError]. If next is base, it is just empty.
+//
+// Deprecated: [Dir.Open] reports a file that is missing.
 func (d *Dir) Missing(base, next int64) *Segment {
 	s := &Segment{dir: d, base: base, summary: emptySummary(base), life: finished, trust: surveyed, scan: scanned}
 	s.summary.Next = next
@@ -167,6 +173,8 @@ func (d *Dir) newSegment(name string) (*Segment, error) {
 func (s *Segment) Base() int64 { return s.base }
 
 // IsRemote reports whether the segment came from [Dir.OpenRemote].
+//
+// Deprecated: log.SegmentInfo says where a segment is.
 func (s *Segment) IsRemote() bool { return s.remote != nil }
 
 // Path names the data file.
@@ -189,6 +197,13 @@ func (s *Segment) Summary() (summary Summary, known bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.summary, s.trust != unread
+}
+
+// vouched returns the summary, and whether its writer made it.
+func (s *Segment) vouched() (Summary, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.summary, s.trust >= vouching
 }
 
 // Summarize returns the summary, scanning the segment first if need be.

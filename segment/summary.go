@@ -49,9 +49,13 @@ type Summary struct {
 func (s *Summary) Overflows() bool { return s.End-1-s.Base > math.MaxInt32 || s.Size > math.MaxInt32 }
 
 // IndexSizes returns the sizes of a sealed segment's offset and time indexes.
+//
+// Deprecated: [Segment.Indexes] returns the indexes themselves.
 func (s *Summary) IndexSizes() (offsets, times int64) { return s.indexSizes[0], s.indexSizes[1] }
 
 // Fingerprint tells this segment from one with other batches.
+//
+// Deprecated: It only names the copies of a tiered log.
 func (s *Summary) Fingerprint() uint64 { return s.headerHash }
 
 // regular reports whether each batch's offset and epoch follow from the batch
@@ -185,7 +189,8 @@ func mix(hash, word uint64) uint64 {
 }
 
 func (t *tally) abort(a index.Aborted) {
-	t.indexes.Aborts, t.HasAborts = t.indexes.Aborts.Append(a), true
+	t.indexes.Aborts = t.indexes.Aborts.Append(a)
+	t.HasAborts = true
 }
 
 // skip passes over damage, which may have been anything.

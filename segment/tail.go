@@ -138,6 +138,8 @@ func (t *Tail) Rest() (*CorruptionError, error) {
 
 // Lose declares that what Rest returned is no torn write but held the offsets
 // up to end, so that reading them fails.
+//
+// Deprecated: log.Verify tells a torn write from damage.
 func (t *Tail) Lose(rest *CorruptionError, end int64) {
 	rest.EndOffset = end
 	t.state.skip(rest)
@@ -146,6 +148,8 @@ func (t *Tail) Lose(rest *CorruptionError, end int64) {
 
 // Compare declares the segment damaged if its batches, though each is intact,
 // are not those of an earlier summary.
+//
+// Deprecated: Give the summary to [Dir.Open], and call [Segment.Check].
 func (t *Tail) Compare(earlier *Summary) {
 	if !t.state.Partial && t.state.Size == earlier.Size {
 		t.publish(t.segment.compare(&t.state.Summary, earlier))
@@ -158,9 +162,7 @@ func (t *Tail) Close() { t.segment.finish(t.handle, &t.state) }
 // finish takes back the reference to the handle of a growing segment.
 func (s *Segment) finish(last *handle, final *tally) {
 	defer last.release()
-	s.mu.Lock()
-	indexed := s.trust >= vouching
-	s.mu.Unlock()
+	_, indexed := s.vouched()
 	// Keeping the indexes saves a scan until they are in files.
 	if h := newHandle(s); !indexed && s.attachData(h) == nil {
 		h.keepOnHeap(final.indexes.Final())

@@ -65,6 +65,8 @@ func (d *Dir) Create(name string, capacity int64) (*Writer, error) {
 
 // Resume closes t and returns a writer that appends to its batches, which the
 // file must end with. The writer has a new Segment, and t's is retired.
+//
+// Deprecated: log.Open goes on with a directory's last segment.
 func (t *Tail) Resume(capacity int64) (*Writer, error) {
 	t.segment.Retire()
 	defer t.handle.release()
@@ -96,7 +98,7 @@ func (d *Dir) openWriter(name string, mode vfs.Mode, capacity int64, state *tall
 	}
 	w := &Writer{segment: s, handle: h, staged: s.published(), synced: info.Size, space: space{file: h.file, capacity: capacity}}
 	w.space.end.Store(info.Size)
-	w.pager.init(d.files().FS, &w.space, info.Size)
+	w.pager = pager{fs: d.files().FS, space: &w.space, nextRound: info.Size + pageStep, released: info.Size}
 	return w, nil
 }
 
@@ -278,6 +280,8 @@ func (w *Writer) Sync() error {
 }
 
 // SyncErr returns the error of a failed sync, if there has been one.
+//
+// Deprecated: [Writer.Sync] returns that error at every later call.
 func (w *Writer) SyncErr() error {
 	w.syncing.Lock()
 	defer w.syncing.Unlock()

@@ -94,9 +94,7 @@ func (s *status) setEpoch(epoch int16) {
 // remember puts w in the window, over the oldest batch if it is full.
 func (e *entry) remember(w written) {
 	e.window[e.nextSlot] = w
-	if e.nextSlot++; e.nextSlot == windowSize {
-		e.nextSlot = 0
-	}
+	e.nextSlot = (e.nextSlot + 1) % windowSize
 	e.filled = min(e.filled+1, windowSize)
 	e.lastSequence, e.lastTimestamp = w.lastSequence, w.timestamp
 }

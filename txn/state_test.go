@@ -2,6 +2,7 @@ package txn_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -69,6 +70,18 @@ func TestExpirySparesOpenTransactionsAndRecentMarkers(t *testing.T) {
 	require.Equal(t, []int64{4}, producerIDs(&l.State))
 	require.Equal(t, int64(1002), orNone(l.FirstUnstable()), "an expired producer's marker is still to be replicated")
 	l.write(data{id: 1, sequence: 77})
+}
+
+func TestAnAppendTimeInTheFutureCountsFromWhenItIsNoticed(t *testing.T) {
+	l := leader{t: t}
+	l.SetAppendTime(1 << 50)
+	l.write(data{id: 1, timestamp: 100})
+	l.ExpireIdle(5000, time.Second)
+	l.ExpireIdle(5999, time.Second)
+	l.ExpireIdle(9000, 0)
+	require.Equal(t, []int64{1}, producerIDs(&l.State))
+	l.ExpireIdle(6000, time.Second)
+	require.Empty(t, producerIDs(&l.State))
 }
 
 func TestLocalProducerIsForgottenAtItsMarker(t *testing.T) {

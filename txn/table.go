@@ -42,7 +42,8 @@ func (t *table) find(id int64) *entry {
 // add makes an entry for an id that has none. It reuses the entry removed last,
 // so undoing removals in reverse order gives each id its old entry back.
 func (t *table) add(id int64) *entry {
-	if t.len++; 2*t.len > len(t.buckets) {
+	t.len++
+	if 2*t.len > len(t.buckets) {
 		t.resize()
 	}
 	e := t.spare

@@ -3,7 +3,6 @@ package checkpoint
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -28,7 +27,8 @@ func Lookup(partition vfs.Dir, file string) (offset int64, listed bool, err erro
 	entries, err := read(partition.Parent(), file)
 	for _, entry := range entries {
 		if text, ok := strings.CutPrefix(entry, key); ok {
-			if offset, err = strconv.ParseInt(text, 10, 64); err != nil || offset < 0 {
+			offset, err := strconv.ParseInt(text, 10, 64)
+			if err != nil || offset < 0 {
 				return 0, false, fmt.Errorf("%s: %w: %q", partition.Parent().Join(file), ErrMalformed, entry)
 			}
 			return offset, true, nil
@@ -65,7 +65,8 @@ func waitForLock(dir vfs.Dir) (vfs.File, error) {
 		return nil, err
 	}
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
-		if err = lock.Lock(true); err == nil {
+		err := lock.Lock(true)
+		if err == nil {
 			return lock, nil
 		}
 		if !errors.Is(err, vfs.ErrLocked) || time.Now().After(deadline) {
@@ -81,11 +82,8 @@ func entryKey(partition vfs.Dir) (string, bool) {
 
 func read(dir vfs.Dir, file string) ([]string, error) {
 	data, err := dir.ReadFile(file)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
 	if err != nil {
-		return nil, err
+		return nil, vfs.IgnoreMissing(err)
 	}
 	entries, err := Parse(data)
 	if len(data) == 0 {

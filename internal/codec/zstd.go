@@ -49,7 +49,8 @@ func DecodeZstd(buf, src []byte, limit int) ([]byte, error) {
 	out.reserveGuess(src)
 	for len(src) > 0 && err == nil {
 		var f zstdFrame
-		if src, err = f.cut(src); err == nil && !f.Skippable {
+		src, err = f.cut(src)
+		if err == nil && !f.Skippable {
 			err = f.decode(d, &out)
 		}
 	}

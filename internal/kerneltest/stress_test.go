@@ -21,7 +21,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
 )
@@ -221,12 +220,10 @@ func TestEverythingAtOnceKeepsRecordsIntactAndLeaksNothing(t *testing.T) {
 	// With a thread each, busy workers neither starve those in system calls nor
 	// are interrupted only where Go would.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(16))
-	vfs.Quarantine.Store(true)
-	defer vfs.Quarantine.Store(false)
 	for name, policy := range policies {
 		t.Run(name, func(t *testing.T) {
 			defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
-			root := t.TempDir()
+			root := quarantinedDir(t)
 			opts := log.Options{Sync: policy, SegmentBytes: 16 << 10, IndexInterval: 256, Retention: log.Retention{Bytes: 128 << 10}}
 			opts.OnEvent = func(e log.Event) {
 				if failure, ok := e.(log.BackgroundFailure); ok {

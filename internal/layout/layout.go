@@ -31,7 +31,7 @@ const (
 	Cleaned = ".cleaned"
 	Swap    = ".swap"
 	Deleted = ".deleted"
-	Temp    = ".tmp"
+	Temp    = ".tmp" // not yet complete; Kafka ignores it
 )
 
 // Files with fixed names in a partition directory.

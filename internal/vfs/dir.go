@@ -9,10 +9,9 @@ import (
 	"path/filepath"
 	"syscall"
 	"time"
-)
 
-// TempSuffix ends the name of a file that is not yet complete. Kafka ignores it.
-const TempSuffix = ".tmp"
+	"github.com/strake/strake/internal/layout"
+)
 
 // Dir is a directory on its file system. Its methods take names within it.
 type Dir struct {
@@ -67,16 +66,13 @@ func (d Dir) Target() (Dir, bool) {
 // Has reports whether a name exists.
 func (d Dir) Has(name string) (bool, error) {
 	_, err := d.Stat(name)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	return err == nil, err
+	return err == nil, IgnoreMissing(err)
 }
 
 // Remove deletes those of the named files that exist, in order.
 func (d Dir) Remove(names ...string) error {
 	for _, name := range names {
-		if err := d.FS.Remove(d.Join(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := IgnoreMissing(d.FS.Remove(d.Join(name))); err != nil {
 			return err
 		}
 	}
@@ -170,10 +166,12 @@ func (d Dir) WriteWith(name string, write func(io.Writer) error) error {
 	if err != nil {
 		return err
 	}
-	if err = write(io.NewOffsetWriter(file, 0)); err == nil {
+	err = write(io.NewOffsetWriter(file, 0))
+	if err == nil {
 		err = file.Sync()
 	}
-	if err = errors.Join(err, file.Close()); err != nil {
+	err = errors.Join(err, file.Close())
+	if err != nil {
 		_ = d.Remove(name) // the first error is the one to report
 	}
 	return err
@@ -182,10 +180,10 @@ func (d Dir) WriteWith(name string, write func(io.Writer) error) error {
 // Exchange gives a name new contents atomically. They are durable once the
 // directory has been synced. After a failure the name has the old ones.
 func (d Dir) Exchange(name string, data []byte) error {
-	if err := d.WriteFile(name+TempSuffix, data); err != nil {
+	if err := d.WriteFile(name+layout.Temp, data); err != nil {
 		return err
 	}
-	return d.Rename(name+TempSuffix, name)
+	return d.Rename(name+layout.Temp, name)
 }
 
 // Replace is Exchange with that sync.

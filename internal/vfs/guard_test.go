@@ -37,14 +37,6 @@ func TestGuardTurnsAFaultIntoAnError(t *testing.T) {
 	require.False(t, debug.SetPanicOnFault(false), "the goroutine's setting is restored")
 }
 
-func TestQuarantinedMappingFaults(t *testing.T) {
-	vfs.Quarantine.Store(true)
-	defer vfs.Quarantine.Store(false)
-	mapping := must(fileOf(t, vfs.At(t.TempDir()), "f", "abc").Map(3, false))
-	require.NoError(t, mapping.Unmap())
-	require.ErrorIs(t, errOf(load(mapping.Bytes(), 0)), vfs.ErrFault)
-}
-
 func TestGuardReturnsTheError(t *testing.T) {
 	require.Equal(t, io.EOF, vfs.Guard(func() error { return io.EOF }))
 }

@@ -2,17 +2,9 @@ package vfs
 
 import (
 	"os"
-	"sync/atomic"
 
 	"github.com/tysonmote/gommap"
 )
-
-// Quarantine makes Unmap leave the addresses reserved and inaccessible, so that
-// a reader who outlives its pin faults instead of seeing another file. Only the
-// last few thousand are kept so. It is for tests.
-var Quarantine atomic.Bool
-
-var quarantined = make(chan gommap.MMap, 8192)
 
 var pageSize = int64(os.Getpagesize())
 
@@ -35,24 +27,7 @@ func (f *osFile) Map(length int64, writable bool) (Mapping, error) {
 
 func (m *osMapping) Bytes() []byte { return m.bytes }
 
-func (m *osMapping) Unmap() error {
-	if !Quarantine.Load() {
-		return os.NewSyscallError("munmap", m.bytes.UnsafeUnmap())
-	}
-	if err := m.bytes.Protect(gommap.PROT_NONE); err != nil {
-		return os.NewSyscallError("mprotect", err)
-	}
-	for {
-		select {
-		case quarantined <- m.bytes:
-			return nil
-		default:
-			if err := (<-quarantined).UnsafeUnmap(); err != nil {
-				return os.NewSyscallError("munmap", err)
-			}
-		}
-	}
-}
+func (m *osMapping) Unmap() error { return os.NewSyscallError("munmap", m.bytes.UnsafeUnmap()) }
 
 // pages cuts a range to the mapping, and widens it to start on a page as
 // madvise demands.

@@ -15,13 +15,10 @@ import (
 	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/broker/internal/transaction"
 	"github.com/strake/strake/log"
-	"github.com/strake/strake/record"
 )
 
 // leaderEpoch is that of every partition: the leader never changes.
 const leaderEpoch = 0
-
-var markerBytes = int64(len(record.AppendMarker(nil, record.Marker{}, 0)))
 
 // A Node is the state behind the protocol. It is safe for concurrent use.
 type Node struct {
@@ -55,8 +52,6 @@ func Open(dir string, opts broker.Options) (_ *Node, err error) {
 		if tune != nil {
 			tune(topic, partition, o)
 		}
-		// A transaction could never end in a partition that has no room for a marker.
-		o.SegmentBytes = max(o.WithDefaults().SegmentBytes, markerBytes)
 		o.OnEvent = n.noticeEvents(o.OnEvent)
 		o.VerifyTransaction = func(id int64, epoch int16) error {
 			return n.transactions.Verify(table.Partition{Topic: topic, Index: partition}, transaction.Producer{ID: id, Epoch: epoch})

@@ -70,7 +70,7 @@ func (a *Appender) roll(base, capacity int64) error {
 	var err error
 	if enlarges {
 		err = a.syncer.trim(old)
-	} else if a.syncer.count() > maxRolled { // the appends have outrun the disk
+	} else if len(a.syncer.segments()) > maxRolled { // the appends have outrun the disk
 		err = a.Seal()
 	}
 	if err != nil {

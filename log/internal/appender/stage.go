@@ -120,7 +120,7 @@ func (a *Appender) add(r *request, head record.Batch, rest []byte) error {
 		a.epochs = a.epochs.Add(head)
 	}
 	s.sync = s.sync || r.config.Sync == 0
-	s.added = view.Throughput{Batches: s.added.Batches + 1, Records: s.added.Records + int64(max(head.Count(), 0)), Bytes: s.added.Bytes + head.Size()}
+	s.added.Add(1, int64(max(head.Count(), 0)), head.Size())
 	a.appendedAt = r.now
 	return nil
 }

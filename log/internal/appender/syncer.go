@@ -44,8 +44,6 @@ func (s *syncer) segments() []openSegment {
 	return s.open
 }
 
-func (s *syncer) count() int { return len(s.segments()) }
-
 // track notes that the last segment has been rolled, and that next follows it.
 // Either may be nil.
 func (s *syncer) track(next *segment.Writer, rolled *replay.Rolled) {
@@ -153,16 +151,21 @@ func (s *syncer) seal() (err error) {
 		if o.rolled == nil {
 			continue
 		}
-		if err = steps.InOrder(s.manifest.Finish, func() error { return s.finish(o) }); err != nil {
+		err = s.finish(o)
+		if err != nil {
 			break
 		}
-		closed, err = append(closed, o.rolled), s.dismiss(o.Writer)
+		closed = append(closed, o.rolled)
+		err = s.dismiss(o.Writer)
 	}
 	return cmp.Or(s.manifest.Seal(closed...), err)
 }
 
 // finish makes a rolled segment's batches durable, even if it cannot be trimmed.
 func (s *syncer) finish(o openSegment) error {
+	if err := s.manifest.Finish(); err != nil {
+		return err
+	}
 	now, end := s.view.Current(), o.Staged().End
 	if !now.Holds(o.Segment()) { // a trim on a full disk has dropped it
 		return nil
@@ -181,7 +184,8 @@ func (s *syncer) rewind(edit *manifest.Truncate, tail *segment.Writer) (happened
 	s.sealing.Lock()
 	defer s.sealing.Unlock()
 	s.syncing.Lock()
-	if happened, err = s.manifest.Apply(edit); happened {
+	happened, err = s.manifest.Apply(edit)
+	if happened {
 		s.durable, s.named = tail.Staged().End, tail.Staged().Base
 		s.track(tail, nil)
 	}

@@ -43,7 +43,8 @@ func (t *Txn) Append(records []record.Record) (Info, error) {
 		return Info{}, ErrTxnDone
 	}
 	r := t.appender.newRequest(fromLocalTxn)
-	r.txn, r.err = t, r.encode(record.Encoding{Producer: &t.producer, Transactional: true}, records)
+	r.txn = t
+	r.err = r.encode(record.Encoding{Producer: &t.producer, Transactional: true}, records)
 	info, err := t.appender.do(r)
 	if err == nil {
 		t.end = info.LastOffset + 1

@@ -11,6 +11,7 @@ import (
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/manifest"
+	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/log/internal/steps"
 	"github.com/strake/strake/log/internal/view"
 	"github.com/strake/strake/segment"
@@ -119,7 +120,7 @@ func (a *Appender) copyPrefix(now view.Snapshot, offset int64, name string) (*se
 	producers.SetAppendTime(summary.ModTime)
 	err = tail.Read(ctx, summary.Rules(), math.MaxInt64, producers, nil)
 	if copied, _ := tail.Segment().Summary(); err == nil && (copied.Partial || copied.Size != prefix.Size()) {
-		err = damageIn(ctx, source)
+		err = cmp.Or(state.FirstDamage(ctx, source), fmt.Errorf("the copy of %s does not match it", source.Path()))
 	}
 	if err != nil {
 		tail.Segment().Retire()
@@ -129,15 +130,6 @@ func (a *Appender) copyPrefix(now view.Snapshot, offset int64, name string) (*se
 	producers.ExpireIdle(config.Now(), config.ProducerExpiry)
 	writer, err := tail.Resume(a.capacity())
 	return writer, producers, err
-}
-
-// damageIn places the damage that a copy of a segment has shown.
-func damageIn(ctx context.Context, s *segment.Segment) error {
-	damage, err := s.Check(ctx, nil)
-	if len(damage) > 0 {
-		return damage[0]
-	}
-	return errors.Join(err, fmt.Errorf("the copy of %s does not match it", s.Path()))
 }
 
 // replaceTail makes tail the active segment, and aborts the local transactions that
@@ -156,8 +148,9 @@ func (a *Appender) replaceTail(edit *manifest.Truncate, tail *segment.Writer, pr
 		return err
 	}
 	before := a.producers
-	a.active, a.producers, a.appendedAt, a.firstAppendAt = tail, producers, now, now
-	a.tail, a.epochs, a.highWatermark, a.cutTo = edit.Tail, edit.Tail.Epochs, edit.Tail.HighWatermark, edit.Tail.End
+	a.active, a.producers, a.tail = tail, producers, edit.Tail
+	a.epochs, a.highWatermark, a.cutTo = a.tail.Epochs, a.tail.HighWatermark, a.tail.End
+	a.appendedAt, a.firstAppendAt = now, now
 	a.manifest.Announce(a.end(), now)
 	a.findOrphans(before)
 	if err == nil {

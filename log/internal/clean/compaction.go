@@ -131,37 +131,26 @@ func (p *pass) compactionDue() (bool, error) {
 		float64(view.Size(dirty)) > o.MinDirtyRatio*float64(view.Size(c.segmentsFrom(0))), nil
 }
 
-// eachBatch shows visit a segment's batches from an offset on, and whether each
-// was aborted, until it returns false.
-func (c *compaction) eachBatch(s *segment.Segment, from int64, visit func(b record.Batch, aborted []index.Aborted, isAborted bool) (bool, error)) error {
+// A batchVisitor is shown a batch, the aborted transactions of its segment, and whether
+// the batch belongs to one.
+type batchVisitor func(b record.Batch, aborted []index.Aborted, isAborted bool) (more bool, err error)
+
+// eachBatch shows visit a segment's batches from an offset on, at the throttle's pace.
+func (c *compaction) eachBatch(s *segment.Segment, from int64, visit batchVisitor) error {
 	var aborted []index.Aborted
 	var filter *txn.Filter
-	return s.Read(c.ctx, func(cursor *segment.Cursor) error {
-		if err := cursor.SeekOffset(from); err != nil {
-			return err
+	return view.Each(c.ctx, s, from, func(b record.Batch) (more bool, err error) {
+		if filter == nil && b.IsTransactional() {
+			if aborted, err = c.now.Aborted(c.ctx, s.Base(), c.now.After(s).Base()); err != nil {
+				return false, err
+			}
+			filter = txn.NewFilter(aborted)
 		}
-		for {
-			b, err := cursor.Next()
-			if b == nil {
-				return err
-			}
-			if filter == nil && b.IsTransactional() {
-				if aborted, err = c.now.Aborted(c.ctx, s.Base(), c.now.After(s).Base()); err != nil {
-					return err
-				}
-				filter = txn.NewFilter(aborted)
-			}
-			more, err := visit(b, aborted, filter.Aborted(b))
-			if errors.Is(err, record.ErrInvalid) {
-				return c.now.Undecodable(c.ctx, b.BaseOffset(), err)
-			}
-			if err == nil {
-				err = c.throttle(int64(len(b)))
-			}
-			if !more || err != nil {
-				return err
-			}
+		more, err = visit(b, aborted, filter.Aborted(b))
+		if errors.Is(err, record.ErrInvalid) {
+			return false, c.now.Undecodable(c.ctx, b.BaseOffset(), err)
 		}
+		return more, cmp.Or(err, c.throttle(int64(len(b))))
 	})
 }
 
@@ -246,7 +235,8 @@ func (c *compaction) rewriteGroup(group []*segment.Segment) (err error) {
 		last, _ = s.Summary()
 		err := c.eachBatch(s, s.Base(), func(b record.Batch, aborted []index.Aborted, isAborted bool) (bool, error) {
 			verdict, err := c.filter.Filter(b, isAborted, last.ModTime <= c.oldBefore)
-			changed, size = changed || verdict.Changed, size+int64(len(verdict.Batch))
+			changed = changed || verdict.Changed
+			size += int64(len(verdict.Batch))
 			if err != nil || verdict.Batch == nil || output == nil {
 				return true, err
 			}
@@ -261,8 +251,8 @@ func (c *compaction) rewriteGroup(group []*segment.Segment) (err error) {
 			return err
 		}
 	}
-	done := &c.done.Compacted
-	done.Records, done.Bytes = done.Records+c.filter.Dropped-dropped, done.Bytes+view.Size(group)-size
+	c.done.Compacted.Records += c.filter.Dropped - dropped
+	c.done.Compacted.Bytes += view.Size(group) - size
 	return nil
 }
 

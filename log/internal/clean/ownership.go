@@ -91,7 +91,7 @@ func (p *pass) sweep(folder *tier.Folder, stored *state.Superblock, bid tier.Bid
 		func() error { return p.claim(folder, stored, bid) },
 		func() error { return folder.SetLabel(p.ctx, bid.Label) },
 		func() error { return p.prune(live) },
-		func() error { return folder.Delete(p.ctx, surplus) },
+		func() error { return folder.Delete(p.ctx, surplus...) },
 	)
 	p.folder.swept = sweep{err == nil, stored.LogStart, stored.Truncations}
 	return err
@@ -177,5 +177,8 @@ func (p *pass) takeOver() error {
 		return lost
 	}
 	c.Stored.TieredEnd = bid.End
-	return steps.InOrder(func() error { return p.manifest.SaveTiered(now.Truncation, bid.End) }, func() error { return p.sweep(folder, c.Stored, bid) })
+	if err := p.manifest.SaveTiered(now.Truncation, bid.End); err != nil {
+		return err
+	}
+	return p.sweep(folder, c.Stored, bid)
 }

@@ -101,10 +101,8 @@ func (p *pass) copySegment(folder *tier.Folder, now view.Snapshot, s *segment.Se
 
 func (p *pass) upload(folder *tier.Folder, now view.Snapshot, s *segment.Segment) (*tier.Copy, error) {
 	// The copy may come to be the only one, so damage must not get into it.
-	if damage, err := s.Check(p.ctx, nil); err != nil {
+	if err := state.FirstDamage(p.ctx, s); err != nil {
 		return nil, err
-	} else if len(damage) > 0 {
-		return nil, damage[0]
 	}
 	var indexes index.Set
 	err := now.WithAborts(p.ctx, s, func() (err error) {
@@ -159,9 +157,10 @@ func (p *pass) evict(fresh, at int64) error {
 	var doubt error
 	for _, s := range now.Between(firstLocal(now), below) {
 		if s.Base() < fresh || p.folder.inventory[s.Base()] == nil {
-			if doubt = p.confirm(now, &stored, s); doubt != nil {
-				break
-			}
+			doubt = p.confirm(now, &stored, s)
+		}
+		if doubt != nil {
+			break
 		}
 		trim.Copies = append(trim.Copies, p.dir.Remote.Open(p.dir.Segments, &stored, p.folder.inventory[s.Base()]))
 	}

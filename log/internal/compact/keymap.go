@@ -91,7 +91,8 @@ func (m *KeyMap) grow() bool {
 		return false
 	}
 	old := m.slots
-	m.slots, m.used = make([]uint64, 2*len(old)), m.used+size
+	m.slots = make([]uint64, 2*len(old))
+	m.used += size
 	mask := len(m.slots) - 1
 	for _, entry := range old {
 		if entry != 0 {
@@ -112,7 +113,9 @@ func (m *KeyMap) store(key []byte, offset int64) (address uint32, ok bool) {
 		if m.len > 0 && m.used+int64(capacity) > m.limit || len(m.chunks) == maxChunks {
 			return 0, false
 		}
-		m.chunks, m.used, last = append(m.chunks, make([]byte, 0, capacity)), m.used+int64(capacity), last+1
+		m.chunks = append(m.chunks, make([]byte, 0, capacity))
+		m.used += int64(capacity)
+		last++
 	}
 	chunk := m.chunks[last]
 	address = uint32(last*chunkSize + len(chunk))

@@ -98,7 +98,8 @@ func (p *Pass) choose(b record.Batch, tombstonesExpired bool) (kept int, tombsto
 			latest, _ := p.Keys.Get(v.Key)
 			keep = v.Offset >= latest && (v.Value != nil || !tombstonesExpired)
 		}
-		if p.keep = append(p.keep, keep); keep {
+		p.keep = append(p.keep, keep)
+		if keep {
 			kept++
 			tombstones = tombstones || v.Value == nil
 		}

@@ -114,7 +114,8 @@ func (e *extension) readTail() error {
 	log, rules := e.log, segment.NoRules()
 	rules.GapsBelow, rules.Durable = e.now.GapsBelow, 0
 	return log.Tail.Read(e.ctx, rules, e.now.VisibleEnd(), log.Producers, func(p segment.Piece) {
-		log.Epochs, log.LastBatch, log.End = log.Epochs.Add(p.Batch), p.Batch.BaseOffset(), p.Batch.LastOffset()+1
+		log.Epochs = log.Epochs.Add(p.Batch)
+		log.LastBatch, log.End = p.Batch.BaseOffset(), p.Batch.LastOffset()+1
 	})
 }
 
@@ -123,7 +124,8 @@ func (e *extension) roll() error {
 	next, err := e.dir.Segments.OpenTail(layout.Name(e.log.End, layout.Log))
 	if err == nil {
 		e.log.Tail.Close()
-		e.log.Tail, e.rolled = next, append(e.rolled, next.Segment())
+		e.log.Tail = next
+		e.rolled = append(e.rolled, next.Segment())
 	}
 	return err
 }

@@ -201,12 +201,12 @@ func (d *Dir) Resolve(ctx context.Context, s *Status) (*Listing, error) {
 }
 
 // raiseStart gives the superblock the log start that a full disk kept from it.
-func (l *Listing) raiseStart(f *state.Superblock) {
+func (l *Listing) raiseStart(s *state.Superblock) {
 	for _, name := range l.Starts {
 		start, _, _ := layout.Parse(name)
-		f.LogStart = max(f.LogStart, start)
+		s.LogStart = max(s.LogStart, start)
 		if n, _ := slices.BinarySearch(l.Bases, start+1); n > 0 {
-			f.LocalStart = max(f.LocalStart, l.Bases[n-1])
+			s.LocalStart = max(s.LocalStart, l.Bases[n-1])
 		}
 	}
 }

@@ -213,7 +213,8 @@ func (l *loader) tearOff(bases []int64) error {
 			return err
 		}
 		var rest *segment.CorruptionError
-		if err = tail.Read(l.ctx, l.rules(math.MaxInt64), base, nil, nil); err == nil {
+		err = tail.Read(l.ctx, l.rules(math.MaxInt64), base, nil, nil)
+		if err == nil {
 			rest, err = tail.Rest()
 		}
 		tail.Segment().Retire()
@@ -235,6 +236,7 @@ func (l *loader) noteBatch(p segment.Piece) {
 	}
 	l.LastBatch = p.Batch.BaseOffset()
 	if p.Batch.LeaderEpoch() != l.Epochs.Latest() {
-		l.Epochs, l.MaxEpoch = l.Epochs.Add(p.Batch), max(l.MaxEpoch, p.Batch.LeaderEpoch())
+		l.Epochs = l.Epochs.Add(p.Batch)
+		l.MaxEpoch = max(l.MaxEpoch, p.Batch.LeaderEpoch())
 	}
 }

@@ -64,7 +64,8 @@ func (d *Dir) Status() (s Status, err error) {
 	}
 	// A writer in another process can tear both slots in the course of one read.
 	for range 3 {
-		if s.Stored, err = state.Read(d.Dir); !errors.Is(err, state.ErrLost) {
+		s.Stored, err = state.Read(d.Dir)
+		if !errors.Is(err, state.ErrLost) {
 			return s, err
 		}
 	}
@@ -83,7 +84,8 @@ func (d *Dir) KafkaStatus() (s Status, err error) {
 	highWatermark, listed, err := checkpoint.Lookup(d.Dir, layout.HighWatermarksFile)
 	if errors.Is(err, checkpoint.ErrMalformed) {
 		// Nothing is known to be replicated, so it falls back to the log start.
-		s.Warnings, listed, err = append(s.Warnings, err), true, nil
+		s.Warnings = append(s.Warnings, err)
+		listed, err = true, nil
 	}
 	if listed {
 		s.Mode, s.HighWatermark = state.Held, highWatermark

@@ -15,11 +15,13 @@ import (
 	"github.com/strake/strake/log/internal/steps"
 	"github.com/strake/strake/log/internal/view"
 	"github.com/strake/strake/segment"
+	"github.com/strake/strake/txn"
 )
 
 // Roll makes a segment whose file exists the active one, in the place of any with its base.
 type Roll struct{ Segment *segment.Segment }
 
+//nolint:unparam // The results are those of every Edit.
 func (r Roll) commit(*Manifest, view.Snapshot) (view.Change, fileChange, error) {
 	return view.Change{Add: []*segment.Segment{r.Segment}}, fileChange{}, nil
 }
@@ -28,6 +30,7 @@ func (r Roll) commit(*Manifest, view.Snapshot) (view.Change, fileChange, error) 
 // group is gone for good before the next.
 type Discard [][]string
 
+//nolint:unparam // The results are those of every Edit.
 func (d Discard) commit(m *Manifest, _ view.Snapshot) (view.Change, fileChange, error) {
 	return view.Change{}, fileChange{remove: d}, m.Err()
 }
@@ -36,7 +39,7 @@ func (d Discard) commit(m *Manifest, _ view.Snapshot) (view.Change, fileChange, 
 func filesOf(segments []*segment.Segment) (names []string) {
 	for _, s := range segments {
 		if base := s.Base(); !s.IsRemote() {
-			names = append(append(append(names, layout.SideFiles(base)...), layout.Name(base, layout.Log)), layout.SnapshotFiles(base)...)
+			names = append(names, slices.Concat(layout.SideFiles(base), []string{layout.Name(base, layout.Log)}, layout.SnapshotFiles(base))...)
 		}
 	}
 	return names
@@ -105,17 +108,18 @@ func (t *Trim) commit(m *Manifest, now view.Snapshot) (view.Change, fileChange, 
 // full disk that is written once they have gone.
 func (m *Manifest) secureFirst(now view.Snapshot, base int64, expiry time.Duration) error {
 	has, err := m.dir.Has(layout.Name(base, layout.Snapshot))
+	rolled := &replay.Rolled{Next: base}
+	var producers *txn.State
 	if err == nil && !has {
-		rolled := &replay.Rolled{Next: base}
-		producers, replayErr := now.ProducersAt(context.Background(), base, base)
-		if err = replayErr; err == nil {
-			producers.ExpireIdle(m.dir.Now(), expiry)
-			rolled.SetProducers(producers, true)
-			err = m.writeSnapshot(rolled)
-		}
-		if vfs.IsFull(err) {
-			m.unsealed = append(m.unsealed, rolled)
-		}
+		producers, err = now.ProducersAt(context.Background(), base, base)
+	}
+	if producers != nil {
+		producers.ExpireIdle(m.dir.Now(), expiry)
+		rolled.SetProducers(producers, true)
+		err = m.writeSnapshot(rolled)
+	}
+	if vfs.IsFull(err) {
+		m.unsealed = append(m.unsealed, rolled)
 	}
 	if m.IfRoom(err) != nil && !errors.Is(err, segment.ErrCorrupt) { // a trim is a way to be rid of damage
 		return err
@@ -234,7 +238,8 @@ func (t *Truncate) commit(m *Manifest, now view.Snapshot) (view.Change, fileChan
 	}
 	rest := append(filesOf(doomed), layout.SideFiles(kept.Base)...)
 	if loose := m.looseSnapshot; loose > kept.End || t.Reset && loose >= 0 {
-		snapshots, rest = append(snapshots, layout.Name(loose, layout.Snapshot)), append(rest, layout.Name(loose, layout.Window))
+		snapshots = append(snapshots, layout.Name(loose, layout.Snapshot))
+		rest = append(rest, layout.Name(loose, layout.Window))
 		m.looseSnapshot = -1
 	}
 	incoming := []*segment.Segment{t.Segment}

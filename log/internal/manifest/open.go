@@ -49,7 +49,8 @@ func Open(ctx context.Context, dir *load.Dir, lock *state.Lock, v *view.View, po
 		epochsHash: found.EpochsHash, looseSnapshot: found.LooseSnapshot(), starts: found.Names.Starts,
 	}
 	r := recovery{found}
-	if err = r.begin(m); err == nil {
+	err = r.begin(m)
+	if err == nil {
 		err = r.complete(m)
 	}
 	if err != nil {

@@ -67,12 +67,14 @@ func (m *Manifest) writeSideFiles() error {
 			continue
 		}
 		var entry state.Entry
-		switch err := m.view.Current().WithAborts(ctx, rolled.Segment, func() (err error) {
+		err := m.view.Current().WithAborts(ctx, rolled.Segment, func() (err error) {
 			entry.Summary, err = rolled.Segment.Seal(ctx, rolled.Next, rolled.Stable)
 			return err
-		}); {
+		})
+		switch {
 		case err == nil:
-			sealed, entries = append(sealed, rolled.Segment), append(entries, entry)
+			sealed = append(sealed, rolled.Segment)
+			entries = append(entries, entry)
 		case errors.Is(err, segment.ErrCorrupt):
 			m.warner.Warn("cannot index a damaged segment", err)
 		case !errors.Is(err, segment.ErrRetired):

@@ -33,7 +33,8 @@ func (r *repair) plan() error {
 	}
 	// Verify does not get to the snapshots when the log's state is lost.
 	var err error
-	if r.Rebuilt, err = addDamagedSnapshots(r.Rebuilt, r.dir, r.found.Names.Snapshots); err == nil {
+	r.Rebuilt, err = addDamagedSnapshots(r.Rebuilt, r.dir, r.found.Names.Snapshots)
+	if err == nil {
 		err = r.findLosses()
 	}
 	if err != nil {
@@ -76,11 +77,7 @@ func (p *planner) findDamage(s *segment.Segment) error {
 			p.lose(s, piece.Damage)
 			return
 		}
-		_ = p.decoder.Reset(piece.Batch) // Err has it
-		for p.decoder.Next() != nil {
-			continue
-		}
-		if err := p.decoder.Err(); err != nil && !errors.Is(err, record.ErrTooLarge) {
+		if _, err := countRecords(p.decoder, piece.Batch); err != nil && !errors.Is(err, record.ErrTooLarge) {
 			p.lose(s, malformedBatch(path, piece, err))
 		} else {
 			p.follow(piece.Batch)
@@ -157,7 +154,8 @@ func (p *planner) findDoubtful(s *segment.Segment) error {
 			p.losses[s] = append(p.losses[s], last)
 			p.voidSnapshots = append(p.voidSnapshots, [2]int64{doubts[i].first, doubts[i].damage.Offset})
 		}
-		last.Damage.Length, last.Damage.EndOffset = last.Damage.Length+int64(len(b)), b.LastOffset()+1
+		last.Damage.Length += int64(len(b))
+		last.Damage.EndOffset = b.LastOffset() + 1
 		return true
 	})
 	slices.SortStableFunc(p.losses[s], func(a, b *Loss) int { return cmp.Compare(a.Damage.Position, b.Damage.Position) })

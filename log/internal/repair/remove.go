@@ -99,7 +99,7 @@ func eraseFolder(ctx context.Context, dir vfs.Dir, file *state.File, folder *tie
 	}
 	return steps.InOrder(
 		func() error { return folder.Claim(ctx, bid) },
-		func() error { return folder.Delete(ctx, surplus) },
+		func() error { return folder.Delete(ctx, surplus...) },
 		func() error { return folder.Vacate(ctx, bid.Number) },
 	)
 }

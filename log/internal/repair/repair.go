@@ -86,7 +86,8 @@ func (r *repair) withLoaded(work ...func() error) error {
 	defer r.found.Abandon()
 	err = steps.InOrder(work...)
 	if r.file != nil {
-		err, r.file = errors.Join(err, r.file.Close()), nil
+		err = errors.Join(err, r.file.Close())
+		r.file = nil
 	}
 	for _, s := range r.found.Segments {
 		for _, loss := range r.losses[s] {
@@ -207,10 +208,10 @@ func (r *repair) rewrite(s *segment.Segment, next int64, last bool) error {
 		err = steps.InOrder(func() error { return r.dir.WriteFile(layout.Name(next, layout.Log), nil) }, r.dir.Sync)
 	}
 	if err == nil {
-		err = r.beginChange(func(f *state.Superblock) {
-			f.GapsBelow, f.Epoch = max(f.GapsBelow, r.found.GapsBelow, next), max(f.Epoch, r.found.Epoch)
+		err = r.beginChange(func(b *state.Superblock) {
+			b.GapsBelow, b.Epoch = max(b.GapsBelow, r.found.GapsBelow, next), max(b.Epoch, r.found.Epoch)
 			// The copies would bring back what is set aside here, aborted records included.
-			f.TieredEnd = min(f.TieredEnd, s.Base())
+			b.TieredEnd = min(b.TieredEnd, s.Base())
 		})
 	}
 	if err != nil {

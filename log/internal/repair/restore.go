@@ -59,7 +59,10 @@ func clearOut(dir *load.Dir) error {
 	if owned || len(names.Bases) > 0 {
 		return fmt.Errorf("restore into %s, which holds a log: %w", dir.Path, fs.ErrExist)
 	}
-	return steps.InOrder(func() error { return removeSegmentFiles(dir.Dir) }, func() error { return dir.Remove(layout.EpochsFile, layout.TopicIDFile, layout.SummariesFile) })
+	if err := removeSegmentFiles(dir.Dir); err != nil {
+		return err
+	}
+	return dir.Remove(layout.EpochsFile, layout.TopicIDFile, layout.SummariesFile)
 }
 
 func restore(ctx context.Context, dir *load.Dir, folder *tier.Folder, label *tier.Label, s *state.Superblock) error {

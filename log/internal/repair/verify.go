@@ -61,7 +61,8 @@ type verifier struct {
 
 func (v *verifier) run(now view.Snapshot, found *load.Result) error {
 	segments := now.All()
-	v.Offsets, v.Segments, v.Torn, v.progress.Total = now.Offsets, len(segments), found.Torn, view.Size(segments)
+	v.Verification = Verification{Offsets: now.Offsets, Segments: len(segments), Torn: found.Torn}
+	v.progress.Total = view.Size(segments)
 	for _, s := range segments {
 		if err := v.checkSegment(s); err != nil {
 			return err
@@ -71,17 +72,15 @@ func (v *verifier) run(now view.Snapshot, found *load.Result) error {
 }
 
 func (v *verifier) checkSegment(s *segment.Segment) error {
-	d, path := v.decoder, s.Path()
+	path := s.Path()
 	var malformed []*segment.CorruptionError
 	damage, err := s.Check(v.ctx, func(p segment.Piece) {
 		if p.Batch == nil {
 			return
 		}
-		_ = d.Reset(p.Batch) // Err has it
-		for d.Next() != nil {
-			v.Records++
-		}
-		if err := d.Err(); errors.Is(err, record.ErrTooLarge) {
+		records, err := countRecords(v.decoder, p.Batch)
+		v.Records += records
+		if errors.Is(err, record.ErrTooLarge) {
 			v.Warnings = append(v.Warnings, fmt.Errorf("%s, offset %d: %w", path, p.Batch.BaseOffset(), err))
 		} else if err != nil {
 			malformed = append(malformed, malformedBatch(path, p, err))
@@ -111,19 +110,19 @@ func (v *verifier) checkSegment(s *segment.Segment) error {
 }
 
 // checkSpareCopies reads the copies of the segments that are still local.
-func (v *verifier) checkSpareCopies(f *state.Superblock) error {
-	if f.StoreURL == "" {
+func (v *verifier) checkSpareCopies(stored *state.Superblock) error {
+	if stored.StoreURL == "" {
 		return nil
 	}
 	_, inventory, err := state.ReadSummaries(v.dir.Dir, layout.RemoteFile)
 	if err != nil {
 		return err
 	}
-	for _, summary := range tier.Inventory(inventory).Live(f) {
-		if summary.Base < f.LocalStart {
+	for _, summary := range tier.Inventory(inventory).Live(stored) {
+		if summary.Base < stored.LocalStart {
 			continue
 		}
-		switch err := v.dir.Remote.Check(v.ctx, v.dir.Segments, f, &summary); {
+		switch err := v.dir.Remote.Check(v.ctx, v.dir.Segments, stored, &summary); {
 		case errors.Is(err, segment.ErrCorrupt):
 			v.Warnings = append(v.Warnings, fmt.Errorf("%w; the segment is copied again before it leaves the local disk", err))
 		case errors.Is(err, tier.ErrStore): // each further copy might cost a timeout
@@ -134,6 +133,15 @@ func (v *verifier) checkSpareCopies(f *state.Superblock) error {
 		}
 	}
 	return nil
+}
+
+// countRecords decodes all of a batch, or as much as it can.
+func countRecords(d *record.Decoder, b record.Batch) (n int64, err error) {
+	_ = d.Reset(b) // Err has it
+	for d.Next() != nil {
+		n++
+	}
+	return n, d.Err()
 }
 
 func malformedBatch(path string, p segment.Piece, cause error) *segment.CorruptionError {

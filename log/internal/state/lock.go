@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io/fs"
 	"sync/atomic"
 	"unsafe"
 
@@ -62,14 +61,14 @@ func Acquire(dir vfs.Dir) (_ *Lock, err error) {
 			return nil, err
 		}
 	}
-	if err = dir.Make(); err != nil {
+	if err := dir.Make(); err != nil {
 		return nil, err
 	}
 	if l.file, err = lockFile(dir, layout.LockFile, true, "another writer has"); err != nil {
 		return nil, err
 	}
 	l.lastAppend = readLastAppend(l.file)
-	if err = clearPage(l.file); err != nil {
+	if err := clearPage(l.file); err != nil {
 		return nil, err
 	}
 	if l.mapping, err = l.file.Map(pageSize, true); err != nil {
@@ -109,7 +108,8 @@ func lockFile(dir vfs.Dir, name string, exclusive bool, holder string) (vfs.File
 	if err != nil {
 		return nil, err
 	}
-	if err = file.Lock(exclusive); err == nil {
+	err = file.Lock(exclusive)
+	if err == nil {
 		return file, nil
 	}
 	if errors.Is(err, vfs.ErrLocked) {
@@ -159,11 +159,8 @@ type Announcement struct {
 // is ready. It changes nothing and takes no lock.
 func Listen(dir vfs.Dir) (a Announcement, live bool, err error) {
 	file, err := dir.Open(layout.LockFile, vfs.Read)
-	if errors.Is(err, fs.ErrNotExist) {
-		return a, false, nil
-	}
 	if err != nil {
-		return a, false, err
+		return a, false, vfs.IgnoreMissing(err)
 	}
 	defer file.Close()
 	if locked, err := file.Locked(); !locked {

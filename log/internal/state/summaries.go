@@ -3,7 +3,6 @@ package state
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"slices"
 
@@ -43,7 +42,7 @@ func NoSummaries(dir vfs.Dir, name string) *Summaries { return &Summaries{dir: d
 // ReadSummaries returns a file's summaries by base offset. A missing file is empty.
 func ReadSummaries(dir vfs.Dir, name string) (*Summaries, map[int64]*Entry, error) {
 	data, err := dir.ReadFile(name)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if vfs.IgnoreMissing(err) != nil {
 		return nil, nil, err
 	}
 	file := &Summaries{dir: dir, name: name, entries: len(data) / summarySize}

@@ -3,16 +3,13 @@
 package state
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"path/filepath"
-	"strings"
 
 	"github.com/cespare/xxhash/v2"
-
-	"github.com/strake/strake/internal/layout"
-	"github.com/strake/strake/segment"
 )
 
 var (
@@ -68,7 +65,8 @@ type Superblock struct {
 	Claim     Claim
 }
 
-// A Claim is what a log has recorded of its claims to its folder in the store.
+// A Claim is what a log has recorded of its claims to its folder in the store. Its
+// fields are in their stored order.
 type Claim struct {
 	// Number and Nonce name the last claim that it knows all about.
 	Number, Nonce int64
@@ -79,55 +77,54 @@ type Claim struct {
 	Pending int64
 }
 
-func (c *Claim) numbers() [4]*int64 { return [...]*int64{&c.Number, &c.Nonce, &c.Holder, &c.Pending} }
-
 // Truncated notes a truncation, and that files are about to change.
-func (f *Superblock) Truncated(to int64) {
-	f.RecentCuts[f.Truncations%int64(len(f.RecentCuts))] = to
-	f.Truncations++
-	f.BeginChange()
+func (s *Superblock) Truncated(to int64) {
+	s.RecentCuts[s.Truncations%int64(len(s.RecentCuts))] = to
+	s.Truncations++
+	s.BeginChange()
 }
 
 // Void notes that every segment is void, and that the log starts afresh at offset.
-func (f *Superblock) Void(offset int64) {
-	f.Resetting, f.LogStart, f.LocalStart, f.HighWatermark, f.Durable = 1, offset, offset, offset, offset
-	f.GapsBelow, f.CleanedEnd, f.TieredEnd, f.NextHorizon = 0, 0, 0, 0
+func (s *Superblock) Void(offset int64) {
+	s.Resetting = 1
+	s.LogStart, s.LocalStart, s.HighWatermark, s.Durable = offset, offset, offset, offset
+	s.GapsBelow, s.CleanedEnd, s.TieredEnd, s.NextHorizon = 0, 0, 0, 0
 }
 
 // LowestCutSince returns the lowest offset to which the log was truncated after
 // it had seen count truncations, or 0 if that is forgotten.
-func (f *Superblock) LowestCutSince(count int64) int64 {
-	kept := int64(len(f.RecentCuts))
-	if count >= f.Truncations || f.Truncations-count > kept {
+func (s *Superblock) LowestCutSince(count int64) int64 {
+	kept := int64(len(s.RecentCuts))
+	if count >= s.Truncations || s.Truncations-count > kept {
 		return 0
 	}
-	lowest := f.RecentCuts[count%kept]
-	for n := count; n < f.Truncations; n++ {
-		lowest = min(lowest, f.RecentCuts[n%kept])
+	lowest := s.RecentCuts[count%kept]
+	for n := count; n < s.Truncations; n++ {
+		lowest = min(lowest, s.RecentCuts[n%kept])
 	}
 	return lowest
 }
 
 // BeginChange makes the generation odd.
-func (f *Superblock) BeginChange() { f.Generation |= 1 }
+func (s *Superblock) BeginChange() { s.Generation |= 1 }
 
 // EndChange moves to the next even generation, and clears what was under way.
-func (f *Superblock) EndChange() {
-	f.Generation = f.Generation | 1 + 1
-	f.Resetting, f.SwapBase, f.SwapNext = 0, 0, 0
+func (s *Superblock) EndChange() {
+	s.Generation = s.Generation | 1 + 1
+	s.Resetting, s.SwapBase, s.SwapNext = 0, 0, 0
 }
 
 // Changing reports whether the generation is odd.
-func (f *Superblock) Changing() bool { return f.Generation&1 != 0 }
+func (s *Superblock) Changing() bool { return s.Generation&1 != 0 }
 
 // numbers lists the fields in their stored order.
-func (f *Superblock) numbers() [26]*int64 {
-	c := &f.RecentCuts
+func (s *Superblock) numbers() [26]*int64 {
+	c := &s.RecentCuts
 	return [...]*int64{
-		&f.ID, (*int64)(&f.Mode), &f.LogStart, &f.LocalStart, &f.HighWatermark, &f.Durable, &f.GapsBelow,
-		&f.TieredEnd, &f.CleanedEnd, &f.NextHorizon, &f.Epoch, &f.EpochHashes[0], &f.EpochHashes[1],
-		&f.Generation, &f.Truncations, &c[0], &c[1], &c[2], &c[3], &c[4], &c[5], &c[6], &c[7],
-		&f.Resetting, &f.SwapBase, &f.SwapNext,
+		&s.ID, (*int64)(&s.Mode), &s.LogStart, &s.LocalStart, &s.HighWatermark, &s.Durable, &s.GapsBelow,
+		&s.TieredEnd, &s.CleanedEnd, &s.NextHorizon, &s.Epoch, &s.EpochHashes[0], &s.EpochHashes[1],
+		&s.Generation, &s.Truncations, &c[0], &c[1], &c[2], &c[3], &c[4], &c[5], &c[6], &c[7],
+		&s.Resetting, &s.SwapBase, &s.SwapNext,
 	}
 }
 
@@ -149,21 +146,19 @@ const (
 
 var be = binary.BigEndian
 
-func appendSlot(slot []byte, sequence uint64, f *Superblock) []byte {
+func appendSlot(slot []byte, sequence uint64, s *Superblock) []byte {
 	var header [fieldsAt]byte
 	slot = append(slot[:0], header[:]...)
-	for _, n := range f.numbers() {
+	for _, n := range s.numbers() {
 		slot = be.AppendUint64(slot, uint64(*n))
 	}
-	for _, text := range [...]string{f.StoreURL, f.StoreName} {
+	for _, text := range [...]string{s.StoreURL, s.StoreName} {
 		slot = append(be.AppendUint16(slot, uint16(len(text))), text...)
 	}
 	version := uint16(1)
-	if f.Claim != (Claim{}) {
+	if s.Claim != (Claim{}) {
 		version = 2
-		for _, n := range f.Claim.numbers() {
-			slot = be.AppendUint64(slot, uint64(*n))
-		}
+		slot, _ = binary.Append(slot, be, s.Claim) // it cannot fail
 	}
 	be.PutUint16(slot[lengthAt:], uint16(len(slot)))
 	be.PutUint16(slot[versionAt:], version)
@@ -172,59 +167,41 @@ func appendSlot(slot []byte, sequence uint64, f *Superblock) []byte {
 	return slot
 }
 
-func parseSlot(slot []byte) (sequence uint64, f Superblock, err error) {
+func parseSlot(slot []byte) (sequence uint64, s Superblock, err error) {
 	if len(slot) < fieldsAt {
-		return 0, f, ErrLost
+		return 0, s, ErrLost
 	}
 	length := int(be.Uint16(slot[lengthAt:]))
 	if length < fieldsAt || length > len(slot) || be.Uint64(slot) != xxhash.Sum64(slot[lengthAt:length]) {
-		return 0, f, ErrLost
+		return 0, s, ErrLost
 	}
 	version := be.Uint16(slot[versionAt:])
 	if version < 1 || version > slotVersion {
-		return 0, f, newerError(int(version), slotVersion)
+		return 0, s, newerError(int(version), slotVersion)
 	}
-	rest := slot[fieldsAt:length]
-	for _, n := range f.numbers() {
-		if len(rest) < 8 {
-			return 0, f, ErrLost
-		}
-		*n, rest = int64(be.Uint64(rest)), rest[8:]
+	fields := bytes.NewReader(slot[fieldsAt:length])
+	read := func(field any) { err = cmp.Or(err, binary.Read(fields, be, field)) }
+	for _, n := range s.numbers() {
+		read(n)
 	}
-	for _, text := range [...]*string{&f.StoreURL, &f.StoreName} {
-		if len(rest) < 2 || len(rest)-2 < int(be.Uint16(rest)) {
-			return 0, f, ErrLost
-		}
-		end := 2 + int(be.Uint16(rest))
-		*text, rest = string(rest[2:end]), rest[end:]
+	for _, text := range [...]*string{&s.StoreURL, &s.StoreName} {
+		var size uint16
+		read(&size)
+		data := make([]byte, size)
+		read(data)
+		*text = string(data)
 	}
 	if version >= 2 {
-		for _, n := range f.Claim.numbers() {
-			if len(rest) < 8 {
-				return 0, f, ErrLost
-			}
-			*n, rest = int64(be.Uint64(rest)), rest[8:]
-		}
+		read(&s.Claim)
 	}
-	if min(f.LogStart, f.LocalStart, f.Durable, f.Truncations) < 0 {
-		return 0, f, ErrLost
+	if err != nil || min(s.LogStart, s.LocalStart, s.Durable, s.Truncations) < 0 {
+		return 0, s, ErrLost
 	}
-	return be.Uint64(slot[sequenceAt:]), f, nil
+	return be.Uint64(slot[sequenceAt:]), s, nil
 }
 
 func newerError(version, supported int) error {
 	return fmt.Errorf("%w: its format is version %d, and this one reads up to %d", ErrNewer, version, supported)
-}
-
-// Damage places damage in a file that holds no records.
-func Damage(path, reason string) *segment.CorruptionError {
-	return &segment.CorruptionError{Path: path, Offset: -1, EndOffset: -1, Reason: reason}
-}
-
-// IndexDamage cannot say which of a segment's indexes it is, since one hash vouches for all.
-func IndexDamage(s *segment.Segment) *segment.CorruptionError {
-	path := strings.TrimSuffix(s.Path(), filepath.Ext(s.Path())) + layout.Index
-	return Damage(path, "it or another of the segment's indexes is missing or damaged")
 }
 
 // HashEpochs returns what EpochHashes has for an epoch checkpoint.

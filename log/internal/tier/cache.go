@@ -48,7 +48,8 @@ func (c *Cache) put(key blockKey, data []byte, limit int64) {
 		c.blocks = make(map[blockKey]*list.Element)
 	}
 	if c.blocks[key] == nil {
-		c.blocks[key], c.bytes = c.order.PushBack(&block{key, data}), c.bytes+int64(len(data))
+		c.blocks[key] = c.order.PushBack(&block{key, data})
+		c.bytes += int64(len(data))
 	}
 	for c.bytes > limit {
 		oldest := c.order.Remove(c.order.Front()).(*block)

@@ -97,18 +97,15 @@ func (f *Folder) readNewest(ctx context.Context) (top []claim, err error) {
 // putClaim does not say whether the claim has won, or even whether it is there.
 func (f *Folder) putClaim(ctx context.Context, label Label) error {
 	data := label.encode()
-	size := int64(len(data))
 	if store, ok := f.Store.(conditionalStore); ok {
 		name, unsupported := claimsFolder+"/"+layout.Name(label.Number, ".claim"), false
-		err := f.retry(ctx, func() error {
-			return f.request(ctx, "write", name, 0, func(ctx context.Context) error {
-				err := store.PutIfAbsent(ctx, f.object(name), bytes.NewReader(data), size)
-				unsupported = errors.Is(err, errors.ErrUnsupported)
-				if unsupported || errors.Is(err, fs.ErrExist) {
-					return nil
-				}
-				return err
-			})
+		err := f.insist(ctx, "write", name, 0, func(ctx context.Context) error {
+			err := store.PutIfAbsent(ctx, f.object(name), bytes.NewReader(data), int64(len(data)))
+			unsupported = errors.Is(err, errors.ErrUnsupported)
+			if unsupported || errors.Is(err, fs.ErrExist) {
+				return nil
+			}
+			return err
 		})
 		if !unsupported {
 			return err
@@ -126,7 +123,7 @@ func (f *Folder) DropClaims(ctx context.Context, below int64) error {
 	}
 	for _, name := range names {
 		if number, _, numbered := layout.Parse(name); numbered && number < below {
-			if err := f.delete(ctx, claimsFolder+"/"+name); err != nil {
+			if err := f.Delete(ctx, claimsFolder+"/"+name); err != nil {
 				return err
 			}
 		}

@@ -104,7 +104,8 @@ func (f *Folder) Copies(ctx context.Context, claim, end int64) ([]Copy, error) {
 	var copies []Copy
 	for _, c := range found {
 		if c.Next <= end {
-			copies, end = append(copies, c), c.Base
+			copies = append(copies, c)
+			end = c.Base
 		}
 	}
 	slices.Reverse(copies)
@@ -145,19 +146,9 @@ func (f *Folder) Surplus(ctx context.Context, keep []Copy) ([]string, error) {
 	return slices.Concat(late, early, rest), nil
 }
 
-// Delete deletes objects in order.
-func (f *Folder) Delete(ctx context.Context, names []string) error {
-	for _, name := range names {
-		if err := f.delete(ctx, name); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // Vacate deletes the label, and the claims up to the one that emptied the folder.
 func (f *Folder) Vacate(ctx context.Context, last int64) error {
-	if err := f.delete(ctx, labelObject); err != nil {
+	if err := f.Delete(ctx, labelObject); err != nil {
 		return err
 	}
 	return f.DropClaims(ctx, last+1)

@@ -2,10 +2,8 @@ package tier
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"math"
 	"math/rand/v2"
 	"path"
@@ -91,16 +89,13 @@ func (s DirStore) List(ctx context.Context, folder string) ([]string, error) {
 		return nil, err
 	}
 	names, err := dir.List()
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
 	if err == nil && len(names) == 0 {
 		_ = dir.Sync() // the Delete of the last may have been killed before it could
 	}
 	return slices.DeleteFunc(names, func(name string) bool {
 		info, err := dir.Stat(name)
 		return err == nil && info.IsDir
-	}), err
+	}), vfs.IgnoreMissing(err)
 }
 
 // Delete implements Store.
@@ -112,13 +107,10 @@ func (s DirStore) Delete(ctx context.Context, name string) error {
 	if err == nil {
 		err = dir.Sync()
 	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
 	if err == nil && filepath.Base(dir.Path) == claimsFolder {
 		_ = dir.FS.Remove(dir.Path) // which takes it only once it is empty
 	}
-	return err
+	return vfs.IgnoreMissing(err)
 }
 
 type cancellable struct {

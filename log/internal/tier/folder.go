@@ -17,8 +17,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/pause"
+	"github.com/strake/strake/internal/vfs"
 )
 
 // ErrStore wraps every error of a Store.
@@ -79,9 +82,10 @@ func (f *Folder) request(ctx context.Context, verb, name string, size int64, do 
 	return fmt.Errorf("%w: %s %s: %s", ErrStore, verb, f.url(name), err.Error())
 }
 
-func (f *Folder) retry(ctx context.Context, do func() error) error {
+// insist is request, tried again after a failure of the store.
+func (f *Folder) insist(ctx context.Context, verb, name string, size int64, do func(context.Context) error) error {
 	for attempt := 1; ; attempt++ {
-		err := do()
+		err := f.request(ctx, verb, name, size, do)
 		if !errors.Is(err, ErrStore) || attempt == attempts {
 			return err
 		}
@@ -115,40 +119,41 @@ func (f *Folder) readAt(ctx context.Context, name string, p []byte, position int
 // readAll returns nil for an object that does not exist.
 func (f *Folder) readAll(ctx context.Context, name string) (data []byte, err error) {
 	const largest = 1 << 30
-	err = f.retry(ctx, func() error {
-		return f.request(ctx, "read", name, 0, func(ctx context.Context) error {
-			body, err := f.Store.Get(ctx, f.object(name), 0, -1)
-			if err == nil {
-				defer body.Close()
-				data, err = io.ReadAll(io.LimitReader(body, largest))
-			}
-			if errors.Is(err, fs.ErrNotExist) {
-				data, err = nil, nil
-			}
-			return err
-		})
+	err = f.insist(ctx, "read", name, 0, func(ctx context.Context) error {
+		body, err := f.Store.Get(ctx, f.object(name), 0, -1)
+		if err == nil {
+			defer body.Close()
+			data, err = io.ReadAll(io.LimitReader(body, largest))
+		}
+		if err != nil {
+			data = nil
+		}
+		return vfs.IgnoreMissing(err)
 	})
 	return data, err
 }
 
 // put stores an object, and reads it back to compare.
 func (f *Folder) put(ctx context.Context, name string, source io.ReaderAt, size int64) error {
-	return f.retry(ctx, func() error {
-		return f.request(ctx, "write", name, 2*size, func(ctx context.Context) error {
-			if err := f.Store.Put(ctx, f.object(name), io.NewSectionReader(source, 0, size), size); err != nil {
-				return err
-			}
-			body, err := f.Store.Get(ctx, f.object(name), 0, -1)
-			if err != nil {
-				return err
-			}
-			defer body.Close()
-			check := &comparer{source: source, size: size}
-			if _, err = io.Copy(check, body); err == nil && check.position != size {
-				err = fmt.Errorf("%d of %d bytes came back", check.position, size)
-			}
+	sent := xxhash.New()
+	if _, err := vfs.CopyTo(sent, source, 0, size); err != nil {
+		return err
+	}
+	return f.insist(ctx, "write", name, 2*size, func(ctx context.Context) error {
+		if err := f.Store.Put(ctx, f.object(name), io.NewSectionReader(source, 0, size), size); err != nil {
 			return err
-		})
+		}
+		body, err := f.Store.Get(ctx, f.object(name), 0, -1)
+		if err != nil {
+			return err
+		}
+		defer body.Close()
+		stored := xxhash.New()
+		n, err := io.Copy(stored, io.LimitReader(body, size+1))
+		if err == nil && stored.Sum64() != sent.Sum64() {
+			return fmt.Errorf("%d bytes came back that are not the %d sent", n, size)
+		}
+		return err
 	})
 }
 
@@ -156,42 +161,23 @@ func (f *Folder) putBytes(ctx context.Context, name string, data []byte) error {
 	return f.put(ctx, name, bytes.NewReader(data), int64(len(data)))
 }
 
-// A comparer takes only the bytes of its source.
-type comparer struct {
-	source         io.ReaderAt
-	position, size int64
-	buffer         []byte
-}
-
-func (c *comparer) Write(p []byte) (int, error) {
-	if c.position+int64(len(p)) > c.size {
-		return 0, fmt.Errorf("more than %d bytes came back", c.size)
-	}
-	c.buffer = slices.Grow(c.buffer[:0], len(p))[:len(p)]
-	if n, err := c.source.ReadAt(c.buffer, c.position); n < len(p) {
-		return 0, err
-	}
-	if !bytes.Equal(c.buffer, p) {
-		return 0, fmt.Errorf("other bytes came back after byte %d", c.position)
-	}
-	c.position += int64(len(p))
-	return len(p), nil
-}
-
 // list returns the sorted names in the folder, or in a folder inside it.
 func (f *Folder) list(ctx context.Context, inner string) (names []string, err error) {
-	err = f.retry(ctx, func() error {
-		return f.request(ctx, "list", inner, 0, func(ctx context.Context) (err error) {
-			names, err = f.Store.List(ctx, strings.TrimSuffix(f.object(inner), "/"))
-			return err
-		})
+	err = f.insist(ctx, "list", inner, 0, func(ctx context.Context) (err error) {
+		names, err = f.Store.List(ctx, strings.TrimSuffix(f.object(inner), "/"))
+		return err
 	})
 	slices.Sort(names)
 	return names, err
 }
 
-func (f *Folder) delete(ctx context.Context, name string) error {
-	return f.retry(ctx, func() error {
-		return f.request(ctx, "delete", name, 0, func(ctx context.Context) error { return f.Store.Delete(ctx, f.object(name)) })
-	})
+// Delete deletes objects in order.
+func (f *Folder) Delete(ctx context.Context, names ...string) error {
+	for _, name := range names {
+		remove := func(ctx context.Context) error { return f.Store.Delete(ctx, f.object(name)) }
+		if err := f.insist(ctx, "delete", name, 0, remove); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -68,7 +68,7 @@ func upload(ctx context.Context, f *Folder, base int64, data []byte) (*Copy, err
 func sweep(t *testing.T, f *Folder, keep []Copy) {
 	surplus, err := f.Surplus(t.Context(), keep)
 	require.NoError(t, err)
-	require.NoError(t, f.Delete(t.Context(), surplus))
+	require.NoError(t, f.Delete(t.Context(), surplus...))
 }
 
 func copiedBases(t *testing.T, f *Folder) (bases []int64) {

@@ -125,7 +125,7 @@ func (f *Folder) Bid(ctx context.Context, c *Claimant) (Bid, error) {
 	}
 	pending := slices.IndexFunc(top, func(t claim) bool { return t.is(t.Number, c.Held.Pending) && t.Holder == c.Holder })
 	if len(top) > 1 && pending >= 0 {
-		if err := f.delete(ctx, top[pending].name); err != nil {
+		if err := f.Delete(ctx, top[pending].name); err != nil {
 			return Bid{}, err
 		}
 		return f.Bid(ctx, c)
@@ -267,7 +267,7 @@ func (f *Folder) Claim(ctx context.Context, bid Bid) error {
 	if bid.beats(slices.Delete(claims, mine, mine+1)) {
 		return nil
 	}
-	return errors.Join(f.contested(), f.delete(ctx, name))
+	return errors.Join(f.contested(), f.Delete(ctx, name))
 }
 
 // beats reports whether the bid wins, given the other claims after its Put.

@@ -88,10 +88,8 @@ func (c *copyFiles) String() string {
 func (r *Remote) Check(ctx context.Context, dir *segment.Dir, log *state.Superblock, c *Copy) error {
 	s := dir.OpenRemote(c.Summary, &copyFiles{remote: r, log: log, copy: c})
 	defer s.Retire()
-	if damage, err := s.Check(ctx, nil); err != nil {
+	if err := state.FirstDamage(ctx, s); err != nil {
 		return err
-	} else if len(damage) > 0 {
-		return damage[0]
 	}
 	if intact, err := s.IndexesIntact(ctx); err != nil {
 		return err

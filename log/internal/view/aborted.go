@@ -22,23 +22,23 @@ func (v *Version) Aborted(ctx context.Context, from, to int64) (aborted []index.
 	for e := range v.from(from) {
 		summary, known := e.segment.Summary()
 		complete := false
+		collect := func(c *segment.Cursor) error {
+			entries, err := c.Aborts()
+			if err != nil && !errors.Is(err, segment.ErrCorrupt) {
+				return err
+			}
+			first := sort.Search(entries.Len(), func(i int) bool { return entries.At(i).LastOffset >= from })
+			// No entry after the one at last begins below to.
+			last := first + sort.Search(entries.Len()-first, func(i int) bool { return entries.At(first+i).LastStableOffset >= to })
+			aborted = e.aborts.collect(aborted, entries, first, min(last+1, entries.Len()), to)
+			complete = last < entries.Len()
+			if complete {
+				return nil // whatever damage follows
+			}
+			return err
+		}
 		if !known || summary.HasAborts {
-			err = v.WithAborts(ctx, e.segment, func() error {
-				return e.segment.Read(ctx, func(c *segment.Cursor) error {
-					entries, err := c.Aborts()
-					if err != nil && !errors.Is(err, segment.ErrCorrupt) {
-						return err
-					}
-					first := sort.Search(entries.Len(), func(i int) bool { return entries.At(i).LastOffset >= from })
-					// No entry after the one at last begins below to.
-					last := first + sort.Search(entries.Len()-first, func(i int) bool { return entries.At(first+i).LastStableOffset >= to })
-					aborted = e.aborts.collect(aborted, entries, first, min(last+1, entries.Len()), to)
-					if complete = last < entries.Len(); complete {
-						return nil // whatever damage follows
-					}
-					return err
-				})
-			})
+			err = v.WithAborts(ctx, e.segment, func() error { return e.segment.Read(ctx, collect) })
 			summary, _ = e.segment.Summary()
 		}
 		if err != nil || complete || summary.Stable >= to {

@@ -13,10 +13,10 @@ type Fetch struct {
 	MaxBytes  int64
 	Strict    bool
 
-	// The rest is its result. Region is nil if there are no batches.
+	// The rest is its result.
 	Next    int64
 	Aborted []index.Aborted
-	Region  *segment.Region
+	Region  segment.Region
 }
 
 // From fetches from an offset or a position.
@@ -77,6 +77,9 @@ func (f *Fetch) take(ctx context.Context, v *Version, c *segment.Cursor, bound i
 			return false, err
 		}
 	}
-	f.Region, err = c.Region(start)
+	region, err := c.Region(start)
+	if err == nil {
+		f.Region = *region
+	}
 	return false, err
 }

@@ -94,15 +94,9 @@ func (v *Version) FindTime(ctx context.Context, d *record.Decoder, timestamp, fr
 // had from the local disk.
 func (v *Version) TimeAt(ctx context.Context, offset int64) (timestamp int64, err error) {
 	timestamp = record.NoTimestamp
-	err = v.At(max(offset, v.LocalStart)).Read(ctx, func(c *segment.Cursor) error {
-		if err := c.SeekOffset(offset); err != nil {
-			return err
-		}
-		b, err := c.Next()
-		if b != nil {
-			timestamp = b.MaxTimestamp()
-		}
-		return err
+	err = Each(ctx, v.At(max(offset, v.LocalStart)), offset, func(b record.Batch) (bool, error) {
+		timestamp = b.MaxTimestamp()
+		return false, nil
 	})
 	if errors.Is(err, segment.ErrCorrupt) {
 		err = nil

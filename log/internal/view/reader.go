@@ -182,6 +182,25 @@ func (v *Version) Undecodable(ctx context.Context, offset int64, cause error) er
 	return damage
 }
 
+// Each shows visit the batches of a segment that end at or after offset, until it
+// returns false or an error. They lie in the segment's mapping.
+func Each(ctx context.Context, s *segment.Segment, offset int64, visit func(record.Batch) (more bool, err error)) error {
+	return s.Read(ctx, func(c *segment.Cursor) error {
+		if err := c.SeekOffset(offset); err != nil {
+			return err
+		}
+		for {
+			b, err := c.Next()
+			if b == nil {
+				return err
+			}
+			if more, err := visit(b); !more || err != nil {
+				return err
+			}
+		}
+	})
+}
+
 // Batches yields batches whose framing has been checked.
 func Batches(data []byte) iter.Seq[record.Batch] {
 	return func(yield func(record.Batch) bool) {

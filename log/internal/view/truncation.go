@@ -54,33 +54,26 @@ func (now Snapshot) PlanTruncation(ctx context.Context, d *record.Decoder, offse
 		return p, err
 	}
 	first := true
-	for e := range now.from(offset) {
-		err := e.segment.Read(ctx, func(c *segment.Cursor) error {
-			if err := c.SeekOffset(offset); err != nil {
-				return err
-			}
-			for {
-				b, err := c.Next()
-				if b == nil || b.BaseOffset() >= now.LogEnd {
-					return err
-				}
-				// The header of a batch of magic 0 or 1 does not say where it begins.
-				if first && d.Reset(b) == nil {
-					if r := d.Next(); r != nil {
-						p.FirstDropped = max(now.LogStart, min(offset, r.Offset))
-					}
-				}
-				first = false
-				m, ok, _ := b.Marker() // one that does not parse commits nothing
-				if began := m.ProducerID - txn.FirstLocalID; ok && m.Commit && began >= 0 && began < p.FirstDropped && p.FirstDropped > now.LogStart {
-					p.Uncommitted = append(p.Uncommitted, began)
-				}
-			}
-		})
-		if err != nil {
-			p.Doubt = err
-			break
+	note := func(b record.Batch) (more bool, _ error) {
+		if b.BaseOffset() >= now.LogEnd {
+			return false, nil
 		}
+		// The header of a batch of magic 0 or 1 does not say where it begins.
+		if first && d.Reset(b) == nil {
+			if r := d.Next(); r != nil {
+				p.FirstDropped = max(now.LogStart, min(offset, r.Offset))
+			}
+		}
+		first = false
+		m, ok, _ := b.Marker() // one that does not parse commits nothing
+		began := m.ProducerID - txn.FirstLocalID
+		if ok && m.Commit && began >= 0 && began < p.FirstDropped && p.FirstDropped > now.LogStart {
+			p.Uncommitted = append(p.Uncommitted, began)
+		}
+		return true, nil
+	}
+	for s := now.At(offset); s != nil && p.Doubt == nil; s = now.After(s) {
+		p.Doubt = Each(ctx, s, offset, note)
 	}
 	return p, nil
 }

@@ -70,6 +70,11 @@ type Throughput struct {
 	Batches, Records, Bytes int64
 }
 
+// Add counts more.
+func (t *Throughput) Add(batches, records, bytes int64) {
+	*t = Throughput{t.Batches + batches, t.Records + records, t.Bytes + bytes}
+}
+
 // A View holds a log's latest snapshot. It is safe for concurrent use.
 type View struct {
 	mu sync.Mutex // guards all below, and is never held over I/O
@@ -136,7 +141,7 @@ func (v *View) Publish(tail *Tail, active *segment.Writer, added Throughput, at 
 	v.mu.Lock()
 	if added.Batches > 0 {
 		active.Publish(at)
-		v.appended = Throughput{v.appended.Batches + added.Batches, v.appended.Records + added.Records, v.appended.Bytes + added.Bytes}
+		v.appended.Add(added.Batches, added.Records, added.Bytes)
 	}
 	v.tail = *tail
 	v.wakeLocked()
