@@ -115,3 +115,10 @@ func TestAClockThatWasAheadHoldsRetentionBackNoLonger(t *testing.T) {
 		})
 	}
 }
+
+func TestABatchWithNoTimestampIsNotTakenForAClockThatWasSetBack(t *testing.T) {
+	l := newLog(t, log.Options{Mode: log.Replicated, LogAppendTime: true})
+	must(l.Append(value("dated")))
+	must(l.AppendReplica(replicated(1, 0, record.Record{Timestamp: time.UnixMilli(record.NoTimestamp)})))
+	require.Equal(t, []int64{0}, bases(t, l))
+}

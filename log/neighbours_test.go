@@ -1,6 +1,7 @@
 package log_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -67,6 +68,15 @@ func TestKafkasPartitionIsTheSameThroughLinks(t *testing.T) {
 			require.Equal(t, "0\n1\norders 0 2\n", string(must(os.ReadFile(filepath.Join(data, layout.LogStartsFile)))))
 		})
 	}
+}
+
+func TestKafkaLearnsOfALogStartAtASegmentsBase(t *testing.T) {
+	data := kafkaData(t)
+	l := openLog(t, filepath.Join(data, "orders-0"), log.Options{Mode: log.Standalone})
+	check(l.DeleteBefore(log.Latest))
+	// Kafka would find that start by itself, but cuts its leader epochs by the checkpoint.
+	want := fmt.Sprintf("0\n1\norders 0 %d\n", bases(t, l)[0])
+	require.Equal(t, want, string(must(os.ReadFile(filepath.Join(data, layout.LogStartsFile)))))
 }
 
 func TestNoDirectoryIsMadeThatWouldKeepKafkaFromStarting(t *testing.T) {

@@ -66,6 +66,23 @@ func TestNoCallOvertakesASubmittedAppend(t *testing.T) {
 	}
 }
 
+func TestABatchTakesTheEpochOfALeadersBatchInItsGroup(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk, dir := newDisk(t)
+		l, synced := openLog(t, dir, log.Options{Mode: log.Replicated}), make(chan struct{})
+		disk.BeforeStep(func(simfs.Step) { <-synced })
+		l.SubmitBatch(encode(record.Encoding{}, value("first")))
+		synctest.Wait()
+		l.SubmitReplica(replicated(1, 5, value("a leader's")))
+		last := l.SubmitBatch(encode(record.Encoding{}, value("last")))
+		close(synced)
+		require.EqualValues(t, 2, must(last.Wait()).FirstOffset)
+		require.EqualValues(t, 5, l.LatestEpoch())
+		check(l.SetHighWatermark(3))
+		require.EqualValues(t, 5, storedBatches(t, l)[2].LeaderEpoch())
+	})
+}
+
 func TestANewSyncIntervalAppliesAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := newLog(t, log.Options{Sync: log.SyncEvery(time.Hour)})

@@ -208,7 +208,7 @@ func (b Batch) MaxTimestamp() int64 {
 	return int64(be.Uint64(b[at:]))
 }
 
-// Count returns the number of records that the header declares.
+// Count returns the number of records that the header declares, or -1.
 func (b Batch) Count() int32 { return b.int32At(countAt) }
 
 // ProducerID returns the id of the producer, or [NoProducer].

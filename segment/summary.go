@@ -37,8 +37,8 @@ type Summary struct {
 	// Partial says that damage kept some batches out of the summary.
 	Partial bool
 
-	gaps       bool // or legacy batches, which do not say where they begin
-	largest    int64
+	gaps       bool  // or legacy batches, which do not say where they begin
+	largest    int64 // the size of the largest batch, or 0 while there is none
 	headerHash uint64
 	indexHash  uint64
 	indexSizes [3]int64
@@ -63,7 +63,8 @@ func (s *Summary) Fingerprint() uint64 { return s.headerHash }
 func (s *Summary) regular() bool { return !s.gaps && s.MinEpoch == s.MaxEpoch }
 
 // An encoded summary starts with an xxhash of the rest and a version, which
-// every version keeps in place.
+// every version keeps in place. Bytes 10 to 15 are free. The last eight are zero here,
+// and package log fills them in its list of copies.
 const (
 	summarySize      = 128
 	summaryVersion   = 1

@@ -82,8 +82,8 @@ type Appender struct {
 
 	active        *segment.Writer
 	producers     *txn.State
-	epochs        epoch.History
-	leaderEpoch   int32
+	epochs        epoch.History // of the batches in the log, so a truncation shortens it
+	leaderEpoch   int32         // the greatest so far, which never falls; see stagedEpoch
 	mode          state.Mode
 	highWatermark int64 // means nothing when standalone
 	appendedAt    int64
@@ -142,7 +142,7 @@ func (a *Appender) start(found *load.Result) (aborted int, err error) {
 			return 0, err
 		}
 	}
-	if err := a.manifest.TellKafka(); err != nil {
+	if err := a.manifest.TellKafka(false); err != nil {
 		a.events.Warn("cannot write the log start to Kafka's checkpoint", err)
 	}
 	if found.End < found.LogStart { // after a truncation inside the first batch, or by Kafka's checkpoint
@@ -187,7 +187,7 @@ func (a *Appender) Reconfigure(next *Config) error {
 	if a.manifest == nil {
 		return nil
 	}
-	return a.free(func() error {
+	return a.callEvenIfFull(func() error {
 		changesSync := next.Sync != a.config.Load().Sync
 		if changesSync { // so that the new promise covers the earlier appends
 			if err := a.syncer.syncPublished(); err != nil {

@@ -69,13 +69,14 @@ func (a *Appender) call(change func() error) error {
 	return err
 }
 
-// write is call for a change that needs the log to be in order.
-func (a *Appender) write(change func() error) error {
+// callCaughtUp is call for a change that needs all arrears to be made up first.
+func (a *Appender) callCaughtUp(change func() error) error {
 	return a.call(func() error { return steps.InOrder(a.catchUp, change) })
 }
 
-// free is write for a change that may serve to free space, and so must need none.
-func (a *Appender) free(change func() error) error {
+// callEvenIfFull is callCaughtUp for a change that needs no room on the disk, and so
+// does not wait for the arrears that do.
+func (a *Appender) callEvenIfFull(change func() error) error {
 	return a.call(func() error { return steps.InOrder(a.catchUpIfRoom, change) })
 }
 

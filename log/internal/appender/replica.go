@@ -21,7 +21,7 @@ func (a *Appender) SubmitReplica(batches []byte) Pending { return a.submit(a.rep
 
 // SetHighWatermark raises the high watermark.
 func (a *Appender) SetHighWatermark(offset int64) error {
-	return a.free(func() error {
+	return a.callEvenIfFull(func() error {
 		if err := a.requireReplicated("SetHighWatermark"); err != nil {
 			return err
 		}
@@ -39,7 +39,7 @@ func (a *Appender) SetHighWatermark(offset int64) error {
 
 // BecomeLeader begins a leader epoch at the log's end.
 func (a *Appender) BecomeLeader(leaderEpoch int32) error {
-	return a.free(func() error {
+	return a.callEvenIfFull(func() error {
 		if leaderEpoch < a.leaderEpoch {
 			return fmt.Errorf("%w: %d is below %d", ErrStaleEpoch, leaderEpoch, a.leaderEpoch)
 		}

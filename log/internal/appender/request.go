@@ -31,14 +31,14 @@ const AnyOffset = -1
 // A request is one call's way through the door. For an append, the caller first does
 // all that needs no lock: encoding and checking.
 type request struct {
-	call
+	job
 	buffer []byte
 	clock  coarseClock
 	uses   uint
 }
 
-// call is the part of a request that is cleared between uses.
-type call struct {
+// A job is the part of a request that is cleared between uses.
+type job struct {
 	// change, unless nil, is what to run in the place of an append.
 	change func() error
 
@@ -86,7 +86,7 @@ func (r *request) finish(latency *histogram) (Info, error) {
 		latency.observe(time.Since(r.started))
 	}
 	const maxKeptBuffer = 4 << 20
-	r.call = call{}
+	r.job = job{}
 	if cap(r.buffer) > maxKeptBuffer {
 		r.buffer = nil
 	}

@@ -16,7 +16,7 @@ import (
 func (a *Appender) capacity() int64 { return max(a.config.Load().SegmentBytes, markerBytes) }
 
 // makeRoom rolls if the active segment should not take size more bytes, with
-// the offsets from first to last.
+// the offsets from first to last. It then settles the earlier requests first.
 func (a *Appender) makeRoom(r *request, size, first, last, timestamp int64) error {
 	c, active := r.config, a.active.Staged()
 	age := r.now - a.firstAppendAt
@@ -24,7 +24,8 @@ func (a *Appender) makeRoom(r *request, size, first, last, timestamp int64) erro
 		age = timestamp - active.FirstTimestamp
 	}
 	// A clock that was far ahead would keep the segment from ever growing old.
-	aged := age > c.RollAge.Milliseconds() || c.LogAppendTime && -age > max(c.RollAge, time.Hour).Milliseconds()
+	setBack := c.LogAppendTime && timestamp != record.NoTimestamp && -age > max(c.RollAge, time.Hour).Milliseconds()
+	aged := age > c.RollAge.Milliseconds() || setBack
 	if a.active.Fits(size, last) && (active.Size == 0 || active.Size+size <= c.SegmentBytes && !aged && !a.active.IndexFull(c.IndexBytes)) {
 		return nil
 	}
@@ -35,11 +36,11 @@ func (a *Appender) makeRoom(r *request, size, first, last, timestamp int64) erro
 }
 
 // Roll starts a new segment, unless the last one is empty.
-func (a *Appender) Roll() error { return a.write(a.rollUnlessEmpty) }
+func (a *Appender) Roll() error { return a.callCaughtUp(a.rollUnlessEmpty) }
 
 // RollIfUnchanged is Roll if the log's end is still as in a snapshot. It needs no room.
 func (a *Appender) RollIfUnchanged(was view.Snapshot) error {
-	return a.free(func() error {
+	return a.callEvenIfFull(func() error {
 		if a.active.Segment() != was.Active || a.end() != was.LogEnd {
 			return nil
 		}
@@ -121,7 +122,7 @@ func (a *Appender) expireProducers() {
 // Tidy catches up with what needs no room, expires producers, and replaces the index
 // files that reads have found damaged.
 func (a *Appender) Tidy() error {
-	err := a.free(func() error {
+	err := a.callEvenIfFull(func() error {
 		a.expireProducers()
 		return nil
 	})
@@ -144,7 +145,7 @@ func (a *Appender) Settle() (now view.Snapshot, err error) {
 // DeleteBefore raises the log start to offset, or for view.Latest to the high watermark.
 func (a *Appender) DeleteBefore(offset int64) (manifest.Trimmed, error) {
 	trim := manifest.Trim{LogStart: offset}
-	err := a.free(func() error {
+	err := a.callEvenIfFull(func() error {
 		now := a.view.Current()
 		trim.Since = now.Truncation
 		if offset == view.Latest {
@@ -180,5 +181,5 @@ func (a *Appender) Trim(trim manifest.Trim) (manifest.Trimmed, error) {
 		return trim.Done, err
 	}
 	// On a full disk, there may only now be room for the first segment's snapshot.
-	return trim.Done, cmp.Or(a.Seal(), a.manifest.TellKafka())
+	return trim.Done, cmp.Or(a.Seal(), a.manifest.TellKafka(trim.Done != manifest.Trimmed{}))
 }

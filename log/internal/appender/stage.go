@@ -59,7 +59,7 @@ func (a *Appender) stageBatch(r *request) error {
 		head = append(a.head[:0], b[:record.HeaderSize]...)
 	}
 	head.SetBaseOffset(first)
-	head.SetLeaderEpoch(a.leaderEpoch)
+	head.SetLeaderEpoch(a.stagedEpoch())
 	r.info.FirstOffset, r.info.LastOffset = first, last
 	return a.add(r, head, b[len(head):])
 }
@@ -135,7 +135,7 @@ func (a *Appender) settle() error {
 	}
 	err := a.active.Flush()
 	if err == nil {
-		a.raiseEpoch(a.active.Staged().MaxEpoch)
+		a.raiseEpoch(a.stagedEpoch())
 	}
 	if err == nil && (s.sync || s.gap > 0) {
 		err = a.syncer.sync(a.end(), s.gap)
@@ -187,6 +187,10 @@ func (a *Appender) discard(cause error) error {
 func isFinal(w *segment.Writer, err error) bool {
 	return err != nil && (w.SyncErr() != nil || errors.Is(err, segment.ErrCorrupt))
 }
+
+// stagedEpoch is the leader epoch with which the next batch is stamped. A leader's
+// batch on the stage may have raised it.
+func (a *Appender) stagedEpoch() int32 { return max(a.leaderEpoch, a.active.Staged().MaxEpoch) }
 
 // raiseEpoch keeps the superblock ahead of the epochs in the batches.
 func (a *Appender) raiseEpoch(leaderEpoch int32) {

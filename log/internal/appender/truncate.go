@@ -20,7 +20,7 @@ import (
 
 // TruncateTo drops the records from offset on.
 func (a *Appender) TruncateTo(offset int64) error {
-	return a.write(func() error {
+	return a.callCaughtUp(func() error {
 		switch {
 		case offset < 0:
 			return view.OutOfRange(offset, 0, a.end())
@@ -42,7 +42,7 @@ func (a *Appender) TruncateTo(offset int64) error {
 
 // ResetAt leaves an empty log that starts at offset.
 func (a *Appender) ResetAt(offset int64) error {
-	return a.write(func() error {
+	return a.callCaughtUp(func() error {
 		if offset < 0 || offset == math.MaxInt64 {
 			return view.OutOfRange(offset, 0, math.MaxInt64-1)
 		}
@@ -61,7 +61,10 @@ func (a *Appender) reset(offset int64) error {
 	}
 	edit, producers := &manifest.Truncate{Reset: true}, new(txn.State)
 	edit.Tail.Set(offset, offset, producers, nil)
-	return steps.InOrder(func() error { return a.replaceTail(edit, empty, producers) }, a.manifest.TellKafka)
+	if err := a.replaceTail(edit, empty, producers); err != nil {
+		return err
+	}
+	return a.manifest.TellKafka(true)
 }
 
 func (a *Appender) truncate(offset int64) error {

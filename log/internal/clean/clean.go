@@ -183,6 +183,8 @@ func (p *pass) retain() error {
 		p.done.Deleted = planned(max(below, now.LogStart), now.Between(0, below))
 		return nil
 	}
+	// Only whole segments go, and an append may have kept the active one from rolling.
+	// Those that an earlier trim has left below the log start go too.
 	current := p.snapshot()
 	below = current.At(below).Base()
 	if len(current.Between(0, max(below, current.At(current.LogStart).Base()))) > 0 {

@@ -9,7 +9,7 @@ import (
 	"github.com/strake/strake/segment"
 )
 
-// Retention is log.Retention, where a negative limit stands for zero.
+// Retention is log.Retention. A limit of zero is none, and a negative one keeps nothing.
 type Retention struct {
 	Age                    time.Duration
 	Bytes                  int64
@@ -38,19 +38,7 @@ func (r *Retention) expiredBelow(ctx context.Context, segments []*segment.Segmen
 		}
 		remaining -= summary.Size
 		bySize = bySize && remaining >= max(r.Bytes, 0)
-		newest, byOwnClock := summary.MaxTimestamp, r.LogAppendTime
-		if newest == record.NoTimestamp || r.IgnoreFutureTimestamps && newest > summary.ModTime {
-			newest, byOwnClock = summary.ModTime, true
-		}
-		// A time that the log's clock has yet to reach was read while that was ahead. The
-		// segment is no newer than the first append that came once it was right again.
-		for (byOwnClock || r.IgnoreFutureTimestamps) && newest > now+time.Hour.Milliseconds() && len(witnesses) > 0 {
-			if witness, _ := witnesses[0].Summary(); witness.Base >= summary.Base && witness.ModTime <= now {
-				newest = witness.ModTime
-			} else {
-				witnesses = witnesses[1:]
-			}
-		}
+		newest := r.newestIn(&summary, &witnesses, now)
 		byAge := r.Age < 0 || r.Age > 0 && now-newest > r.Age.Milliseconds()
 		if end > limit || !bySize && !byAge {
 			break
@@ -58,4 +46,22 @@ func (r *Retention) expiredBelow(ctx context.Context, segments []*segment.Segmen
 		below = end
 	}
 	return below, nil
+}
+
+// newestIn returns the time from which a segment's age counts.
+//
+// A time that the log's clock has yet to reach was read while that was ahead. The
+// segment is then no newer than the first append that came once it was right again.
+// That is looked for in witnesses, which loses the segments that cannot have it.
+func (r *Retention) newestIn(s *segment.Summary, witnesses *[]*segment.Segment, now int64) int64 {
+	newest, byOwnClock := s.MaxTimestamp, r.LogAppendTime || r.IgnoreFutureTimestamps
+	if newest == record.NoTimestamp || r.IgnoreFutureTimestamps && newest > s.ModTime {
+		newest, byOwnClock = s.ModTime, true
+	}
+	for ; byOwnClock && newest > now+time.Hour.Milliseconds() && len(*witnesses) > 0; *witnesses = (*witnesses)[1:] {
+		if witness, _ := (*witnesses)[0].Summary(); witness.Base >= s.Base && witness.ModTime <= now {
+			return witness.ModTime
+		}
+	}
+	return newest
 }

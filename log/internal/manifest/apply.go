@@ -152,9 +152,10 @@ func (m *Manifest) CatchUp() error {
 	return m.finishLocked()
 }
 
-// TellKafka keeps a Kafka broker that later opens the directory from serving
-// records below the log start, or hiding any above it.
-func (m *Manifest) TellKafka() error {
+// TellKafka keeps a Kafka broker that later opens the directory from serving records
+// or epochs below the log start, or hiding any above it. Unless the start has just
+// moved, it leaves a checkpoint alone by which Kafka would serve the right records.
+func (m *Manifest) TellKafka(moved bool) error {
 	if !m.lock.InKafkaDir() {
 		return nil
 	}
@@ -163,7 +164,8 @@ func (m *Manifest) TellKafka() error {
 	now := m.view.Current()
 	// Kafka starts at the first segment unless it is told of a later offset.
 	told, _, err := checkpoint.Lookup(m.dir.Dir, layout.LogStartsFile)
-	if max(told, now.LocalStart) == max(now.LogStart, now.LocalStart) && (err == nil || now.LogStart <= now.LocalStart) {
+	agrees := max(told, now.LocalStart) == max(now.LogStart, now.LocalStart) && (err == nil || now.LogStart <= now.LocalStart)
+	if agrees && !moved {
 		return nil
 	}
 	return steps.InOrder(m.Err, func() error { return checkpoint.Set(m.dir.Dir, layout.LogStartsFile, now.LogStart) })

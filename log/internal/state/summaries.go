@@ -123,9 +123,10 @@ func (f *Summaries) Replace(summaries []Entry) error {
 func encode(summaries []Entry) []byte {
 	var data []byte
 	for i := range summaries {
+		start := len(data)
 		data, _ = summaries[i].AppendBinary(data) // it cannot fail
 		if claim := summaries[i].Claim; claim != 0 {
-			entry := data[len(data)/(i+1)*i:]
+			entry := data[start:]
 			be.PutUint64(entry[len(entry)-8:], uint64(claim))
 			be.PutUint64(entry, xxhash.Sum64(entry[8:]))
 		}
