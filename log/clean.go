@@ -19,17 +19,13 @@ type Cleaned struct {
 // ask for each, beside readers and writers. Only sealed segments are compacted or
 // copied, so [Log.Roll] first to include the latest records. After an error, or
 // when ctx is done, it returns what it had achieved.
-func (l *Log) Clean(ctx context.Context) (Cleaned, error) {
-	return l.clean(ctx, l.options().forCleaner())
-}
+func (l *Log) Clean(ctx context.Context) (Cleaned, error) { return l.clean(ctx, clean.Mode{}) }
 
 // PlanClean returns what [Log.Clean] would do, and changes nothing, so the log
 // may be read-only. If the keys do not fit [Compaction.KeyMapBytes], it counts
 // what the first pass would drop.
 func (l *Log) PlanClean(ctx context.Context) (Cleaned, error) {
-	config := l.options().forCleaner()
-	config.Dry = true
-	return l.clean(ctx, config)
+	return l.clean(ctx, clean.Mode{Dry: true})
 }
 
 // TakeOver makes this log the owner of its folder in the store, in the place of any
@@ -40,32 +36,22 @@ func (l *Log) PlanClean(ctx context.Context) (Cleaned, error) {
 //
 // On a read-only log it changes nothing, and returns what it would delete.
 func (l *Log) TakeOver(ctx context.Context) (Deleted, error) {
-	config := l.options().forCleaner()
-	config.TakeOver, config.Dry = true, l.dir.ReadOnly
-	done, err := l.clean(ctx, config)
+	done, err := l.clean(ctx, clean.Mode{TakeOver: true, Dry: l.dir.ReadOnly})
 	return done.Deleted, err
 }
 
-func (l *Log) clean(ctx context.Context, config clean.Config) (Cleaned, error) {
-	if l.dir.ReadOnly && !config.Dry {
+func (l *Log) clean(ctx context.Context, mode clean.Mode) (Cleaned, error) {
+	if l.dir.ReadOnly && !mode.Dry {
 		return Cleaned{}, ErrReadOnly
 	}
 	if err := l.refresh(ctx); err != nil {
 		return Cleaned{}, err
 	}
-	result, err := l.cleaner.Run(ctx, config)
-	done := Cleaned{Deleted(result.Deleted), Deleted(result.Evicted), result.Compacted, result.Tiered}
-	if !config.Dry && !config.TakeOver {
-		l.reporter.cleaned(done)
-	}
-	return done, err
+	done, err := l.cleaner.Run(ctx, mode)
+	return Cleaned{Deleted(done.Deleted), Deleted(done.Evicted), Compacted(done.Compacted), Tiered(done.Tiered)}, err
 }
 
 // DeleteBefore raises the log start to offset, which may be [Latest] and may not
 // lie above the high watermark. It is durable on return, and frees the segments
 // that lie wholly below, whatever the retention.
-func (l *Log) DeleteBefore(offset int64) error {
-	done, err := l.appender.DeleteBefore(offset)
-	l.reporter.deleted(Deleted(done))
-	return exported(err)
-}
+func (l *Log) DeleteBefore(offset int64) error { return exported(l.appender.DeleteBefore(offset)) }

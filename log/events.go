@@ -6,7 +6,9 @@ import (
 	"log/slog"
 	"sync/atomic"
 
+	"github.com/strake/strake/log/internal/clean"
 	"github.com/strake/strake/log/internal/load"
+	"github.com/strake/strake/log/internal/manifest"
 )
 
 // An Event is something that a log has done besides appending: a [Recovery],
@@ -143,28 +145,27 @@ func (r *reporter) Rolled(base int64) {
 	r.emit(Rolled{BaseOffset: base})
 }
 
+// Failed runs on a goroutine of the log's own, where a handler's panic would end the
+// process. It may well come from the handler that has just failed the log by one.
 func (r *reporter) Failed(task string, err error) {
+	defer func() { _ = recover() }()
 	r.backgroundFailures.Add(1)
 	r.emit(BackgroundFailure{Task: task, Err: err})
 }
 
-func (r *reporter) deleted(d Deleted) {
-	if d != (Deleted{}) {
-		r.deletedBytes.Add(d.Bytes)
-		r.emit(d)
-	}
+func (r *reporter) Cleaning() { r.cleanings.Add(1) }
+
+func (r *reporter) Deleted(d manifest.Trimmed) {
+	r.deletedBytes.Add(d.Bytes)
+	r.emit(Deleted(d))
 }
 
-func (r *reporter) cleaned(c Cleaned) {
-	r.cleanings.Add(1)
-	r.deleted(c.Deleted)
-	if c.Compacted.Passes > 0 {
-		r.compactedBytes.Add(max(c.Compacted.Bytes, 0))
-		r.emit(c.Compacted)
-	}
-	if c.Tiered.Segments > 0 {
-		r.tieredBytes.Add(c.Tiered.Bytes)
-		r.emit(c.Tiered)
-	}
-	r.deleted(c.Evicted)
+func (r *reporter) Compacted(c clean.Compacted) {
+	r.compactedBytes.Add(max(c.Bytes, 0))
+	r.emit(Compacted(c))
+}
+
+func (r *reporter) Tiered(t clean.Tiered) {
+	r.tieredBytes.Add(t.Bytes)
+	r.emit(Tiered(t))
 }

@@ -122,3 +122,35 @@ func TestABatchWithNoTimestampIsNotTakenForAClockThatWasSetBack(t *testing.T) {
 	must(l.AppendReplica(replicated(1, 0, record.Record{Timestamp: time.UnixMilli(record.NoTimestamp)})))
 	require.Equal(t, []int64{0}, bases(t, l))
 }
+
+func TestAClockThatWasAheadKeepsNoSegmentActive(t *testing.T) {
+	for name, opts := range map[string]log.Options{
+		"LogAppendTime":          {LogAppendTime: true},
+		"IgnoreFutureTimestamps": {Retention: log.Retention{IgnoreFutureTimestamps: true}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var c clock
+			opts.Clock = c.now
+			l := newLog(t, opts)
+			c.advance(2 * time.Hour)
+			must(l.Append(value("ahead")))
+			c.advance(-2 * time.Hour)
+			must(l.Append(value("right")))
+			must(l.Append(value("right")))
+			require.Equal(t, []int64{0, 1}, bases(t, l))
+		})
+	}
+}
+
+func TestAClockThatWasAheadHoldsCompactionBackNoLonger(t *testing.T) {
+	var c clock
+	l := newLog(t, log.Options{Clock: c.now, LogAppendTime: true, Compaction: log.Compaction{Enabled: true, MinLag: time.Minute}})
+	c.advance(365 * day)
+	must(l.Append(pair("k", "ahead")))
+	c.advance(-365 * day)
+	must(l.Append(pair("k", "right")))
+	check(l.Roll())
+	require.Zero(t, must(l.Clean(t.Context())).Compacted.Records)
+	c.advance(time.Minute)
+	require.EqualValues(t, 1, must(l.Clean(t.Context())).Compacted.Records)
+}

@@ -100,7 +100,8 @@ func (l *Log) open(ctx context.Context, lock *state.Lock, warnings []error) (err
 	if err != nil {
 		return err
 	}
-	l.cleaner = clean.New(l.dir, found, l.view, l.source, l.appender, m)
+	l.cleaner = clean.New(l.dir, found, l.view, l.source, l.appender, m, l.reporter)
+	l.cleaner.Configure(l.options().forCleaner())
 	l.close = sync.OnceValue(l.shutDown)
 	r.Torn, r.Damage, r.Warnings = tornWrites(found.Torn), found.Damage, slices.Concat(found.Warnings, warnings)
 	if len(r.Torn)+len(r.Damage)+r.AbortedTransactions+len(r.Warnings) > 0 {
@@ -175,6 +176,7 @@ func (l *Log) Reconfigure(opts Options) error {
 	if err := l.appender.Reconfigure(next.forAppender()); err != nil {
 		return err
 	}
+	l.cleaner.Configure(next.forCleaner())
 	l.setOptions(next)
 	return nil
 }

@@ -252,8 +252,9 @@ func (o *Options) forAppender() *appender.Config {
 		Sync: time.Duration(o.Sync), RollAge: rollAge, SegmentBytes: o.SegmentBytes, IndexBytes: o.IndexBytes,
 		MaxBatchBytes: o.MaxBatchBytes, MaxDecompressedBytes: o.MaxDecompressedBytes, Compression: o.Compression, Recompress: o.Recompress,
 		LogAppendTime: o.LogAppendTime, MaxTimestampAge: o.MaxTimestampAge, MaxTimestampLead: o.MaxTimestampLead, Clock: o.Clock,
-		ProducerExpiry: o.ProducerExpiry, RequireFirstSequence: o.RequireFirstSequence, VerifyTransaction: o.VerifyTransaction,
-		Policy: manifest.Policy{Compacted: o.Compaction.Enabled, StoreURL: o.Tier.URL, StoreName: o.Tier.Name},
+		DistrustsFuture:      o.LogAppendTime || o.Retention.IgnoreFutureTimestamps || o.Tier.Local.IgnoreFutureTimestamps,
+		RequireFirstSequence: o.RequireFirstSequence, VerifyTransaction: o.VerifyTransaction,
+		Policy: manifest.Policy{Compacted: o.Compaction.Enabled, StoreURL: o.Tier.URL, StoreName: o.Tier.Name, ProducerExpiry: o.ProducerExpiry},
 	}
 }
 
@@ -263,11 +264,11 @@ func (o *Options) forStore(dir string) tier.Config {
 	return tier.Config{URL: t.URL, Name: cmp.Or(t.Name, filepath.Base(dir)), Open: open, CacheBytes: t.CacheBytes, Timeout: t.Timeout, Backoff: t.Backoff}
 }
 
-func (o *Options) forCleaner() clean.Config {
+func (o *Options) forCleaner() *clean.Config {
 	retention := func(r Retention) clean.Retention {
 		return clean.Retention{Age: r.Age, Bytes: r.Bytes, IgnoreFutureTimestamps: r.IgnoreFutureTimestamps, LogAppendTime: o.LogAppendTime}
 	}
-	return clean.Config{
+	return &clean.Config{
 		Retention: retention(o.Retention), Local: retention(o.Tier.Local), Compaction: clean.Compaction(o.Compaction), Tiered: o.Tier.URL != "",
 		SegmentBytes: o.SegmentBytes, IndexBytes: o.IndexBytes, ReadLimit: o.readLimit(), Now: o.forAppender().Now, Progress: o.Progress,
 	}

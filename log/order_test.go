@@ -2,6 +2,7 @@ package log_test
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/internal/vfs/simfs"
 	"github.com/strake/strake/log"
+	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/record"
 )
 
@@ -250,4 +252,71 @@ func TestPlanTruncateToSaysWhatWouldGo(t *testing.T) {
 		require.Equal(t, want, must(openLog(t, l.Dir(), log.Options{ReadOnly: true}).PlanTruncateTo(t.Context(), offset)), offset)
 	}
 	require.ErrorIs(t, errorOf(l.PlanTruncateTo(t.Context(), -1)), log.ErrOffsetOutOfRange)
+}
+
+func TestCloseLetsGoOfTheDirectoryThoughAHandlerPanics(t *testing.T) {
+	l := newLog(t, log.Options{SegmentBytes: 100, OnEvent: func(log.Event) { panic("the caller's bug") }})
+	must(must(l.Begin()).Append(value("its abort rolls")))
+	require.ErrorIs(t, l.Close(), log.ErrFailed)
+	require.Empty(t, offsetsIn(openLog(t, l.Dir(), log.Options{}), log.ReadCommitted))
+}
+
+func TestAHandlerThatPanicsAtABackgroundFailureEndsNoProcess(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk, dir := newDisk(t)
+		l := openLog(t, dir, log.Options{Sync: log.SyncEvery(time.Second), OnEvent: func(log.Event) { panic("the caller's bug") }})
+		fill(l, 1)
+		disk.Inject(simfs.Fault{Only: simfs.Sync})
+		time.Sleep(time.Second)
+		synctest.Wait()
+		require.EqualValues(t, 1, l.Stats().BackgroundFailures)
+	})
+}
+
+func TestAPassGoesByTheOptionsAtItsTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		release := make(chan struct{})
+		l := newLog(t, log.Options{Compaction: log.Compaction{Enabled: true}, Progress: func(int64, int64) { <-release }})
+		fillSegments(l, 2, 4)
+		go func() { must(l.PlanClean(t.Context())) }()
+		synctest.Wait()
+		reconfigure(t, l, func(o *log.Options) { o.Retention.Bytes = log.KeepNone })
+		waiting := make(chan log.Cleaned)
+		go func() { waiting <- must(l.Clean(t.Context())) }()
+		synctest.Wait()
+		reconfigure(t, l, func(o *log.Options) { o.Retention.Bytes = 0 })
+		close(release)
+		require.Zero(t, (<-waiting).Deleted)
+	})
+}
+
+func TestEachStepOfAPassIsSeenBeforeTheNextBegins(t *testing.T) {
+	var events journal
+	l := openLog(t, t.TempDir(), log.Options{Sync: log.SyncNever, SegmentBytes: 3 << 20, OnEvent: events.add})
+	for i := range 16 {
+		must(l.Append(pair(fmt.Sprint(i/2), strings.Repeat("v", 1<<19))))
+	}
+	check(l.Roll())
+	reports := 0
+	reconfigure(t, l, func(o *log.Options) {
+		o.Compaction.Enabled, o.Retention.Bytes = true, 5<<20
+		o.Progress = func(int64, int64) {
+			reports++
+			require.IsType(t, log.Deleted{}, events.all()[len(events.all())-1])
+			// A reader in another process waits while the generation is odd.
+			stored := must(state.Read(vfs.At(l.Dir())))
+			require.False(t, stored.Changing())
+		}
+	})
+	require.Positive(t, must(l.Clean(t.Context())).Compacted.Records)
+	require.Greater(t, reports, 5)
+
+	check(l.Close())
+	require.ErrorIs(t, errorOf(l.Clean(t.Context())), log.ErrClosed)
+	require.EqualValues(t, 1, l.Stats().Cleanings)
+}
+
+func TestATxnThatNeverBeganCanBeAborted(t *testing.T) {
+	var never log.Txn
+	require.NoError(t, never.Abort())
 }

@@ -11,16 +11,16 @@ import (
 //
 // From its first append until it ends, it holds back the last stable offset. One
 // that is left open is aborted by [Log.Close], or by the next writable [Open].
-type Txn struct{ txn *appender.Txn }
+type Txn struct{ txn appender.Txn }
 
 // Begin starts a local transaction. Any number may be open at once. A
 // [Replicated] log refuses, since its transactions need a coordinator.
 func (l *Log) Begin() (*Txn, error) {
-	t, err := l.appender.Begin()
-	if err != nil {
+	t := new(Txn)
+	if err := l.appender.Begin(&t.txn); err != nil {
 		return nil, err
 	}
-	return &Txn{t}, nil
+	return t, nil
 }
 
 // Append is [Log.Append] inside the transaction.

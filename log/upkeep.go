@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/strake/strake/log/internal/clean"
 )
 
 // An Upkeep cleans logs in the background with a few workers, however many logs
@@ -61,10 +63,9 @@ func (u *Upkeep) dispatch(ctx context.Context, due chan<- *Log, interval time.Du
 
 func (u *Upkeep) work(ctx context.Context, due <-chan *Log) {
 	for l := range due {
-		config := l.options().forCleaner()
-		config.Background = true
 		if l.appender.Err() == nil {
-			if _, err := l.clean(ctx, config); err != nil && ctx.Err() == nil && !errors.Is(err, ErrClosed) {
+			_, err := l.clean(ctx, clean.Mode{Background: true})
+			if err != nil && ctx.Err() == nil && !errors.Is(err, ErrClosed) {
 				l.reporter.Failed("clean", err)
 			}
 		}

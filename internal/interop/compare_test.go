@@ -26,6 +26,9 @@ func (r *run) compareState() error {
 	if r.reloaded {
 		r.reloadTime = r.now
 	}
+	if r.expiredAFutureFile(before, kafka, strake) {
+		return inOrder(r.startAfresh, r.compareState)
+	}
 	busy := r.dropBusyProducers(kafka, &strake)
 	drifted, err := r.compareSegments(kafka.Segments, strake.Segments, busy)
 	if err != nil {

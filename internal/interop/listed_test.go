@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/strake/strake/record"
 )
@@ -219,6 +220,16 @@ func (r *run) compactedBelowStart(kafka, strake []record.Batch) bool {
 	}
 	return r.settings.compact && slices.EqualFunc(readable(kafka), readable(strake), alike) &&
 		r.listed("compaction drops aborted records below the log start")
+}
+
+// expiredAFutureFile accepts that Strake's retention has passed a segment at which
+// Kafka's stops, because it has no timestamps and its file's time is far ahead. Files
+// that Kafka has written have the real time, and the set clock is years behind.
+func (r *run) expiredAFutureFile(before, kafka, strake state) bool {
+	stop := kafka.Segments[0].Base
+	i := slices.IndexFunc(before.Segments, func(s segmentState) bool { return s.Base == stop })
+	return i >= 0 && before.Segments[i].Undated > r.now+time.Hour.Milliseconds() && strake.Segments[0].Base > stop &&
+		r.listed("a file's time in the future does not hold retention back")
 }
 
 func (r *run) abortedBelowStart(id int64) bool {

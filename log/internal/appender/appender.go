@@ -39,13 +39,15 @@ var (
 // Config is the part of log.Options that appends go by. It never changes.
 type Config struct {
 	// Sync is 0 for always, negative for never, and else an interval.
-	Sync, RollAge, MaxTimestampAge, MaxTimestampLead, ProducerExpiry time.Duration
-	SegmentBytes, IndexBytes, MaxBatchBytes, MaxDecompressedBytes    int64
-	Compression                                                      record.Codec
-	Recompress, LogAppendTime, RequireFirstSequence                  bool
-	VerifyTransaction                                                func(producerID int64, epoch int16) error
-	Clock                                                            func() time.Time
-	Policy                                                           manifest.Policy
+	Sync, RollAge, MaxTimestampAge, MaxTimestampLead              time.Duration
+	SegmentBytes, IndexBytes, MaxBatchBytes, MaxDecompressedBytes int64
+	Compression                                                   record.Codec
+	// DistrustsFuture says that a timestamp far ahead is taken for a wrong clock's.
+	DistrustsFuture                                 bool
+	Recompress, LogAppendTime, RequireFirstSequence bool
+	VerifyTransaction                               func(producerID int64, epoch int16) error
+	Clock                                           func() time.Time
+	Policy                                          manifest.Policy
 }
 
 // Now returns the time in Unix milliseconds.
@@ -56,10 +58,11 @@ func (c *Config) Now() int64 {
 	return c.Clock().UnixMilli()
 }
 
-// Events is told of what no caller is there to see.
+// Events is told of what the appender has done besides appending.
 type Events interface {
 	manifest.Warner
 	Rolled(base int64)
+	Deleted(manifest.Trimmed)
 	Failed(task string, err error)
 }
 
@@ -219,23 +222,35 @@ func (a *Appender) Superblock() state.Superblock { return a.manifest.Superblock(
 
 // Close leaves the directory so that the next open has nothing to recover.
 func (a *Appender) Close() error {
-	return a.call(func() error {
-		a.cancelSync()
-		a.findOrphans(nil)
-		err := a.catchUpIfRoom()
-		if err == nil && len(a.orphans) > 0 {
-			a.events.Warn("open transactions are left to the next open", a.cause)
-		}
-		if a.Err() == nil {
-			rolled := &replay.Rolled{Segment: a.active.Segment(), Next: a.end()}
-			rolled.SetProducers(a.producers, true)
-			a.syncer.track(nil, rolled)
-			a.manifest.NoteDamagedIndexes()
-		}
-		err = cmp.Or(a.Seal(), a.manifest.Stop(), err)
+	released := false
+	shutDown := func() error {
+		err := a.stop()
+		released = true
 		a.view.Close()
 		return errors.Join(err, a.syncer.close(), a.manifest.Close())
-	})
+	}
+	err := a.call(shutDown)
+	if !released { // a panic has failed the log, which leaves less to do
+		err = a.call(shutDown)
+	}
+	return err
+}
+
+// stop aborts the local transactions, seals every segment, and refuses later changes.
+func (a *Appender) stop() error {
+	a.cancelSync()
+	a.findOrphans(nil)
+	err := a.catchUpIfRoom()
+	if err == nil && len(a.orphans) > 0 {
+		a.events.Warn("open transactions are left to the next open", a.cause)
+	}
+	if a.Err() == nil {
+		rolled := &replay.Rolled{Segment: a.active.Segment(), Next: a.end()}
+		rolled.SetProducers(a.producers, true)
+		a.syncer.track(nil, rolled)
+		a.manifest.NoteDamagedIndexes()
+	}
+	return cmp.Or(a.Seal(), a.manifest.Stop(), err)
 }
 
 // Stats is the part of log.Stats that an appender keeps.

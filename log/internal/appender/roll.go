@@ -24,7 +24,8 @@ func (a *Appender) makeRoom(r *request, size, first, last, timestamp int64) erro
 		age = timestamp - active.FirstTimestamp
 	}
 	// A clock that was far ahead would keep the segment from ever growing old.
-	setBack := c.LogAppendTime && timestamp != record.NoTimestamp && -age > max(c.RollAge, time.Hour).Milliseconds()
+	horizon := r.now + time.Hour.Milliseconds()
+	setBack := c.DistrustsFuture && active.FirstTimestamp > horizon && timestamp != record.NoTimestamp && timestamp <= horizon
 	aged := age > c.RollAge.Milliseconds() || setBack
 	if a.active.Fits(size, last) && (active.Size == 0 || active.Size+size <= c.SegmentBytes && !aged && !a.active.IndexFull(c.IndexBytes)) {
 		return nil
@@ -116,7 +117,7 @@ func (a *Appender) activate(next *segment.Writer, rolled *replay.Rolled) {
 
 func (a *Appender) expireProducers() {
 	c := a.config.Load()
-	a.producers.ExpireIdle(c.Now(), c.ProducerExpiry)
+	a.producers.ExpireIdle(c.Now(), c.Policy.ProducerExpiry)
 }
 
 // Tidy catches up with what needs no room, expires producers, and replaces the index
@@ -143,7 +144,7 @@ func (a *Appender) Settle() (now view.Snapshot, err error) {
 }
 
 // DeleteBefore raises the log start to offset, or for view.Latest to the high watermark.
-func (a *Appender) DeleteBefore(offset int64) (manifest.Trimmed, error) {
+func (a *Appender) DeleteBefore(offset int64) error {
 	trim := manifest.Trim{LogStart: offset}
 	err := a.callEvenIfFull(func() error {
 		now := a.view.Current()
@@ -159,17 +160,16 @@ func (a *Appender) DeleteBefore(offset int64) (manifest.Trimmed, error) {
 		}
 		return nil
 	})
-	if err != nil {
-		return manifest.Trimmed{}, err
+	if err == nil {
+		_, err = a.Trim(trim)
 	}
-	return a.Trim(trim)
+	return err
 }
 
 // Trim applies a trim once the segments that it drops are sealed and synced, as far
 // as there is room for that. It works beside the appends, and holds no lock.
 func (a *Appender) Trim(trim manifest.Trim) (manifest.Trimmed, error) {
 	defer a.RetryLater()
-	trim.ProducerExpiry = a.config.Load().ProducerExpiry
 	err := a.Seal()
 	if err == nil && a.view.Current().Durable < trim.LogStart {
 		err = a.manifest.IfRoom(a.syncer.syncPublished())
@@ -177,9 +177,13 @@ func (a *Appender) Trim(trim manifest.Trim) (manifest.Trimmed, error) {
 	if err == nil {
 		_, err = a.manifest.Apply(&trim)
 	}
+	moved := trim.Done != manifest.Trimmed{}
+	if moved {
+		a.events.Deleted(trim.Done)
+	}
 	if err != nil {
 		return trim.Done, err
 	}
 	// On a full disk, there may only now be room for the first segment's snapshot.
-	return trim.Done, cmp.Or(a.Seal(), a.manifest.TellKafka(trim.Done != manifest.Trimmed{}))
+	return trim.Done, cmp.Or(a.Seal(), a.manifest.TellKafka(moved))
 }

@@ -24,15 +24,14 @@ type Txn struct {
 	done     bool
 }
 
-// Begin starts a local transaction.
-func (a *Appender) Begin() (*Txn, error) {
-	if err := a.Err(); err != nil {
-		return nil, err
+// Begin makes t, which is new, a local transaction of this log.
+func (a *Appender) Begin(t *Txn) error {
+	err := a.Err()
+	if err == nil && a.view.Current().Replicated {
+		err = fmt.Errorf("%w: a replicated log has no local transactions", ErrWrongMode)
 	}
-	if a.view.Current().Replicated {
-		return nil, fmt.Errorf("%w: a replicated log has no local transactions", ErrWrongMode)
-	}
-	return &Txn{appender: a}, nil
+	t.appender = a
+	return err
 }
 
 // Append adds records to the transaction.

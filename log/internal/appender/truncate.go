@@ -130,7 +130,7 @@ func (a *Appender) copyPrefix(now view.Snapshot, offset int64, name string) (*se
 		tail.Close()
 		return nil, nil, err
 	}
-	producers.ExpireIdle(config.Now(), config.ProducerExpiry)
+	producers.ExpireIdle(config.Now(), config.Policy.ProducerExpiry)
 	writer, err := tail.Resume(a.capacity())
 	return writer, producers, err
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"sync/atomic"
 
 	"github.com/strake/strake/log/internal/appender"
 	"github.com/strake/strake/log/internal/load"
@@ -17,7 +18,7 @@ import (
 	"github.com/strake/strake/txn"
 )
 
-// A Config says what one pass does.
+// Config is the part of log.Options that a pass goes by. It never changes.
 type Config struct {
 	Retention, Local Retention
 	Compaction       Compaction
@@ -27,7 +28,10 @@ type Config struct {
 	// Now returns the time in milliseconds.
 	Now      func() int64
 	Progress func(done, total int64)
+}
 
+// A Mode says what kind of pass to run.
+type Mode struct {
 	// Dry changes nothing, and returns what the pass would do.
 	Dry bool
 	// Background leaves a compaction until it is worth its cost, and asks the store
@@ -40,14 +44,28 @@ type Config struct {
 // Result is log.Cleaned.
 type Result struct {
 	Deleted, Evicted manifest.Trimmed
-	Compacted        struct {
-		Records, Bytes int64
-		Passes         int
-	}
-	Tiered struct {
-		Segments int
-		Bytes    int64
-	}
+	Compacted        Compacted
+	Tiered           Tiered
+}
+
+// Compacted is log.Compacted.
+type Compacted struct {
+	Records, Bytes int64
+	Passes         int
+}
+
+// Tiered is log.Tiered.
+type Tiered struct {
+	Segments int
+	Bytes    int64
+}
+
+// Events is told of each pass that is not dry, and of its steps as they end. The
+// appender reports the trims.
+type Events interface {
+	Cleaning()
+	Compacted(Compacted)
+	Tiered(Tiered)
 }
 
 // A Source is whichever part keeps the view up to date: the appender or a follower.
@@ -64,6 +82,8 @@ type Cleaner struct {
 	source   Source
 	appender *appender.Appender
 	manifest *manifest.Manifest // nil in a read-only log, where all passes are dry
+	events   Events
+	config   atomic.Pointer[Config]
 
 	closing context.Context
 	cancel  context.CancelFunc
@@ -72,13 +92,16 @@ type Cleaner struct {
 	folder folderState
 }
 
-// New returns a cleaner that takes over the inventory in found.
-func New(dir *load.Dir, found *load.Result, v *view.View, source Source, a *appender.Appender, m *manifest.Manifest) *Cleaner {
-	c := &Cleaner{dir: dir, view: v, source: source, appender: a, manifest: m, turn: make(chan struct{}, 1)}
+// New returns a cleaner that takes over the inventory in found. It has yet to be configured.
+func New(dir *load.Dir, found *load.Result, v *view.View, source Source, a *appender.Appender, m *manifest.Manifest, events Events) *Cleaner {
+	c := &Cleaner{dir: dir, view: v, source: source, appender: a, manifest: m, events: events, turn: make(chan struct{}, 1)}
 	c.folder = folderState{inventory: found.Inventory, file: found.InventoryFile}
 	c.closing, c.cancel = context.WithCancel(context.Background())
 	return c
 }
+
+// Configure sets the options for the passes that have yet to get their turn.
+func (c *Cleaner) Configure(config *Config) { c.config.Store(config) }
 
 // Stop cancels the pass under way, waits for it, and refuses later ones.
 func (c *Cleaner) Stop() {
@@ -88,7 +111,7 @@ func (c *Cleaner) Stop() {
 }
 
 // Run runs a pass. After an error it returns what that had achieved.
-func (c *Cleaner) Run(ctx context.Context, config Config) (Result, error) {
+func (c *Cleaner) Run(ctx context.Context, mode Mode) (Result, error) {
 	select {
 	case c.turn <- struct{}{}:
 		defer func() { <-c.turn }()
@@ -101,7 +124,8 @@ func (c *Cleaner) Run(ctx context.Context, config Config) (Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.closing, cancel)()
-	p := &pass{Cleaner: c, Config: config, ctx: ctx, progress: steps.Progress{Report: config.Progress}}
+	config := c.config.Load()
+	p := &pass{Cleaner: c, Config: config, Mode: mode, ctx: ctx, progress: steps.Progress{Report: config.Progress}}
 	work := []func() error{ctx.Err}
 	if !p.Dry {
 		work = append(work, c.appender.Tidy)
@@ -110,6 +134,9 @@ func (c *Cleaner) Run(ctx context.Context, config Config) (Result, error) {
 	if p.TakeOver {
 		err := steps.InOrder(append(work, p.takeOver)...)
 		return p.done, err
+	}
+	if !p.Dry {
+		c.events.Cleaning()
 	}
 	err := steps.InOrder(append(work, p.retain, p.compact, p.tier)...)
 	if err != nil && c.closing.Err() != nil {
@@ -137,7 +164,8 @@ func withoutOvertaken(err error) error {
 // A pass is one run, which has the cleaner to itself.
 type pass struct {
 	*Cleaner
-	Config
+	*Config
+	Mode
 	ctx      context.Context
 	progress steps.Progress
 	done     Result

@@ -54,6 +54,11 @@ func (p *pass) compact() error {
 			return err
 		}
 	}
+	defer func() {
+		if !p.Dry && p.done.Compacted.Passes > 0 {
+			p.events.Compacted(p.done.Compacted)
+		}
+	}()
 	for target := int64(math.MaxInt64); ; {
 		now, err := p.settledSnapshot()
 		if err != nil {
@@ -88,6 +93,7 @@ func (p *pass) newCompaction(now view.Snapshot) (*compaction, error) {
 		c.oldBefore = last.ModTime - max(o.TombstoneAge, 0).Milliseconds()
 	}
 	if o.MinLag > 0 {
+		witnesses := now.Between(now.At(c.dirty).Base(), math.MaxInt64)
 		for _, s := range c.segmentsFrom(c.dirty) {
 			summary, err := s.Summarize(p.ctx)
 			if err != nil {
@@ -96,6 +102,8 @@ func (p *pass) newCompaction(now view.Snapshot) (*compaction, error) {
 			newest := summary.MaxTimestamp
 			if newest == record.NoTimestamp {
 				newest = summary.ModTime
+			} else if p.Retention.LogAppendTime {
+				newest = p.Retention.newestIn(&summary, &witnesses, at)
 			}
 			if newest > at-o.MinLag.Milliseconds() {
 				c.end = s.Base()

@@ -57,6 +57,9 @@ func (p *pass) tier() error {
 	}
 	// What has been copied may leave the disk, even if the rest could not be.
 	err = p.copyDue(folder, now)
+	if p.done.Tiered.Segments > 0 {
+		p.events.Tiered(p.done.Tiered)
+	}
 	if errors.Is(err, tier.ErrNotOwner) || errors.Is(err, tier.ErrStore) && p.done.Tiered.Segments == 0 {
 		return err
 	}

@@ -118,15 +118,17 @@ func (m *Manifest) finishLocked() (err error) {
 			return err
 		}
 	}
-	if c.output != nil {
-		c.closeOutput()
-		m.EndChange()
-	}
+	swapped := c.output != nil
+	c.closeOutput()
 	*c = fileChange{}
-	return nil
+	if !swapped {
+		return nil
+	}
+	m.EndChange()
+	return m.IfRoom(m.Save())
 }
 
-// EndChange lets readers in other processes go on, once CatchUp has saved it.
+// EndChange lets readers in other processes go on, once it has been saved.
 func (m *Manifest) EndChange() { m.file.Defer((*state.Superblock).EndChange) }
 
 // CatchUp does what a full disk has put off: recovery's rewriting, saving the

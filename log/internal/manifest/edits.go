@@ -6,7 +6,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
@@ -15,7 +14,6 @@ import (
 	"github.com/strake/strake/log/internal/steps"
 	"github.com/strake/strake/log/internal/view"
 	"github.com/strake/strake/segment"
-	"github.com/strake/strake/txn"
 )
 
 // Roll makes a segment whose file exists the active one, in the place of any with its base.
@@ -53,8 +51,6 @@ type Trim struct {
 	LogStart int64
 	// Copies are to stand for the first local segments.
 	Copies []*segment.Segment
-	// ProducerExpiry applies to a snapshot that the trim has to take.
-	ProducerExpiry time.Duration
 
 	// Done is its result, which stays zero if it has changed nothing.
 	Done Trimmed
@@ -82,7 +78,7 @@ func (t *Trim) commit(m *Manifest, now view.Snapshot) (view.Change, fileChange, 
 		return view.Change{}, fileChange{}, err
 	}
 	if localStart > now.LocalStart {
-		if err := m.secureFirst(now, localStart, t.ProducerExpiry); err != nil {
+		if err := m.secureFirst(now, localStart); err != nil {
 			return view.Change{}, fileChange{}, err
 		}
 	}
@@ -104,27 +100,34 @@ func (t *Trim) commit(m *Manifest, now view.Snapshot) (view.Change, fileChange, 
 }
 
 // secureFirst gives the segment that is to be the first local one a durable name,
-// and a snapshot, which alone will know the producers of the batches that go. On a
-// full disk that is written once they have gone.
-func (m *Manifest) secureFirst(now view.Snapshot, base int64, expiry time.Duration) error {
-	has, err := m.dir.Has(layout.Name(base, layout.Snapshot))
-	rolled := &replay.Rolled{Next: base}
-	var producers *txn.State
-	if err == nil && !has {
-		producers, err = now.ProducersAt(context.Background(), base, base)
-	}
-	if producers != nil {
-		producers.ExpireIdle(m.dir.Now(), expiry)
-		rolled.SetProducers(producers, true)
-		err = m.writeSnapshot(rolled)
-	}
+// and a snapshot. On a full disk that is written once the earlier ones have gone.
+func (m *Manifest) secureFirst(now view.Snapshot, base int64) error {
+	rolled, err := m.requireSnapshot(now, base)
 	if vfs.IsFull(err) {
 		m.unsealed = append(m.unsealed, rolled)
 	}
-	if m.IfRoom(err) != nil && !errors.Is(err, segment.ErrCorrupt) { // a trim is a way to be rid of damage
-		return err
+	return steps.InOrder(func() error { return m.IfRoom(err) }, m.SyncNames)
+}
+
+// requireSnapshot takes a snapshot at an offset that has none, since the batches
+// below it are about to go or change, and no replay will then find their producers.
+// It does not sync the name.
+func (m *Manifest) requireSnapshot(now view.Snapshot, offset int64) (*replay.Rolled, error) {
+	rolled := &replay.Rolled{Next: offset}
+	if has, err := m.dir.Has(layout.Name(offset, layout.Snapshot)); has || err != nil {
+		return rolled, err
 	}
-	return m.SyncNames()
+	producers, err := now.ProducersAt(context.Background(), offset, offset)
+	if errors.Is(err, segment.ErrCorrupt) { // a trim is a way to be rid of damage
+		m.warner.Warn("the producers of damaged batches are forgotten", err)
+		err = nil
+	}
+	if producers == nil {
+		return rolled, err
+	}
+	producers.ExpireIdle(m.dir.Now(), m.policy.ProducerExpiry)
+	rolled.SetProducers(producers, true)
+	return rolled, m.writeSnapshot(rolled)
 }
 
 // saveStartAsName is for a disk on which even an overwrite needs room. The name of
@@ -153,6 +156,9 @@ type Swap struct {
 func (s Swap) commit(m *Manifest, now view.Snapshot) (view.Change, fileChange, error) {
 	if now.Truncation != s.Since || !now.Holds(s.Group[0]) {
 		return view.Change{}, fileChange{}, ErrOvertaken
+	}
+	if _, err := m.requireSnapshot(now, s.Summary.Next); err != nil {
+		return view.Change{}, fileChange{}, err
 	}
 	compacted, base := s.Output.Segment(), s.Summary.Base
 	err := steps.InOrder(

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/load"
@@ -31,7 +32,8 @@ type Warner interface {
 	Warn(message string, err error)
 }
 
-// A Manifest is safe for concurrent use. Appends never wait for its lock.
+// A Manifest is safe for concurrent use. An append waits for its lock only to change
+// the mode, to save epochs before a gap, or to catch up after a shortage.
 type Manifest struct {
 	dir    *load.Dir
 	view   *view.View
@@ -184,10 +186,11 @@ func (m *Manifest) saveUnlessTruncated(since *view.Truncation, first func() erro
 	return steps.InOrder(m.finishLocked, first, func() error { return m.saveAndShow(change) })
 }
 
-// A Policy is the part of the options that must agree with the log's store.
+// A Policy is the part of the options that a manifest goes by.
 type Policy struct {
 	Compacted           bool
 	StoreURL, StoreName string
+	ProducerExpiry      time.Duration
 }
 
 // Check refuses a policy that would strand the copies of a tiered log.

@@ -115,7 +115,8 @@ func (v *Version) WithAborts(ctx context.Context, s *segment.Segment, use func()
 	}
 }
 
-// ProducersAt returns the state of the log's producers at an offset.
+// ProducersAt returns the state of the log's producers at an offset. If damage has
+// kept batches out of it, that is returned beside it.
 func (v *Version) ProducersAt(ctx context.Context, offset, highWatermark int64) (*txn.State, error) {
 	if offset <= highWatermark { // the usual case, which needs no listing
 		if producers, _, err := replay.ReadSnapshot(v.Dir, offset); producers != nil || err != nil {
@@ -138,7 +139,7 @@ func (v *Version) ProducersAt(ctx context.Context, offset, highWatermark int64) 
 		return nil, err
 	}
 	if r.Damage != nil {
-		return nil, r.Damage
+		return r.Producers, r.Damage
 	}
 	return r.Producers, nil
 }
