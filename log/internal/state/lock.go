@@ -126,12 +126,12 @@ func (l *Lock) Announce(end, appendedAt int64) {
 	// If someone has cut the file, or the disk has no room for the page, readers
 	// go by the batches and the durable offset instead.
 	_ = vfs.Guard(func() error {
-		l.page.end.Store(end)
+		store(&l.page.end, end)
 		if l.page.appendedAt.Load() != appendedAt {
-			l.page.appendedAt.Store(appendedAt)
+			store(&l.page.appendedAt, appendedAt)
 		}
 		if l.page.version.Load() == 0 {
-			l.page.version.Store(pageVersion)
+			store(&l.page.version, pageVersion)
 		}
 		return nil
 	})
