@@ -72,7 +72,7 @@ type Segment struct {
 	scan         scan
 	summary      Summary
 	rules        Rules              // for a scan, until the summary vouches for the segment
-	indexes      index.Builder      // as last published, while it grows
+	indexes      *index.Builder     // as last published; nil unless it is growing
 	damage       []*CorruptionError // by position
 	handle       *handle
 	loading      chan struct{} // closed when the I/O that is making a handle has ended

@@ -152,14 +152,14 @@ func emptySummary(base int64) Summary {
 // publishLocked shows readers a growing segment's state.
 func (s *Segment) publishLocked(t *tally) {
 	s.summary = t.Summary
-	s.indexes = t.indexes
+	*s.indexes = t.indexes
 }
 
 // published is the reverse.
 func (s *Segment) published() tally {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return tally{s.summary, s.indexes}
+	return tally{s.summary, *s.indexes}
 }
 
 // add needs only the batch's header.

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"slices"
 
-	"github.com/strake/strake/index"
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/txn"
@@ -54,7 +53,7 @@ func (d *Dir) openGrowing(name string, mode vfs.Mode) (*Segment, *handle, error)
 	}
 	h.references.Add(1)
 	s.fileID, s.summary.ModTime, s.rules = info.ID, info.ModTime.UnixMilli(), NoRules()
-	s.handle, s.indexes = h, d.newTally(s.base).indexes
+	s.handle, s.indexes = h, new(d.newTally(s.base).indexes)
 	s.life, s.trust, s.scan = growing, surveyed, scanned
 	return s, h, nil
 }
@@ -173,7 +172,7 @@ func (s *Segment) finish(last *handle, final *tally) {
 	if held {
 		s.handle = nil
 	}
-	s.life, s.indexes = max(s.life, finished), index.Builder{}
+	s.life, s.indexes = max(s.life, finished), nil
 	s.mu.Unlock()
 	if held {
 		last.release()

@@ -153,7 +153,7 @@ func (w *Writer) StageAbort(a index.Aborted) { w.staged.abort(a) }
 // system call then writes the batch, or names the cause.
 func (w *Writer) store(head, rest []byte) error {
 	err := w.pager.store(w.staged.Size, head, rest)
-	if !errors.Is(err, vfs.ErrFault) {
+	if err == nil || !errors.Is(err, vfs.ErrFault) {
 		return err
 	}
 	err = w.checkLength()

@@ -54,14 +54,14 @@ type abortTree struct {
 	mu sync.Mutex
 	// lowest[n][i] is the least first offset in block i of fanOut^(n+1) entries. An
 	// index only grows, so the tree does too, as far as searches have needed it.
-	lowest [3][]int64
+	lowest *[levels][]int64
 }
 
-const fanOut = 64
+const fanOut, levels = 64, 3
 
 // collect appends those of the entries from i up to end that begin below offset.
 func (t *abortTree) collect(found []index.Aborted, entries index.Aborts, i, end int, offset int64) []index.Aborted {
-	var lowest [3][]int64
+	var lowest [levels][]int64
 	if end-i > 2*fanOut {
 		lowest = t.grow(entries)
 	}
@@ -78,9 +78,12 @@ func (t *abortTree) collect(found []index.Aborted, entries index.Aborts, i, end 
 	return found
 }
 
-func (t *abortTree) grow(entries index.Aborts) [3][]int64 {
+func (t *abortTree) grow(entries index.Aborts) [levels][]int64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.lowest == nil {
+		t.lowest = new([levels][]int64)
+	}
 	for i := len(t.lowest[0]) * fanOut; i+fanOut <= entries.Len(); i += fanOut {
 		least := int64(math.MaxInt64)
 		for j := range fanOut {
@@ -94,7 +97,7 @@ func (t *abortTree) grow(entries index.Aborts) [3][]int64 {
 			least = slices.Min(t.lowest[n][len(t.lowest[n])-fanOut:])
 		}
 	}
-	return t.lowest
+	return *t.lowest
 }
 
 // WithAborts runs use, which needs a segment's aborted transactions. If the segment
