@@ -78,7 +78,7 @@ type Tiered struct {
 
 // BackgroundFailure reports an error that no caller was there to get.
 type BackgroundFailure struct {
-	// Task is "sync", "seal" or "clean". Later releases may add others.
+	// Task is "sync", "seal", "clean" or "commit". Later releases may add others.
 	Task string
 	Err  error
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/strake/strake/log/internal/appender"
 	"github.com/strake/strake/log/internal/clean"
 	"github.com/strake/strake/log/internal/follow"
+	"github.com/strake/strake/log/internal/journal"
 	"github.com/strake/strake/log/internal/load"
 	"github.com/strake/strake/log/internal/manifest"
 	"github.com/strake/strake/log/internal/state"
@@ -33,6 +34,10 @@ type Log struct {
 	cleaner  *clean.Cleaner
 	recovery Recovery
 	close    func() error
+	// In a volume, incarnation is what the journal knows the log by, and departed tells
+	// the volume that it has closed.
+	incarnation int64
+	departed    func()
 
 	reconfiguring sync.Mutex // keeps the parts' options the same as the reporter's
 }
@@ -44,14 +49,24 @@ type Log struct {
 // then reports. Damage to anything else is a [*CorruptionError], from Open or
 // from the read that meets it, and leaves every byte as it is. A read-only log
 // opens in spite of damaged segments, and serves what is intact.
+//
+// A log that a [Volume] was not closed with is opened with that volume's journal, and
+// is corrupt without it. While the volume runs, it can only be read.
 func Open(dir string, opts Options) (*Log, error) {
 	l, err := prepare(dir, opts)
-	var lock *state.Lock
-	if err == nil && !opts.ReadOnly {
-		lock, err = l.dir.Lock(opts.MustExist)
-	}
-	if err == nil {
-		err = l.open(context.Background(), lock, nil)
+	switch {
+	case err != nil:
+	case opts.ReadOnly:
+		l.readThroughJournal(false)
+		err = l.open(context.Background(), nil, appender.Seat{}, nil)
+	default:
+		err = l.withJournal(false, func(j *journal.Journal, warnings []error) error {
+			lock, err := l.dir.Lock(opts.MustExist)
+			if err != nil {
+				return err
+			}
+			return l.openWritable(context.Background(), lock, j, appender.Seat{}, warnings)
+		})
 	}
 	if err != nil {
 		return nil, err
@@ -75,7 +90,7 @@ func prepare(path string, opts Options) (*Log, error) {
 		Dir: vfs.At(path), Remote: new(tier.Remote),
 		Segments: &segment.Dir{Path: path, IndexInterval: o.IndexInterval, Unmapped: o.ReadOnly, Snapshots: true},
 		ReadOnly: o.ReadOnly, Standalone: o.Mode == Standalone, Replicated: o.Mode == Replicated,
-		TopicID: o.TopicID, ProducerExpiry: o.ProducerExpiry, Now: o.forAppender().Now,
+		TopicID: o.TopicID, ProducerExpiry: o.ProducerExpiry, Now: o.now(),
 	}
 	l := &Log{dir: dir, view: view.New(dir.Dir), reporter: &reporter{dir: path}}
 	l.setOptions(o)
@@ -83,7 +98,7 @@ func prepare(path string, opts Options) (*Log, error) {
 }
 
 // open puts the parts together. It takes over the lock, which is nil if the log is read-only.
-func (l *Log) open(ctx context.Context, lock *state.Lock, warnings []error) (err error) {
+func (l *Log) open(ctx context.Context, lock *state.Lock, seat appender.Seat, warnings []error) (err error) {
 	var found *load.Result
 	var m *manifest.Manifest
 	r, config := &l.recovery, l.options().forAppender()
@@ -91,10 +106,10 @@ func (l *Log) open(ctx context.Context, lock *state.Lock, warnings []error) (err
 		l.follower, found, err = follow.Open(ctx, l.dir, l.view)
 		l.appender, l.source = appender.ReadOnly(config), l.follower
 	} else {
-		m, found, err = manifest.Open(ctx, l.dir, lock, l.view, config.Policy, l.reporter)
+		m, found, err = manifest.Open(ctx, l.dir, lock, l.view, config.Policy, seat.Memberships, l.reporter)
 	}
 	if m != nil {
-		l.appender, r.AbortedTransactions, err = appender.Open(l.dir, found, l.view, m, config, l.reporter)
+		l.appender, r.AbortedTransactions, err = appender.Open(l.dir, found, l.view, m, seat, config, l.reporter)
 		l.source = l.appender
 	}
 	if err != nil {
@@ -121,6 +136,9 @@ func (l *Log) Close() error { return l.close() }
 func (l *Log) shutDown() error {
 	if upkeep := l.options().Upkeep; upkeep != nil {
 		upkeep.remove(l)
+	}
+	if l.departed != nil {
+		defer l.departed()
 	}
 	l.cleaner.Stop()
 	defer l.dir.Remote.Cache.Clear()
@@ -178,6 +196,7 @@ func (l *Log) Reconfigure(opts Options) error {
 	}
 	l.cleaner.Configure(next.forCleaner())
 	l.setOptions(next)
+	l.view.Stir()
 	return nil
 }
 

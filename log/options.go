@@ -115,8 +115,8 @@ type Options struct {
 	// Logger, unless nil, gets each event, and warnings.
 	Logger *slog.Logger
 	// OnEvent, unless nil, gets each event. It may be called from any goroutine, and
-	// between two appends, so it must be quick, and must neither write to the log nor
-	// call [Log.Producers].
+	// between two appends, so it must be quick, and must neither write to the log, or to
+	// another of its [Volume], nor call [Log.Producers].
 	OnEvent func(Event)
 	// Progress, unless nil, is told how many bytes [Log.Clean], [Verify] or
 	// [Repair] has been through, of how many. It runs on the goroutine that does
@@ -270,8 +270,17 @@ func (o *Options) forCleaner() *clean.Config {
 	}
 	return &clean.Config{
 		Retention: retention(o.Retention), Local: retention(o.Tier.Local), Compaction: clean.Compaction(o.Compaction), Tiered: o.Tier.URL != "",
-		SegmentBytes: o.SegmentBytes, IndexBytes: o.IndexBytes, ReadLimit: o.readLimit(), Now: o.forAppender().Now, Progress: o.Progress,
+		SegmentBytes: o.SegmentBytes, IndexBytes: o.IndexBytes, ReadLimit: o.readLimit(), Now: o.now(), Progress: o.Progress,
+		ProducerExpiry: o.ProducerExpiry,
 	}
+}
+
+// now returns a function that gives the time in milliseconds.
+func (o *Options) now() func() int64 {
+	if clock := o.Clock; clock != nil {
+		return func() int64 { return clock().UnixMilli() }
+	}
+	return func() int64 { return time.Now().UnixMilli() }
 }
 
 // readLimit is the limit on decompressing what the log has already accepted.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/strake/strake/log/internal/appender"
+	"github.com/strake/strake/log/internal/journal"
 	"github.com/strake/strake/log/internal/repair"
 	"github.com/strake/strake/log/internal/state"
 )
@@ -28,21 +30,23 @@ type Verification struct {
 
 // Verify reads every byte of the log in dir, in the store too. It checks CRCs,
 // records, the header fields that no CRC covers, indexes, snapshots and Strake's
-// own files. It changes nothing, takes no lock, and works beside a writer.
+// own files, with the journal of a [Volume] that has left the log open and is not
+// running. It changes nothing, takes no lock, and works beside a writer.
 //
 // Damage is reported in the result. An error means that it could not look. Of
 // the options it needs only [Tier.Open], for a tiered log.
 func Verify(ctx context.Context, dir string, opts Options) (Verification, error) {
-	v, err := verify(ctx, dir, opts)
+	v, err := verify(ctx, dir, opts, false)
 	return Verification{Offsets(v.Offsets), v.Segments, v.Batches, v.Records, v.Bytes, v.Damage, v.Rebuildable, tornWrites(v.Torn), v.Warnings}, err
 }
 
-func verify(ctx context.Context, dir string, opts Options) (repair.Verification, error) {
+func verify(ctx context.Context, dir string, opts Options, salvage bool) (repair.Verification, error) {
 	opts.ReadOnly, opts.Upkeep = true, nil
 	l, err := prepare(dir, opts)
 	if err != nil {
 		return repair.Verification{}, err
 	}
+	l.readThroughJournal(salvage)
 	return repair.Verify(ctx, l.dir, l.borrowDecoder(), opts.Progress)
 }
 
@@ -81,34 +85,87 @@ type Loss struct {
 // A damaged segment is replaced by its copy in the store, if that is intact. While
 // the store cannot be asked, Repair fails with [ErrStore].
 //
+// If the journal of the log's [Volume] is lost, or damaged as for [RepairVolume], it goes
+// on with what there is, and has a warning.
+//
 // With [Options.ReadOnly] it changes nothing, and returns what it would do.
 func Repair(ctx context.Context, dir string, opts Options) (Repaired, error) {
 	opts.Upkeep = nil
-	found, err := verify(ctx, dir, opts)
+	l, err := prepare(dir, opts)
 	if err != nil {
 		return Repaired{}, err
 	}
-	l, err := prepare(dir, opts)
+	if opts.ReadOnly {
+		l.readThroughJournal(true)
+		return l.repair(ctx, nil)
+	}
+	var done Repaired
+	err = l.withJournal(true, func(j *journal.Journal, warnings []error) (err error) {
+		warning, err := l.salvage(j, len(warnings) > 0)
+		if warning != nil {
+			warnings = append(warnings, warning)
+		}
+		if err == nil {
+			done, err = l.repair(ctx, j)
+		}
+		done.Warnings = append(warnings, done.Warnings...)
+		return err
+	})
+	return done, err
+}
+
+// salvage gives a member all that its journal still has for it, so that what it lacks
+// afterwards is lost. With no journal, one that has lost its own becomes a plain log.
+func (l *Log) salvage(j *journal.Journal, hasLost bool) (warning, err error) {
+	if j == nil && !hasLost {
+		return nil, nil
+	}
+	lock, err := l.dir.Lock(true)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, lock.Release()) }()
+	stored, err := state.Read(l.dir.Dir)
+	if err != nil {
+		return nil, err
+	}
+	if j == nil || j.Volume() != stored.Membership.Volume {
+		return nil, state.LeaveVolume(l.dir.Dir)
+	}
+	if warning, err = j.Salvage(stored.Membership.Incarnation); err != nil {
+		return nil, err
+	}
+	_, err = j.Admit(l.dir.Dir, stored)
+	return warning, err
+}
+
+func (l *Log) repair(ctx context.Context, j *journal.Journal) (Repaired, error) {
+	found, err := verify(ctx, l.dir.Path, l.Options(), true)
 	var lock *state.Lock
-	if err == nil && !opts.ReadOnly {
+	if err == nil && !l.dir.ReadOnly {
 		lock, err = l.dir.Lock(true)
 	}
 	if err != nil {
 		return Repaired{}, err
+	}
+	if lock != nil {
+		if _, _, err := admit(l.dir.Dir, j); err != nil { // it may have joined a volume meanwhile
+			return Repaired{}, errors.Join(err, lock.Release())
+		}
 	}
 	result, err := repair.Repair(ctx, l.dir, l.borrowDecoder(), found)
 	done := Repaired{Rebuilt: result.Rebuilt, Torn: tornWrites(found.Torn), Warnings: result.Warnings}
 	for _, loss := range result.Losses {
 		done.Losses = append(done.Losses, Loss(loss))
 	}
-	if opts.ReadOnly {
+	if l.dir.ReadOnly {
 		return done, err
 	}
 	if err != nil {
 		return done, errors.Join(err, lock.Release())
 	}
 	// Recovery does the rest: it cuts a torn tail, and seals what has no index.
-	if err := l.open(ctx, lock, nil); err != nil {
+	if err := l.openWritable(ctx, lock, j, appender.Seat{}, nil); err != nil {
 		return done, err
 	}
 	done.Torn = l.recovery.Torn
@@ -138,7 +195,7 @@ func Restore(ctx context.Context, dir string, opts Options) (*Log, error) {
 	}
 	lock, warnings, err := repair.Restore(ctx, l.dir)
 	if err == nil {
-		err = l.open(ctx, lock, warnings)
+		err = l.open(ctx, lock, appender.Seat{}, warnings)
 	}
 	if err != nil {
 		return nil, err
@@ -164,9 +221,22 @@ func Remove(ctx context.Context, dir string, opts Options) error {
 	if opts.ReadOnly {
 		return ErrReadOnly
 	}
+	err = l.withJournal(false, func(j *journal.Journal, _ []error) error { return l.remove(ctx, j) })
+	if errors.Is(err, journal.ErrLost) { // nobody wants what that had
+		return l.remove(ctx, nil)
+	}
+	return err
+}
+
+// remove also drops what j, unless that is nil, has kept for the log.
+func (l *Log) remove(ctx context.Context, j *journal.Journal) error {
+	stored, _, _ := state.ReadOwned(l.dir.Dir) // a log that cannot be read can be removed
 	spared, err := repair.Remove(ctx, l.dir)
 	if spared != nil {
 		l.reporter.Warn("left the folder in the store as it is", spared)
 	}
-	return err
+	if err != nil || j == nil || stored.Membership.Volume != j.Volume() {
+		return err
+	}
+	return j.Forget(stored.Membership.Incarnation)
 }

@@ -3,6 +3,7 @@ package log
 import (
 	"context"
 	"errors"
+	"math"
 	"sync"
 	"time"
 
@@ -16,16 +17,21 @@ type Upkeep struct {
 	cancel  context.CancelFunc
 	stopped sync.WaitGroup
 
-	mu   sync.Mutex
-	logs map[*Log]bool // true while a worker has it
+	mu sync.Mutex // is taken under a view's lock, and so is never held over another
+	// ready has the logs for the next round: not those that a worker has, or that rest.
+	// It is nil once the upkeep is closed.
+	ready map[*Log]struct{}
 }
 
 // NewUpkeep starts at least one worker, and offers each log a pass once in every
 // interval, which is at least a millisecond. Unlike [Log.Clean], a pass compacts
 // only when [Compaction] says that it is due.
+//
+// A log in a [Volume] gets no further pass after one that found nothing to do, until it
+// changes or one of its time limits may have run out.
 func NewUpkeep(workers int, interval time.Duration) *Upkeep {
 	ctx, cancel := context.WithCancel(context.Background())
-	u := &Upkeep{cancel: cancel, logs: make(map[*Log]bool)}
+	u := &Upkeep{cancel: cancel, ready: make(map[*Log]struct{})}
 	due := make(chan *Log)
 	u.stopped.Go(func() { u.dispatch(ctx, due, max(interval, time.Millisecond)) })
 	for range max(workers, 1) {
@@ -39,6 +45,9 @@ func NewUpkeep(workers int, interval time.Duration) *Upkeep {
 func (u *Upkeep) Close() {
 	u.cancel()
 	u.stopped.Wait()
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.ready = nil
 }
 
 func (u *Upkeep) dispatch(ctx context.Context, due chan<- *Log, interval time.Duration) {
@@ -51,7 +60,7 @@ func (u *Upkeep) dispatch(ctx context.Context, due chan<- *Log, interval time.Du
 		case <-ctx.Done():
 			return
 		}
-		for _, l := range u.takeIdle() {
+		for l := range u.takeReady() {
 			select {
 			case due <- l:
 			case <-ctx.Done():
@@ -63,40 +72,71 @@ func (u *Upkeep) dispatch(ctx context.Context, due chan<- *Log, interval time.Du
 
 func (u *Upkeep) work(ctx context.Context, due <-chan *Log) {
 	for l := range due {
-		if l.appender.Err() == nil {
-			_, err := l.clean(ctx, clean.Mode{Background: true})
-			if err != nil && ctx.Err() == nil && !errors.Is(err, ErrClosed) {
-				l.reporter.Failed("clean", err)
-			}
+		if l.appender.Err() == nil && !u.pass(ctx, l) && l.appender.Err() == nil {
+			u.add(l)
 		}
-		u.mu.Lock()
-		if u.logs[l] {
-			u.logs[l] = false
-		}
-		u.mu.Unlock()
 	}
 }
 
-func (u *Upkeep) takeIdle() (idle []*Log) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	for l, busy := range u.logs {
-		if !busy {
-			u.logs[l] = true
-			idle = append(idle, l)
+// pass cleans a log, and reports whether that now rests, and will come back by itself.
+func (u *Upkeep) pass(ctx context.Context, l *Log) (rests bool) {
+	was, options := l.view.Current(), l.options()
+	done, err := l.cleaner.Run(ctx, clean.Mode{Background: true})
+	if err != nil && ctx.Err() == nil && !errors.Is(err, ErrClosed) {
+		l.reporter.Failed("clean", err)
+	}
+	timeless := done.Due == math.MaxInt64
+	// No timer can follow a clock of the caller's own.
+	if err != nil || l.departed == nil || done != (clean.Result{Due: done.Due}) || !timeless && options.Clock != nil {
+		return false
+	}
+	// The timer is bounded, since it does not notice when the machine's clock is set.
+	const longestRest = time.Hour
+	var timer *time.Timer
+	if !timeless {
+		timer = time.AfterFunc(longestRest, l.view.Stir)
+	}
+	stopTimer := func() {
+		if timer != nil {
+			timer.Stop()
 		}
 	}
-	return idle
+	stirred := func() {
+		stopTimer()
+		u.add(l)
+	}
+	if !l.view.OnChange(was, stirred) {
+		stopTimer()
+		return false
+	}
+	if timer != nil {
+		timer.Reset(min(time.Until(time.UnixMilli(done.Due+1)), longestRest))
+	}
+	if l.options() != options { // Reconfigure has stirred it too early
+		l.view.Stir()
+	}
+	return true
+}
+
+func (u *Upkeep) takeReady() (ready map[*Log]struct{}) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if len(u.ready) > 0 {
+		ready, u.ready = u.ready, make(map[*Log]struct{})
+	}
+	return ready
 }
 
 func (u *Upkeep) add(l *Log) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.logs[l] = false
+	if u.ready != nil {
+		u.ready[l] = struct{}{}
+	}
 }
 
 func (u *Upkeep) remove(l *Log) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	delete(u.logs, l)
+	delete(u.ready, l)
 }

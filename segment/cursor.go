@@ -79,7 +79,7 @@ func (c *Cursor) unpin() {
 
 func (s *Segment) beginToSuspect() bool {
 	s.mu.Lock()
-	h, fresh := s.handle, s.scan < suspected && s.life != growing
+	h, fresh := s.handle, s.scan < suspected && s.life >= finished
 	if fresh {
 		s.scan = suspected
 	}

@@ -75,7 +75,7 @@ func (s *Segment) pin(ctx context.Context, c *Cursor) error {
 		if h != nil && life != retired {
 			h.references.Add(1)
 			c.handle, c.summary, c.damage, c.indexes = h, s.summary, s.damage, h.indexes
-			if life == growing {
+			if life < finished {
 				c.indexes = s.indexes.Set
 			}
 			s.mu.Unlock()
@@ -102,8 +102,14 @@ func (s *Segment) adopt(h *handle) {
 		h.release()
 		return
 	}
+	s.life = finished
+	s.adoptAndUnlock(h)
+}
+
+// adoptAndUnlock needs the lock.
+func (s *Segment) adoptAndUnlock(h *handle) {
 	old := s.handle
-	s.handle, s.life = h, finished
+	s.handle = h
 	// Entering the budget under the segment's lock keeps drop from coming first.
 	evicted := budget.admit(h)
 	s.mu.Unlock()

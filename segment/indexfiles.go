@@ -116,7 +116,7 @@ func (s *Segment) Indexes(ctx context.Context) (indexes index.Set, err error) {
 	err = s.Read(ctx, func(c *Cursor) error {
 		s.mu.Lock()
 		indexes = c.indexes
-		if s.life == growing {
+		if s.life < finished {
 			indexes = s.indexes.Final()
 		}
 		s.mu.Unlock()

@@ -52,9 +52,13 @@ func (s *Segment) load(ctx context.Context, producers *txn.State) (err error) {
 	// A copy was checked on its way into the store, and is not downloaded whole
 	// just to place a change of epoch.
 	unchecked := s.scan == suspected || s.scan == unscanned && (summary.gaps || !summary.regular() && s.remote == nil)
+	life := s.life
 	s.mu.Unlock()
 	if loaded {
 		return nil
+	}
+	if life == parked {
+		return s.loadParked(summary.Size)
 	}
 
 	h := newHandle(s)

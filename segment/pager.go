@@ -42,7 +42,9 @@ func (p *pager) store(position int64, head, rest []byte) error {
 		if err != nil {
 			return err
 		}
-		p.mapping, p.bytes = mapping, mapping.Bytes()
+		p.mu.Lock()
+		p.mapping, p.bytes, p.populated = mapping, mapping.Bytes(), 0
+		p.mu.Unlock()
 	}
 	err := vfs.Guard(func() error {
 		if n := copy(p.bytes[position:], head); len(rest) > 0 {

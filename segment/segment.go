@@ -39,9 +39,25 @@ type Dir struct {
 	//
 	// Deprecated: Ask [Segment.IndexFilesDamaged].
 	Rebuilt func(*Segment)
+
+	overlay vfs.FS // nil unless [Dir.Through] has made it
 }
 
-func (d *Dir) files() vfs.Dir { return vfs.At(d.Path) }
+// Through returns the directory as another file system shows it. Only this module can
+// provide one.
+func (d *Dir) Through(overlay vfs.FS) *Dir {
+	shown := *d
+	shown.overlay = overlay
+	return &shown
+}
+
+func (d *Dir) files() vfs.Dir {
+	files := vfs.At(d.Path)
+	if d.overlay != nil {
+		files.FS = d.overlay
+	}
+	return files
+}
 
 func (d *Dir) newTally(base int64) tally {
 	return tally{emptySummary(base), index.NewBuilder(cmp.Or(d.IndexInterval, 4096))}
@@ -72,17 +88,18 @@ type Segment struct {
 	scan         scan
 	summary      Summary
 	rules        Rules              // for a scan, until the summary vouches for the segment
-	indexes      *index.Builder     // as last published; nil unless it is growing
+	indexes      *index.Builder     // as last published; nil once it is finished
 	damage       []*CorruptionError // by position
 	handle       *handle
 	loading      chan struct{} // closed when the I/O that is making a handle has ended
 }
 
-// life says who has the segment's file. It only moves forwards.
+// life says who has the segment's file. It only moves forwards, but for waking.
 type life uint8
 
 const (
 	growing  life = iota // a Tail or a Writer has the handle, and publishes to it
+	parked               // its Writer has given the handle up, and keeps the indexes
 	finished             // handles come and go within the budget
 	retired              // the file may be gone, so reads fail
 )

@@ -37,7 +37,7 @@ type Writer struct {
 	Buffered bool
 
 	segment *Segment
-	handle  *handle
+	handle  *handle // nil while parked; it changes under syncing
 	staged  tally
 	space   space
 	buffer  *[]byte
@@ -273,7 +273,7 @@ func (w *Writer) Sync() error {
 		w.trickleEnd.Store(published.Size + trickle)
 	}
 	w.synced = published.Size
-	if w.syncErr == nil {
+	if w.syncErr == nil && w.handle != nil {
 		w.syncErr = w.handle.file.Sync()
 	}
 	return w.syncErr
@@ -300,6 +300,10 @@ func (w *Writer) Trim() error {
 // Close lets go of the file without changing it, and must be the last call. The
 // segment remains, as a finished one.
 func (w *Writer) Close() error {
+	if w.handle == nil {
+		w.segment.finishParked()
+		return nil
+	}
 	err := w.pager.close()
 	w.segment.finish(w.handle, &w.staged)
 	return err

@@ -57,6 +57,21 @@ const (
 	HighWatermarksFile = "replication-offset-checkpoint"
 )
 
+// VolumeFile is the lock of a volume's directory, and records the journal's last sync.
+const VolumeFile = "strake-volume"
+
+// JournalFiles are the two files of a volume's journal. No partition can have their names.
+var JournalFiles = [...]string{"strake-journal.a", "strake-journal.b"}
+
+// SetAsideFile returns the name of the file that has the entries of a log's incarnation,
+// once the journal has gone on without it.
+func SetAsideFile(incarnation int64) string { return fmt.Sprintf("strake-journal.%016x", incarnation) }
+
+var volumeFile = regexp.MustCompile(`^strake-(volume|journal\.([ab]|[0-9a-f]{16})(\.\d+\.damaged)?(\.tmp)?)$`)
+
+// IsVolumeFile reports whether a name in a volume's directory is one of its own files.
+func IsVolumeFile(name string) bool { return volumeFile.MatchString(name) }
+
 // InternalDir lies in a data directory, and holds the logs that Strake's broker keeps for
 // itself. It is no partition, and no partition's directory can have its name.
 const InternalDir = "strake-internal"

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"sync/atomic"
 	"syscall"
@@ -37,6 +38,18 @@ func (OS) Open(path string, mode Mode) (File, error) {
 
 // Stat implements FS.
 func (OS) Stat(path string) (Info, error) { return describe(os.Stat(path)) }
+
+// Capacity implements FS. A file system that states no size has no limit.
+func (OS) Capacity(path string) (int64, error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(path, &stat); err != nil {
+		return 0, &fs.PathError{Op: "statfs", Path: path, Err: err}
+	}
+	if stat.Blocks == 0 {
+		return math.MaxInt64, nil
+	}
+	return int64(stat.Blocks * uint64(stat.Bsize)), nil
+}
 
 // List implements FS.
 func (OS) List(dir string) ([]string, error) {

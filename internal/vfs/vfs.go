@@ -40,6 +40,8 @@ type FS interface {
 	// Birth returns when a file was made, which no copy of it shares, or the zero
 	// time where the file system does not say.
 	Birth(path string) (time.Time, error)
+	// Capacity returns the size of the disk that has a path.
+	Capacity(path string) (int64, error)
 	// List returns the names in a directory, in any order.
 	List(dir string) ([]string, error)
 	Mkdir(dir string) error

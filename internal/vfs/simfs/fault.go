@@ -110,6 +110,13 @@ func (s *FS) SetCapacity(bytes int64) {
 	s.capacity = bytes
 }
 
+// Capacity implements [vfs.FS].
+func (s *FS) Capacity(string) (int64, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.capacity, nil
+}
+
 // CopyOnWrite makes the disk, in later incarnations too, one on which a Write
 // needs room for all its bytes even where it replaces others, as on btrfs or ZFS.
 func (s *FS) CopyOnWrite() {

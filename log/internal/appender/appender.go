@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,8 +15,11 @@ import (
 	"github.com/strake/strake/internal/epoch"
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/log/internal/commit"
+	"github.com/strake/strake/log/internal/journal"
+	"github.com/strake/strake/log/internal/latency"
 	"github.com/strake/strake/log/internal/load"
 	"github.com/strake/strake/log/internal/manifest"
+	"github.com/strake/strake/log/internal/park"
 	"github.com/strake/strake/log/internal/replay"
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/log/internal/steps"
@@ -66,6 +70,16 @@ type Events interface {
 	Failed(task string, err error)
 }
 
+// A Seat is a log's place in a volume. Journal and Slot, which is taken, are nil if it
+// opens alone.
+type Seat struct {
+	Journal *journal.Journal
+	Slot    *park.Slot
+	manifest.Memberships
+	// Decided are the transactions that recovery must commit if they are open.
+	Decided []int64
+}
+
 // An Appender is safe for concurrent use. One from [ReadOnly] refuses every change.
 type Appender struct {
 	dir      *load.Dir
@@ -74,9 +88,21 @@ type Appender struct {
 	events   Events
 	syncer   *syncer
 	config   atomic.Pointer[Config] // changes behind the door
-	latency  histogram
+	latency  latency.Histogram
 	// sealDue and syncDue say that such background work is waiting to run.
 	sealDue, syncDue atomic.Bool
+
+	// member and slot are nil unless the log is in a volume.
+	member    *journal.Member
+	slot      *park.Slot
+	keptAwake atomic.Int32
+	hasLeft   atomic.Bool // the log needs the journal no more
+	// deciding is taken before the door. A commit across logs shares it from checking
+	// its transactions to marking them, and so keeps truncations and Close away.
+	deciding sync.RWMutex
+	// truncations is the superblock's count. It changes with both deciding and mu held,
+	// except in a replicated log, which has no commits.
+	truncations int64
 
 	// The door is queue and mu together: see do. The fields below belong to whoever
 	// holds mu, and so do the methods that do not say otherwise.
@@ -94,6 +120,9 @@ type Appender struct {
 	unsnapshotted replay.Unsnapshotted
 	syncTimer     *time.Timer
 	stage         stage
+	draft         *draft // nil unless batches wait for the journal
+	journaled     int64  // the journal and the segments together have all below it
+	parked        bool
 	head          [record.HeaderSize]byte // a copy of a borrowed header, to stamp
 	tail          view.Tail               // kept here so that publishing allocates nothing
 	arrears
@@ -109,12 +138,20 @@ func ReadOnly(config *Config) *Appender {
 // Open finishes recovery with what only appending can do, and returns how many local
 // transactions it has aborted. It takes the manifest and the segments over, even if
 // it fails.
-func Open(dir *load.Dir, found *load.Result, v *view.View, m *manifest.Manifest, config *Config, events Events) (a *Appender, aborted int, err error) {
+func Open(dir *load.Dir, found *load.Result, v *view.View, m *manifest.Manifest, seat Seat, config *Config, events Events) (a *Appender, aborted int, err error) {
 	a = &Appender{
 		dir: dir, view: v, manifest: m, events: events, syncer: &syncer{manifest: m, view: v, durable: found.Durable, named: -1},
 		producers: found.Producers, epochs: found.Epochs, leaderEpoch: int32(found.Epoch), mode: found.Mode,
 		highWatermark: found.HighWatermark, firstAppendAt: config.Now(), unsnapshotted: found.Unsnapshotted, arrears: arrears{cutTo: -1},
+		slot: seat.Slot, truncations: found.Truncations,
 	}
+	if seat.Journal != nil {
+		a.member = seat.Journal.Join(seat.Becomes.Incarnation, a)
+	}
+	a.decided = slices.DeleteFunc(seat.Decided, func(id int64) bool {
+		_, open := a.producers.Producer(id)
+		return !open
+	})
 	a.config.Store(config)
 	a.queue = commit.NewQueue(a.commit)
 	err = a.call(func() (err error) {
@@ -124,6 +161,8 @@ func Open(dir *load.Dir, found *load.Result, v *view.View, m *manifest.Manifest,
 	if err != nil {
 		_ = m.Fail(err) // so that closing writes nothing
 		_ = a.Close()
+	} else if a.slot != nil {
+		a.slot.Offer(a)
 	}
 	return a, aborted, err
 }
@@ -158,7 +197,7 @@ func (a *Appender) start(found *load.Result) (aborted int, err error) {
 	}
 	if a.dir.Replicated && a.mode != state.Replicated {
 		// A replicated log never aborts a local transaction, even after a crash.
-		return aborted, steps.InOrder(a.catchUp, a.abortOrphans, a.syncer.syncPublished, func() error { return a.setMode(state.Replicated) })
+		return aborted, steps.InOrder(a.catchUp, a.endOrphans, a.syncer.syncPublished, func() error { return a.setMode(state.Replicated) })
 	}
 	if len(a.orphans) > 0 {
 		found.Warnings = append(found.Warnings, fmt.Errorf(
@@ -190,7 +229,10 @@ func (a *Appender) Reconfigure(next *Config) error {
 	if a.manifest == nil {
 		return nil
 	}
-	return a.callEvenIfFull(func() error {
+	return a.callParked(func() error {
+		if err := a.catchUpIfRoom(); err != nil {
+			return err
+		}
 		changesSync := next.Sync != a.config.Load().Sync
 		if changesSync { // so that the new promise covers the earlier appends
 			if err := a.syncer.syncPublished(); err != nil {
@@ -210,7 +252,7 @@ func (a *Appender) Reconfigure(next *Config) error {
 
 // Producers returns the known producers, by id.
 func (a *Appender) Producers() (producers []txn.Producer) {
-	_ = a.call(func() error { // it has no error
+	_ = a.callParked(func() error { // it has no error
 		producers = a.producers.Producers()
 		return nil
 	})
@@ -222,16 +264,19 @@ func (a *Appender) Superblock() state.Superblock { return a.manifest.Superblock(
 
 // Close leaves the directory so that the next open has nothing to recover.
 func (a *Appender) Close() error {
+	a.deciding.Lock()
+	defer a.deciding.Unlock()
 	released := false
 	shutDown := func() error {
 		err := a.stop()
 		released = true
 		a.view.Close()
+		defer a.vacate()
 		return errors.Join(err, a.syncer.close(), a.manifest.Close())
 	}
-	err := a.call(shutDown)
+	err := a.callParked(shutDown)
 	if !released { // a panic has failed the log, which leaves less to do
-		err = a.call(shutDown)
+		err = a.callParked(shutDown)
 	}
 	return err
 }
@@ -239,6 +284,7 @@ func (a *Appender) Close() error {
 // stop aborts the local transactions, seals every segment, and refuses later changes.
 func (a *Appender) stop() error {
 	a.cancelSync()
+	_ = a.manifest.Fail(a.wake()) // which leaves the log as a kill would
 	a.findOrphans(nil)
 	err := a.catchUpIfRoom()
 	if err == nil && len(a.orphans) > 0 {
@@ -250,11 +296,14 @@ func (a *Appender) stop() error {
 		a.syncer.track(nil, rolled)
 		a.manifest.NoteDamagedIndexes()
 	}
-	return cmp.Or(a.Seal(), a.manifest.Stop(), err)
+	sealErr := a.Seal()
+	return cmp.Or(sealErr, a.manifest.Stop(a.leaveVolume()), err)
 }
 
 // Stats is the part of log.Stats that an appender keeps.
-func (a *Appender) Stats() (appends, syncs Latency) { return a.latency.read(), a.syncer.latency.read() }
+func (a *Appender) Stats() (appends, syncs latency.Latency) {
+	return a.latency.Read(), a.syncer.latency.Read()
+}
 
 func (a *Appender) end() int64 { return a.active.Staged().End }
 

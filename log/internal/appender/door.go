@@ -30,7 +30,7 @@ func (a *Appender) do(r *request) (Info, error) {
 }
 
 func (a *Appender) queues(r *request) bool {
-	return r.change == nil && r.config.Sync == 0 || a.queue.Busy()
+	return r.change == nil && r.waitsForSync() || a.queue.Busy()
 }
 
 // A Pending is log.Pending.
@@ -69,6 +69,15 @@ func (a *Appender) call(change func() error) error {
 	return err
 }
 
+// callParked is call for a change that needs none of the files that parking closes. If
+// it catches up with arrears, that wakes the log.
+func (a *Appender) callParked(change func() error) error {
+	r := requests.Get().(*request)
+	r.change, r.letsSleep = change, true
+	_, err := a.do(r)
+	return err
+}
+
 // callCaughtUp is call for a change that needs all arrears to be made up first.
 func (a *Appender) callCaughtUp(change func() error) error {
 	return a.call(func() error { return steps.InOrder(a.catchUp, change) })
@@ -85,6 +94,11 @@ func (a *Appender) commit(group []*request) {
 	a.mu.Lock()
 	defer a.leave(group)
 	for _, r := range group {
+		if a.slot != nil && !r.letsSleep {
+			if r.err = a.wake(); r.err != nil {
+				continue
+			}
+		}
 		if r.change != nil {
 			_ = a.settle() // it tells the requests
 			r.err = r.change()
@@ -125,6 +139,8 @@ type arrears struct {
 	gap int64
 	// orphans are the local transactions that nobody is left to end, ascending.
 	orphans []int64
+	// decided are those that the journal has committed, and that have no marker yet.
+	decided []int64
 	// cause is why catching up last failed.
 	cause error
 
@@ -152,11 +168,11 @@ func (a *Appender) catchUp() error {
 		return err
 	}
 	a.owed.Store(true)
-	a.cause = steps.InOrder(a.manifest.Finish, a.finishTruncation, a.syncGap, a.manifest.CatchUp)
+	a.cause = steps.InOrder(a.wake, a.manifest.Finish, a.finishTruncation, a.syncGap, a.manifest.CatchUp)
 	if a.cause != nil {
 		return a.cause
 	}
-	a.cause = a.abortOrphans() // they hold up no other change
+	a.cause = a.endOrphans() // they hold up no other change
 	a.owed.Store(a.cause != nil)
 	return a.manifest.Err()
 }

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/strake/strake/log/internal/latency"
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/txn"
 )
@@ -23,6 +24,7 @@ const (
 	fromLocalTxn
 	fromCoordinator
 	fromLeader
+	fromDecision // a marker that the volume's journal has made durable already
 )
 
 // AnyOffset lets an append go wherever the log ends.
@@ -41,6 +43,8 @@ type request struct {
 type job struct {
 	// change, unless nil, is what to run in the place of an append.
 	change func() error
+	// letsSleep says that it does not wake a parked log.
+	letsSleep bool
 
 	config  *Config
 	now     int64
@@ -77,13 +81,15 @@ func (a *Appender) newRequest(from origin) *request {
 	return r
 }
 
+func (r *request) waitsForSync() bool { return r.config.Sync == 0 && r.origin != fromDecision }
+
 // finish returns the outcome and recycles the request.
-func (r *request) finish(latency *histogram) (Info, error) {
+func (r *request) finish(durations *latency.Histogram) (Info, error) {
 	info, err := r.info, r.err
 	if err != nil {
 		info = Info{}
 	} else if !r.started.IsZero() {
-		latency.observe(time.Since(r.started))
+		durations.Observe(time.Since(r.started))
 	}
 	const maxKeptBuffer = 4 << 20
 	r.job = job{}

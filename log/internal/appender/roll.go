@@ -122,15 +122,19 @@ func (a *Appender) expireProducers() {
 
 // Tidy catches up with what needs no room, expires producers, and replaces the index
 // files that reads have found damaged.
-func (a *Appender) Tidy() error {
-	err := a.callEvenIfFull(func() error {
+func (a *Appender) Tidy() (hasProducers bool, err error) {
+	err = a.callParked(func() error {
+		if err := a.catchUpIfRoom(); err != nil {
+			return err
+		}
 		a.expireProducers()
+		hasProducers = a.producers.Len() > 0
 		return nil
 	})
 	if err != nil || !a.manifest.NoteDamagedIndexes() {
-		return err
+		return hasProducers, err
 	}
-	return a.Seal()
+	return hasProducers, a.Seal()
 }
 
 // Settle returns the log with its rolled segments sealed, and with all that decides
@@ -140,7 +144,7 @@ func (a *Appender) Settle() (now view.Snapshot, err error) {
 		now = a.view.Current()
 		return nil
 	})
-	return now, cmp.Or(err, a.Seal(), a.Sync())
+	return now, cmp.Or(err, a.Seal(), a.Sync(), a.syncer.syncPublished())
 }
 
 // DeleteBefore raises the log start to offset, or for view.Latest to the high watermark.
@@ -171,7 +175,7 @@ func (a *Appender) DeleteBefore(offset int64) error {
 func (a *Appender) Trim(trim manifest.Trim) (manifest.Trimmed, error) {
 	defer a.RetryLater()
 	err := a.Seal()
-	if err == nil && a.view.Current().Durable < trim.LogStart {
+	if err == nil && a.view.Current().Synced < trim.LogStart {
 		err = a.manifest.IfRoom(a.syncer.syncPublished())
 	}
 	if err == nil {

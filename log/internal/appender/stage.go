@@ -70,6 +70,8 @@ func (a *Appender) checkProducer(r *request) error {
 	switch {
 	case r.origin == fromLocalTxn:
 		return a.checkLocal(r.txn, b)
+	case r.origin == fromDecision:
+		return nil
 	case r.origin == fromCoordinator:
 		return a.producers.CheckMarker(r.marker, r.style)
 	case b.ProducerID() < 0:
@@ -100,7 +102,7 @@ func (a *Appender) add(r *request, head record.Batch, rest []byte) error {
 	}
 	s := &a.stage
 	if s.added.Batches == 0 {
-		a.active.Buffered = r.config.Sync == 0
+		a.active.Buffered = r.config.Sync == 0 && a.member == nil
 		a.producers.Stage()
 	}
 	if head.BaseOffset() != a.end() {
@@ -108,6 +110,11 @@ func (a *Appender) add(r *request, head record.Batch, rest []byte) error {
 	}
 	if a.active.Staged().Size == 0 {
 		a.firstAppendAt = r.now
+	}
+	if a.journals(r.config) {
+		a.copyToDraft(head, rest)
+	} else if a.draft != nil {
+		a.dropDraft()
 	}
 	if err := a.active.Stage(head, rest); err != nil {
 		return a.discard(err)
@@ -119,7 +126,7 @@ func (a *Appender) add(r *request, head record.Batch, rest []byte) error {
 	if head.LeaderEpoch() != a.epochs.Latest() {
 		a.epochs = a.epochs.Add(head)
 	}
-	s.sync = s.sync || r.config.Sync == 0
+	s.sync = s.sync || r.waitsForSync()
 	s.added.Add(1, int64(max(head.Count(), 0)), head.Size())
 	a.appendedAt = r.now
 	return nil
@@ -138,7 +145,7 @@ func (a *Appender) settle() error {
 		a.raiseEpoch(a.stagedEpoch())
 	}
 	if err == nil && (s.sync || s.gap > 0) {
-		err = a.syncer.sync(a.end(), s.gap)
+		err = a.secureStage()
 	}
 	if err != nil {
 		return a.discard(err)
@@ -161,6 +168,7 @@ func (s *stage) clear() {
 func (a *Appender) publish() {
 	end := a.end()
 	a.tail.Set(end, a.highWatermarkAt(end), a.producers, a.epochs)
+	a.tail.Journaled = a.journaled
 	a.view.Publish(&a.tail, a.active, a.stage.added, a.appendedAt)
 	a.manifest.Announce(end, a.appendedAt)
 }
@@ -173,6 +181,7 @@ func (a *Appender) discard(cause error) error {
 			cause = a.manifest.Fail(errors.Join(cause, err))
 		}
 	}
+	a.dropDraft()
 	a.producers.Rollback()
 	a.epochs = a.tail.Epochs
 	for _, r := range a.stage.requests {

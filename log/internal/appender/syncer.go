@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/strake/strake/log/internal/latency"
 	"github.com/strake/strake/log/internal/manifest"
 	"github.com/strake/strake/log/internal/replay"
 	"github.com/strake/strake/log/internal/steps"
@@ -20,7 +21,7 @@ import (
 type syncer struct {
 	manifest *manifest.Manifest
 	view     *view.View
-	latency  histogram
+	latency  latency.Histogram
 
 	sealing sync.Mutex // held while rolled segments are synced and closed
 
@@ -95,7 +96,7 @@ func (s *syncer) syncLocked(end, gap int64) error {
 		if err := s.syncFiles(end); err != nil {
 			return err
 		}
-		s.latency.observe(time.Since(started))
+		s.latency.Observe(time.Since(started))
 	}
 	// If this fails the batches are erased, so the durable offset must not go with it.
 	if gap > 0 {
@@ -172,8 +173,8 @@ func (s *syncer) finish(o openSegment) error {
 	}
 	started := time.Now()
 	err := s.trim(o.Writer)
-	if err == nil && now.Durable < end { // which leaves the sync nothing to time
-		s.latency.observe(time.Since(started))
+	if err == nil && now.Synced < end { // which leaves the sync nothing to time
+		s.latency.Observe(time.Since(started))
 	}
 	return cmp.Or(s.sync(end, 0), err)
 }
@@ -215,7 +216,7 @@ func (a *Appender) Sync() error {
 	if err == nil && a.isBehind() {
 		err = a.call(a.catchUp)
 	}
-	if err == nil {
+	if err == nil && !a.isJournaled() {
 		err = a.syncer.syncPublished()
 	}
 	if err != nil || !a.view.Current().Replicated {

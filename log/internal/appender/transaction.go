@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/log/internal/view"
@@ -16,6 +17,7 @@ import (
 // A Txn is log.Txn.
 type Txn struct {
 	appender *Appender
+	serial   uint64 // orders the locks of a commit across logs
 
 	mu       sync.Mutex       // guards all below, and is held while a request of its own is out
 	producer record.Producer  // has an id from the first append on
@@ -24,13 +26,15 @@ type Txn struct {
 	done     bool
 }
 
+var serials atomic.Uint64
+
 // Begin makes t, which is new, a local transaction of this log.
 func (a *Appender) Begin(t *Txn) error {
 	err := a.Err()
 	if err == nil && a.view.Current().Replicated {
 		err = fmt.Errorf("%w: a replicated log has no local transactions", ErrWrongMode)
 	}
-	t.appender = a
+	t.appender, t.serial = a, serials.Add(1)
 	return err
 }
 
@@ -135,20 +139,21 @@ func (a *Appender) findOrphans(before *txn.State) {
 				continue
 			}
 		}
-		if p.ID >= txn.FirstLocalID && p.TxnFirstOffset >= 0 {
+		if p.ID >= txn.FirstLocalID && p.TxnFirstOffset >= 0 && !slices.Contains(a.decided, p.ID) {
 			a.orphans = append(a.orphans, p.ID)
 		}
 	}
 }
 
-func (a *Appender) abortOrphans() error {
-	if len(a.orphans) == 0 {
+// endOrphans commits the transactions that have been decided, and aborts the orphans.
+func (a *Appender) endOrphans() error {
+	if len(a.decided)+len(a.orphans) == 0 {
 		return nil
 	}
 	r := a.newRequest(fromCoordinator)
-	for _, id := range a.orphans {
+	for i, id := range slices.Concat(a.decided, a.orphans) {
 		if p, open := a.producers.Producer(id); open {
-			r.mark(record.Marker{ProducerID: id, ProducerEpoch: p.Epoch})
+			r.mark(record.Marker{ProducerID: id, ProducerEpoch: p.Epoch, Commit: i < len(a.decided)})
 			if err := a.stageBatch(r); err != nil {
 				return a.discard(err)
 			}
@@ -156,7 +161,7 @@ func (a *Appender) abortOrphans() error {
 	}
 	err := a.settle()
 	if err == nil {
-		a.orphans = nil
+		a.decided, a.orphans = nil, nil
 	}
 	return err
 }

@@ -20,7 +20,7 @@ import (
 
 // TruncateTo drops the records from offset on.
 func (a *Appender) TruncateTo(offset int64) error {
-	return a.callCaughtUp(func() error {
+	return a.callBetweenCommits(func() error {
 		switch {
 		case offset < 0:
 			return view.OutOfRange(offset, 0, a.end())
@@ -42,7 +42,7 @@ func (a *Appender) TruncateTo(offset int64) error {
 
 // ResetAt leaves an empty log that starts at offset.
 func (a *Appender) ResetAt(offset int64) error {
-	return a.callCaughtUp(func() error {
+	return a.callBetweenCommits(func() error {
 		if offset < 0 || offset == math.MaxInt64 {
 			return view.OutOfRange(offset, 0, math.MaxInt64-1)
 		}
@@ -154,6 +154,8 @@ func (a *Appender) replaceTail(edit *manifest.Truncate, tail *segment.Writer, pr
 	a.active, a.producers, a.tail = tail, producers, edit.Tail
 	a.epochs, a.highWatermark, a.cutTo = a.tail.Epochs, a.tail.HighWatermark, a.tail.End
 	a.appendedAt, a.firstAppendAt = now, now
+	a.dropDraft()
+	a.journaled, a.truncations = 0, a.manifest.Superblock().Truncations
 	a.manifest.Announce(a.end(), now)
 	a.findOrphans(before)
 	if err == nil {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"math"
 	"sync/atomic"
+	"time"
 
 	"github.com/strake/strake/log/internal/appender"
 	"github.com/strake/strake/log/internal/load"
@@ -25,6 +26,7 @@ type Config struct {
 	// Tiered says that the options name a store.
 	Tiered                              bool
 	SegmentBytes, IndexBytes, ReadLimit int64
+	ProducerExpiry                      time.Duration
 	// Now returns the time in milliseconds.
 	Now      func() int64
 	Progress func(done, total int64)
@@ -41,11 +43,14 @@ type Mode struct {
 	TakeOver bool
 }
 
-// Result is log.Cleaned.
+// Result is log.Cleaned, and more.
 type Result struct {
 	Deleted, Evicted manifest.Trimmed
 	Compacted        Compacted
 	Tiered           Tiered
+	// Due is the time in milliseconds before which another pass would find no more to do,
+	// unless the log changes. It is math.MaxInt64 if time alone brings none.
+	Due int64
 }
 
 // Compacted is log.Compacted.
@@ -126,9 +131,10 @@ func (c *Cleaner) Run(ctx context.Context, mode Mode) (Result, error) {
 	defer context.AfterFunc(c.closing, cancel)()
 	config := c.config.Load()
 	p := &pass{Cleaner: c, Config: config, Mode: mode, ctx: ctx, progress: steps.Progress{Report: config.Progress}}
+	p.done.Due = math.MaxInt64
 	work := []func() error{ctx.Err}
 	if !p.Dry {
-		work = append(work, c.appender.Tidy)
+		work = append(work, p.tidy)
 		defer c.appender.RetryLater()
 	}
 	if p.TakeOver {
@@ -197,10 +203,22 @@ func (p *pass) rollIf(due bool, now view.Snapshot) error {
 	return p.appender.RollIfUnchanged(now)
 }
 
+// dueAt notes a time at which there may be work.
+func (p *pass) dueAt(at int64) { p.done.Due = min(p.done.Due, at) }
+
+func (p *pass) tidy() error {
+	hasProducers, err := p.appender.Tidy()
+	if hasProducers && p.ProducerExpiry > 0 {
+		const looks = 8 // so a producer stays an eighth longer at most
+		p.dueAt(p.Now() + p.ProducerExpiry.Milliseconds()/looks)
+	}
+	return err
+}
+
 func (p *pass) retain() error {
 	now := p.snapshot()
 	segments := now.Between(now.At(now.LogStart).Base(), math.MaxInt64)
-	below, err := p.Retention.expiredBelow(p.ctx, segments, now.LogEnd, now.HighWatermark, p.Now())
+	below, err := p.expiredBelow(&p.Retention, segments, now.LogEnd, now.HighWatermark, p.Now())
 	if err == nil {
 		err = p.rollIf(below > now.Active.Base(), now)
 	}

@@ -54,6 +54,7 @@ func (p *pass) compact() error {
 			return err
 		}
 	}
+	defer p.appender.KeepAwake()()
 	defer func() {
 		if !p.Dry && p.done.Compacted.Passes > 0 {
 			p.events.Compacted(p.done.Compacted)
@@ -106,6 +107,7 @@ func (p *pass) newCompaction(now view.Snapshot) (*compaction, error) {
 				newest = p.Retention.newestIn(&summary, &witnesses, at)
 			}
 			if newest > at-o.MinLag.Milliseconds() {
+				p.dueAt(min(newest, at) + o.MinLag.Milliseconds())
 				c.end = s.Base()
 				break
 			}
@@ -125,7 +127,11 @@ func (p *pass) compactionDue() (bool, error) {
 	o, now, at := &p.Compaction, p.snapshot(), p.Now()
 	overdue := func(s *segment.Segment) bool {
 		summary, _ := s.Summary()
-		return o.MaxLag > 0 && summary.FirstTimestamp != record.NoTimestamp && at-summary.FirstTimestamp > o.MaxLag.Milliseconds()
+		if o.MaxLag == 0 || summary.FirstTimestamp == record.NoTimestamp {
+			return false
+		}
+		p.dueAt(min(summary.FirstTimestamp, at) + o.MaxLag.Milliseconds())
+		return at-summary.FirstTimestamp > o.MaxLag.Milliseconds()
 	}
 	if err := p.rollIf(overdue(now.Active), now); err != nil {
 		return false, err
@@ -135,6 +141,9 @@ func (p *pass) compactionDue() (bool, error) {
 		return false, err
 	}
 	dirty, horizon := c.segmentsFrom(c.dirty), p.source.Superblock().NextHorizon
+	if horizon != 0 {
+		p.dueAt(horizon)
+	}
 	return horizon != 0 && at >= horizon || slices.ContainsFunc(dirty, overdue) ||
 		float64(view.Size(dirty)) > o.MinDirtyRatio*float64(view.Size(c.segmentsFrom(0))), nil
 }

@@ -1,7 +1,6 @@
 package clean
 
 import (
-	"context"
 	"time"
 
 	"github.com/strake/strake/log/internal/view"
@@ -20,7 +19,7 @@ type Retention struct {
 
 // expiredBelow returns the offset below which segments break the limits, from
 // the first of them on and without passing limit. The time is in milliseconds.
-func (r *Retention) expiredBelow(ctx context.Context, segments []*segment.Segment, logEnd, limit, now int64) (int64, error) {
+func (p *pass) expiredBelow(r *Retention, segments []*segment.Segment, logEnd, limit, now int64) (int64, error) {
 	below := segments[0].Base()
 	if r.Age == 0 && r.Bytes == 0 {
 		return below, nil
@@ -28,7 +27,7 @@ func (r *Retention) expiredBelow(ctx context.Context, segments []*segment.Segmen
 	// As in Kafka, the size takes what it can before the age is asked.
 	remaining, bySize, witnesses := view.Size(segments), r.Bytes != 0, segments
 	for i, s := range segments {
-		summary, err := s.Summarize(ctx)
+		summary, err := s.Summarize(p.ctx)
 		if err != nil {
 			return 0, err
 		}
@@ -40,6 +39,10 @@ func (r *Retention) expiredBelow(ctx context.Context, segments []*segment.Segmen
 		bySize = bySize && remaining >= max(r.Bytes, 0)
 		newest := r.newestIn(&summary, &witnesses, now)
 		byAge := r.Age < 0 || r.Age > 0 && now-newest > r.Age.Milliseconds()
+		if !byAge && r.Age > 0 && summary.Size > 0 {
+			// A time in the future may be taken for an earlier one once the clock nears it.
+			p.dueAt(min(newest, now) + r.Age.Milliseconds())
+		}
 		if end > limit || !bySize && !byAge {
 			break
 		}

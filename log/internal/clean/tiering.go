@@ -29,7 +29,7 @@ func (p *pass) tier() error {
 		return nil
 	}
 	// A segment that is too old or too large to stay must be rolled to be copied.
-	below, err := p.Local.expiredBelow(p.ctx, now.Local(), now.LogEnd, now.LastStable, at)
+	below, err := p.expiredBelow(&p.Local, now.Local(), now.LogEnd, now.LastStable, at)
 	if err == nil {
 		err = p.rollIf(below > now.Active.Base(), now)
 	}
@@ -152,7 +152,7 @@ func (p *pass) list(now view.Snapshot, c *tier.Copy) error {
 // were made, and so checked, by this pass.
 func (p *pass) evict(fresh, at int64) error {
 	now, stored := p.snapshot(), p.source.Superblock()
-	below, err := p.Local.expiredBelow(p.ctx, now.Local(), now.LogEnd, min(now.TieredEnd, p.folder.claimedEnd), at)
+	below, err := p.expiredBelow(&p.Local, now.Local(), now.LogEnd, min(now.TieredEnd, p.folder.claimedEnd), at)
 	if err != nil {
 		return err
 	}

@@ -29,6 +29,7 @@ type Listing struct {
 	Starts []string
 	// isBrokers says that Strake's own broker keeps its topics here.
 	isBrokers bool
+	isVolume  bool
 }
 
 // A fileSet says which files are named after an offset.
@@ -72,6 +73,7 @@ func (d *Dir) Listing() (*Listing, error) {
 			return nil, fmt.Errorf("%w: %s is named like a segment, but not in lower case; rename it, or move it away", ErrNotLog, d.Join(name))
 		case !layout.IsLogFile(name):
 			l.isBrokers = l.isBrokers || name == layout.InternalDir
+			l.isVolume = l.isVolume || name == layout.VolumeFile
 		case extension == layout.Start:
 			l.Starts = append(l.Starts, name)
 		case numbered && strings.HasSuffix(name, layout.Cleaned):
@@ -112,6 +114,8 @@ func (d *Dir) Lock(mustExist bool) (*state.Lock, error) {
 		return nil, err
 	case err == nil && names.isBrokers:
 		return nil, d.errDataDir()
+	case err == nil && names.isVolume:
+		return nil, fmt.Errorf("%w: %s is a volume; name one of the logs in it", ErrNotLog, d.Path)
 	case mustExist && len(names.Bases) == 0:
 		return nil, d.errNoLog()
 	}

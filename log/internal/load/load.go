@@ -51,6 +51,8 @@ type Result struct {
 
 	Torn   []TornWrite
 	Damage []*segment.CorruptionError
+	// GivenUp describes what the plan of a repair does without, of a volume's journal.
+	GivenUp []error
 }
 
 // TornWrite is log.TornWrite.
@@ -73,7 +75,7 @@ type loader struct {
 // Load reads the directory, which has that status.
 func (d *Dir) Load(ctx context.Context, s Status) (*Result, error) {
 	l := &loader{ctx: ctx, dir: d, Result: Result{Status: s, OnDisk: s.Stored}}
-	if err := steps.InOrder(l.listFiles, l.loadCopies, l.loadSegments, l.loadProducers, l.loadEpochs, l.loadTopicID); err != nil {
+	if err := steps.InOrder(l.readJournal, l.listFiles, l.loadCopies, l.loadSegments, l.loadProducers, l.loadEpochs, l.loadTopicID); err != nil {
 		l.Abandon()
 		return nil, err
 	}
@@ -107,6 +109,13 @@ func (r *Result) Change(highWatermark int64) view.Change {
 
 func (l *loader) warn(name, reason string) {
 	l.Warnings = append(l.Warnings, state.Damage(l.dir.Join(name), reason))
+}
+
+func (l *loader) readJournal() (err error) {
+	if l.dir.Overlay != nil {
+		l.GivenUp, err = l.dir.Overlay.Update(&l.Superblock)
+	}
+	return err
 }
 
 func (l *loader) listFiles() (err error) {

@@ -10,6 +10,7 @@ import (
 	"github.com/strake/strake/internal/checkpoint"
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
+	"github.com/strake/strake/log/internal/journal"
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/log/internal/tier"
 	"github.com/strake/strake/segment"
@@ -26,6 +27,8 @@ type Dir struct {
 	vfs.Dir
 	Segments *segment.Dir
 	Remote   *tier.Remote
+	// Overlay, unless nil, is the file system of a read-only log, which each load updates.
+	Overlay *journal.Overlay
 
 	ReadOnly bool
 	// Standalone and Replicated say that the options ask for that mode.

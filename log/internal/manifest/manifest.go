@@ -229,8 +229,21 @@ func (m *Manifest) SaveClaim(claim state.Claim, url, name string) error {
 	})
 }
 
-// Stop saves the superblock, and refuses all later writes.
-func (m *Manifest) Stop() error {
+// Park lets go of the lock and the descriptors, in a log that its volume guards. Like
+// Wake and Announce, it must be called from behind the appender's door.
+func (m *Manifest) Park() {
+	m.file.Park()
+	_ = m.lock.Release() // nothing in it is meant to last
+}
+
+// Wake undoes Park. After an error the caller must Park again.
+func (m *Manifest) Wake() error {
+	return steps.InOrder(func() error { return m.lock.Retake(m.dir.Dir) }, m.file.Wake)
+}
+
+// Stop saves the superblock, as that of a plain log if leavesVolume, and refuses all
+// later writes.
+func (m *Manifest) Stop(leavesVolume bool) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	defer m.stopped.Store(&view.ErrClosed)
@@ -239,7 +252,12 @@ func (m *Manifest) Stop() error {
 			return err
 		}
 	}
-	err := steps.InOrder(m.Err, m.SyncNames, m.Save)
+	leave := func(s *state.Superblock) {
+		if leavesVolume {
+			s.Membership = state.Membership{}
+		}
+	}
+	err := steps.InOrder(m.Err, m.SyncNames, func() error { return m.save(leave) })
 	// Of what may lag in the superblock, only the high watermark is promised to last.
 	if current, saved := m.file.Superblocks(); current.Mode != state.Replicated || current.HighWatermark == saved.HighWatermark {
 		return m.IfRoom(err)

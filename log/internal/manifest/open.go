@@ -27,15 +27,25 @@ import (
 
 // A recovery is the edit that makes a directory what the loader took it for. If a
 // crash cut another edit short, the superblock has committed that already.
-type recovery struct{ *load.Result }
+type recovery struct {
+	*load.Result
+	membership state.Membership
+}
+
+// Memberships are the one under which the journal has been replayed into a log, and the
+// one that recovery is to store.
+type Memberships struct{ Was, Becomes state.Membership }
 
 // Open loads and recovers a locked directory, and shows it in v. Each step can be
 // repeated, so a crash in the middle leaves the next open the same work or less. It
 // takes the lock over, and returns what it has found for the other parts.
-func Open(ctx context.Context, dir *load.Dir, lock *state.Lock, v *view.View, policy Policy, warner Warner) (m *Manifest, found *load.Result, err error) {
+func Open(ctx context.Context, dir *load.Dir, lock *state.Lock, v *view.View, policy Policy, member Memberships, warner Warner) (m *Manifest, found *load.Result, err error) {
 	status, err := dir.Status()
 	if err == nil {
 		err = policy.Check(&status.Superblock)
+	}
+	if err == nil && status.Membership != member.Was { // a first look at the superblock has failed
+		err = fmt.Errorf("%w: %s may need the journal of its volume; try again", state.ErrLocked, dir.Path)
 	}
 	if err == nil {
 		status.Announcement.AppendedAt = lock.LastAppend()
@@ -48,7 +58,7 @@ func Open(ctx context.Context, dir *load.Dir, lock *state.Lock, v *view.View, po
 		dir: dir, view: v, warner: warner, lock: lock, policy: policy, summaries: found.Summaries, unsealed: found.Unsealed,
 		epochsHash: found.EpochsHash, looseSnapshot: found.LooseSnapshot(), starts: found.Names.Starts,
 	}
-	r := recovery{found}
+	r := recovery{found, member.Becomes}
 	err = r.begin(m)
 	if err == nil {
 		err = r.complete(m)
@@ -147,6 +157,7 @@ func (r recovery) updateSuperblock(m *Manifest) {
 		s.Durable = r.End
 	}
 	s.GapsBelow, s.EpochHashes = min(s.GapsBelow, r.End), [2]int64{r.EpochsHash, r.EpochsHash}
+	s.Membership = r.membership
 	s.EndChange()
 	if !r.Owned {
 		s.ID, s.Epoch = rand.Int64(), 0
@@ -188,7 +199,7 @@ func (m *Manifest) secureLocked() error {
 	}
 	now := m.view.Current()
 	for _, s := range now.Between(m.insecureFrom, math.MaxInt64) {
-		if err := m.secure(s, now.Durable); err != nil {
+		if err := m.secure(s, now.Synced); err != nil {
 			return err
 		}
 	}

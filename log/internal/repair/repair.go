@@ -84,6 +84,7 @@ func (r *repair) withLoaded(work ...func() error) error {
 		return err
 	}
 	defer r.found.Abandon()
+	r.Warnings = append(r.Warnings, r.found.GivenUp...)
 	err = steps.InOrder(work...)
 	if r.file != nil {
 		err = errors.Join(err, r.file.Close())

@@ -34,6 +34,15 @@ func Read(dir vfs.Dir) (Stored, error) {
 	return stored, err
 }
 
+// ReadOwned is Read for a directory that Strake wrote last. Any other has no state.
+func ReadOwned(dir vfs.Dir) (stored Stored, owned bool, err error) {
+	if owned, err = dir.Has(layout.OwnerFile); !owned {
+		return Stored{}, false, err
+	}
+	stored, err = Read(dir)
+	return stored, true, err
+}
+
 // Parse returns the newest intact superblock in the bytes of a state file.
 func Parse(data []byte) (Stored, error) {
 	newest := Stored{DamagedSlot: -1, slot: -1}
@@ -64,7 +73,8 @@ type File struct {
 	unsaved atomic.Bool
 
 	mu       sync.Mutex // guards all below, and is held over writes and syncs
-	file     vfs.File
+	dir      vfs.Dir
+	file     vfs.File // nil while parked
 	current  Superblock
 	saved    Superblock // what the anchor holds
 	sequence uint64
@@ -98,7 +108,7 @@ func Open(dir vfs.Dir, stored Stored) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{file: file, current: stored.Superblock, saved: stored.Superblock, sequence: stored.sequence, anchor: stored.slot}
+	f := &File{dir: dir, file: file, current: stored.Superblock, saved: stored.Superblock, sequence: stored.sequence, anchor: stored.slot}
 	err = f.secureAnchor()
 	if f.err == nil && vfs.IsFull(err) {
 		err = file.Sync()
@@ -135,11 +145,17 @@ func (f *File) Superblocks() (current, saved Superblock) {
 func (f *File) Note(change func(*Superblock)) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.file == nil {
+		defer f.parkLocked()
+	}
 	return f.noteLocked(change)
 }
 
 func (f *File) noteLocked(change func(*Superblock)) error {
 	change(&f.current)
+	if err := f.wakeLocked(); err != nil {
+		return err
+	}
 	if err := f.secureAnchor(); err != nil {
 		return err
 	}
@@ -152,6 +168,9 @@ func (f *File) noteLocked(change func(*Superblock)) error {
 func (f *File) Save(change func(*Superblock)) (final bool, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.file == nil {
+		defer f.parkLocked()
+	}
 	before := f.current
 	err = f.noteLocked(change)
 	if err == nil {
@@ -187,10 +206,41 @@ func (f *File) write(slot int64, superblock *Superblock) error {
 	return err
 }
 
+// Park gives up the descriptor. Until Wake, each write opens the file for itself.
+func (f *File) Park() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.parkLocked()
+}
+
+func (f *File) parkLocked() {
+	if f.file != nil {
+		_ = f.file.Close() // all that must last has been synced
+	}
+	f.file, f.buffer = nil, nil
+}
+
+// Wake undoes Park.
+func (f *File) Wake() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.wakeLocked()
+}
+
+func (f *File) wakeLocked() (err error) {
+	if f.file != nil || f.err != nil {
+		return f.err
+	}
+	f.file, err = f.dir.Open(layout.StateFile, vfs.Write)
+	return err
+}
+
 // Close closes the file, and syncs nothing.
 func (f *File) Close() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.err = fs.ErrClosed
-	return f.file.Close()
+	file := f.file
+	f.file = nil
+	return closeAll(file)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/strake/strake/internal/checkpoint"
@@ -31,10 +32,12 @@ const (
 
 func pageIn(mapping vfs.Mapping) *page { return (*page)(unsafe.Pointer(&mapping.Bytes()[0])) }
 
-// A Lock makes its holder the only writer of a partition directory.
+// A Lock makes its holder the only writer of a partition directory. It serves one
+// goroutine, but for InKafkaDir.
 type Lock struct {
 	file       vfs.File
 	broker     vfs.File // the lock of the Kafka data directory around it, if any
+	inKafkaDir bool
 	mapping    vfs.Mapping
 	page       *page
 	lastAppend int64
@@ -53,14 +56,10 @@ func Acquire(dir vfs.Dir) (_ *Lock, err error) {
 	if err := checkpoint.CheckNewDir(dir, true); err != nil {
 		return nil, err
 	}
-	parent := checkpoint.Locate(dir).Parent()
-	if isKafkas, err := checkpoint.IsDataDir(parent); err != nil {
+	if l.broker, err = lockAgainstKafka(checkpoint.Locate(dir).Parent()); err != nil {
 		return nil, err
-	} else if isKafkas {
-		if l.broker, err = lockFile(parent, layout.BrokerLockFile, false, "a Kafka broker is running in"); err != nil {
-			return nil, err
-		}
 	}
+	l.inKafkaDir = l.broker != nil
 	if err := dir.Make(); err != nil {
 		return nil, err
 	}
@@ -71,11 +70,48 @@ func Acquire(dir vfs.Dir) (_ *Lock, err error) {
 	if err := clearPage(l.file); err != nil {
 		return nil, err
 	}
-	if l.mapping, err = l.file.Map(pageSize, true); err != nil {
+	if err := l.mapPage(); err != nil {
 		return nil, err
 	}
-	l.page = pageIn(l.mapping)
 	return l, nil
+}
+
+// lockAgainstKafka returns nil unless dir is Kafka's data directory.
+func lockAgainstKafka(dir vfs.Dir) (vfs.File, error) {
+	if isKafkas, err := checkpoint.IsDataDir(dir); !isKafkas {
+		return nil, err
+	}
+	return lockFile(dir, layout.BrokerLockFile, false, "a Kafka broker is running in")
+}
+
+func (l *Lock) mapPage() (err error) {
+	if l.mapping, err = l.file.Map(pageSize, true); err == nil {
+		l.page = pageIn(l.mapping)
+	}
+	return err
+}
+
+// Retake locks the directory again after Release, for a log whose volume has guarded it
+// meanwhile. The caller announces its end at once.
+func (l *Lock) Retake(dir vfs.Dir) (err error) {
+	// A writer that knows no volumes holds the lock until it has read the superblock.
+	const attempts, interval = 200, 5 * time.Millisecond
+	for range attempts {
+		if l.file, err = lockFile(dir, layout.LockFile, true, "another writer has"); !errors.Is(err, ErrLocked) {
+			break
+		}
+		time.Sleep(interval)
+	}
+	if err == nil {
+		err = l.file.Truncate(pageSize) // someone may have removed it
+	}
+	if err == nil {
+		err = l.mapPage()
+	}
+	if err != nil {
+		return errors.Join(err, l.Release())
+	}
+	return nil
 }
 
 func readLastAppend(file vfs.File) int64 {
@@ -119,7 +155,7 @@ func lockFile(dir vfs.Dir, name string, exclusive bool, holder string) (vfs.File
 }
 
 // InKafkaDir reports whether the directory lies in a Kafka data directory.
-func (l *Lock) InKafkaDir() bool { return l.broker != nil }
+func (l *Lock) InKafkaDir() bool { return l.inKafkaDir }
 
 // Announce tells other processes where the log ends, and when it last grew.
 func (l *Lock) Announce(end, appendedAt int64) {
@@ -137,12 +173,19 @@ func (l *Lock) Announce(end, appendedAt int64) {
 	})
 }
 
-// Release lets go of the directory.
+// Release lets go of the directory. It may be called again.
 func (l *Lock) Release() (err error) {
 	if l.mapping != nil {
 		err = l.mapping.Unmap()
 	}
-	for _, file := range []vfs.File{l.file, l.broker} {
+	err = errors.Join(err, closeAll(l.file, l.broker))
+	l.file, l.broker, l.mapping, l.page = nil, nil, nil, nil
+	return err
+}
+
+// closeAll closes those files that are not nil.
+func closeAll(files ...vfs.File) (err error) {
+	for _, file := range files {
 		if file != nil {
 			err = errors.Join(err, file.Close())
 		}

@@ -63,6 +63,17 @@ type Superblock struct {
 	StoreURL  string
 	StoreName string // of this log's folder in the store
 	Claim     Claim
+
+	Membership Membership
+}
+
+// A Membership ties a log to the journal that may have its last records, and to the
+// lock that guards it while it is parked. It is zero in a plain log. Its fields are in
+// their stored order.
+type Membership struct {
+	// Volume is the journal's id. Incarnation is drawn whenever the log joins, and is
+	// what entries know it by.
+	Volume, Incarnation int64
 }
 
 // A Claim is what a log has recorded of its claims to its folder in the store. Its
@@ -130,9 +141,10 @@ func (s *Superblock) numbers() [26]*int64 {
 
 // A slot is an xxhash of the rest, a length, a version and a sequence number,
 // which every version keeps in place, and then the fields. Version 2 adds the
-// claim. A log that has none is written in version 1, which every release reads.
+// claim, and version 3 the membership. A log is written in the lowest that it can be,
+// so that earlier releases read it whenever that is safe.
 const (
-	slotVersion = 2
+	slotVersion = 3
 	slotSize    = 4096
 
 	lengthAt   = 8
@@ -156,9 +168,14 @@ func appendSlot(slot []byte, sequence uint64, s *Superblock) []byte {
 		slot = append(be.AppendUint16(slot, uint16(len(text))), text...)
 	}
 	version := uint16(1)
-	if s.Claim != (Claim{}) {
+	isMember := s.Membership != Membership{}
+	if isMember || s.Claim != (Claim{}) {
 		version = 2
 		slot, _ = binary.Append(slot, be, s.Claim) // it cannot fail
+	}
+	if isMember {
+		version = 3
+		slot, _ = binary.Append(slot, be, s.Membership)
 	}
 	be.PutUint16(slot[lengthAt:], uint16(len(slot)))
 	be.PutUint16(slot[versionAt:], version)
@@ -193,6 +210,9 @@ func parseSlot(slot []byte) (sequence uint64, s Superblock, err error) {
 	}
 	if version >= 2 {
 		read(&s.Claim)
+	}
+	if version >= 3 {
+		read(&s.Membership)
 	}
 	if err != nil || min(s.LogStart, s.LocalStart, s.Durable, s.Truncations) < 0 {
 		return 0, s, ErrLost

@@ -42,6 +42,8 @@ type Snapshot struct {
 	*Version
 	// Epochs may begin below the log start.
 	Epochs epoch.History
+	// Synced is how far the segments are durable without a volume's journal.
+	Synced int64
 }
 
 // A Tail is all that an append can change.
@@ -50,12 +52,14 @@ type Tail struct {
 	// FirstUnstable and FirstOpen are where such transactions begin, or math.MaxInt64.
 	FirstUnstable, FirstOpen int64
 	Epochs                   epoch.History
+	// Journaled is how far a volume's journal makes the log durable, or 0.
+	Journaled int64
 }
 
 // Set fills in the tail, and lets producers forget the transactions that have
 // become stable.
 func (t *Tail) Set(end, highWatermark int64, producers *txn.State, epochs epoch.History) {
-	*t = Tail{end, min(highWatermark, end), math.MaxInt64, math.MaxInt64, epochs}
+	*t = Tail{end, min(highWatermark, end), math.MaxInt64, math.MaxInt64, epochs, 0}
 	producers.Advance(t.HighWatermark)
 	if first, ok := producers.FirstUnstable(); ok {
 		t.FirstUnstable = first
@@ -86,11 +90,15 @@ type View struct {
 	appended Throughput
 	closed   bool
 	watchers []chan<- struct{}
+	stirred  func() // see OnChange
 }
+
+// noFreeList spares each log a list of its own, which the copies of a tree could not use.
+var noFreeList = btree.NewFreeListG[entry](0)
 
 // New returns a view of the log in dir, with no segment yet.
 func New(dir vfs.Dir) *View {
-	return &View{version: &Version{Dir: dir, segments: btree.NewG(16, entryLess), Truncation: new(Truncation)}}
+	return &View{version: &Version{Dir: dir, segments: btree.NewWithFreeListG(16, entryLess, noFreeList), Truncation: new(Truncation)}}
 }
 
 // Snapshot returns the log as it is. That is valid even beside [ErrClosed].
@@ -105,7 +113,8 @@ func (v *View) snapshotLocked() (Snapshot, error) {
 	end := max(v.tail.End, start)
 	highWatermark := max(v.tail.HighWatermark, start)
 	stable := min(max(v.tail.FirstUnstable, start), highWatermark)
-	now := Snapshot{Offsets{start, stable, highWatermark, end, min(v.durable, end)}, v.version, v.tail.Epochs}
+	synced := min(v.durable, end)
+	now := Snapshot{Offsets{start, stable, highWatermark, end, max(synced, v.tail.Journaled)}, v.version, v.tail.Epochs, synced}
 	if v.closed {
 		return now, ErrClosed
 	}
@@ -194,7 +203,35 @@ func (v *View) Close() {
 	Retire(v.Current().All()...)
 }
 
+// OnChange calls stirred once, under the view's lock, at the next change or Stir. It
+// reports false instead if the log is no longer what it was.
+func (v *View) OnChange(was Snapshot, stirred func()) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	now, err := v.snapshotLocked()
+	if err != nil || now.Offsets != was.Offsets || now.Version != was.Version {
+		return false
+	}
+	v.stirred = stirred
+	return true
+}
+
+// Stir is a change for OnChange alone.
+func (v *View) Stir() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.stirLocked()
+}
+
+func (v *View) stirLocked() {
+	if v.stirred != nil {
+		v.stirred()
+		v.stirred = nil
+	}
+}
+
 func (v *View) wakeLocked() {
+	v.stirLocked()
 	for _, watcher := range v.watchers {
 		select {
 		case watcher <- struct{}{}:

@@ -1,0 +1,134 @@
+package journal
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"github.com/strake/strake/internal/journalfile"
+	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/vfs"
+	"github.com/strake/strake/log/internal/state"
+)
+
+// needed returns the writes that a log's segments may lack, and the transactions that
+// it must commit if they are open.
+//
+// Whatever drops or replaces batches first syncs them and saves the superblock, which
+// so tells the entries that would bring them back.
+func needed(entries []journalfile.Entry, s *state.Superblock) (writes []journalfile.Entry, decided []int64) {
+	for _, e := range entries {
+		switch {
+		case e.Truncations != s.Truncations:
+		case e.Kind == journalfile.Commit:
+			decided = append(decided, e.Producer)
+		case e.End > s.Durable && e.Base >= s.LocalStart:
+			writes = append(writes, e)
+		}
+	}
+	slices.Sort(decided)
+	return writes, slices.Compact(decided)
+}
+
+// replay makes a log's writes durable in its segments, and can be repeated. It writes
+// even what the files seem to have, which after a failed sync may be in memory alone.
+func replay(dir vfs.Dir, stored state.Stored, writes []journalfile.Entry) error {
+	if len(writes) == 0 {
+		return nil
+	}
+	var end, epoch int64
+	for _, e := range writes {
+		end, epoch = max(end, e.End), max(epoch, e.Epoch)
+	}
+	for len(writes) > 0 {
+		n := 1
+		for n < len(writes) && writes[n].Base == writes[0].Base {
+			n++
+		}
+		if err := replaySegment(dir, writes[:n]); err != nil {
+			return err
+		}
+		writes = writes[n:]
+	}
+	if err := dir.Sync(); err != nil {
+		return err
+	}
+	// With that offset stored, batches that are missing below it pass for no torn write.
+	file, err := state.Open(dir, stored)
+	if err != nil {
+		return err
+	}
+	err = file.Note(func(s *state.Superblock) { s.Durable, s.Epoch = end, max(s.Epoch, epoch) })
+	return errors.Join(err, file.Close())
+}
+
+func replaySegment(dir vfs.Dir, writes []journalfile.Entry) (err error) {
+	name := layout.Name(writes[0].Base, layout.Log)
+	file, err := dir.Open(name, vfs.WriteOrMake)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, file.Close()) }()
+	before, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	for len(writes) > 0 {
+		position := writes[0].Position
+		w := bufio.NewWriterSize(io.NewOffsetWriter(file, position), 64<<10)
+		for ; len(writes) > 0 && writes[0].Position == position; writes = writes[1:] {
+			_, _ = w.Write(writes[0].Data) // Flush has the error
+			position += int64(len(writes[0].Data))
+		}
+		if err := w.Flush(); err != nil {
+			return err
+		}
+	}
+	if err := file.Sync(); err != nil {
+		return err
+	}
+	return dir.SetModTime(name, before.ModTime)
+}
+
+// MaxDepth is how many elements the name of a log in a volume may have.
+const MaxDepth = 3
+
+// visitMembers calls visit for each log of the volume in and below a directory, which
+// has that name in it. A log that cannot be read is passed over, and keeps its entries.
+func (j *Journal) visitMembers(name string, depth int, visit func(name string, stored state.Stored)) error {
+	children, err := j.dir.FS.List(j.dir.Join(name))
+	if err != nil {
+		return unlessForeign(err)
+	}
+	slices.Sort(children)
+	for _, child := range children {
+		child = filepath.Join(name, child)
+		stored, isLog, err := state.ReadOwned(vfs.At(j.dir.Join(child)))
+		switch {
+		case err != nil:
+			err = unlessForeign(err)
+		case isLog && stored.Membership.Volume == j.volume:
+			visit(child, stored)
+		case !isLog && depth+1 < MaxDepth:
+			err = j.visitMembers(child, depth+1, visit)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// unlessForeign drops the errors that a stray file, or a log beyond use, would cause.
+func unlessForeign(err error) error {
+	for _, foreign := range [...]error{fs.ErrNotExist, fs.ErrPermission, syscall.ENOTDIR, syscall.ELOOP, state.ErrLost, state.ErrNewer} {
+		if errors.Is(err, foreign) {
+			return nil
+		}
+	}
+	return err
+}

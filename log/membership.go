@@ -1,0 +1,173 @@
+package log
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/vfs"
+	"github.com/strake/strake/log/internal/appender"
+	"github.com/strake/strake/log/internal/journal"
+	"github.com/strake/strake/log/internal/state"
+)
+
+// borrowing keeps the calls of one process from finding each other's lock on a volume.
+var borrowing sync.Mutex
+
+// withJournal runs work on a log that is not opened through a volume. If the log is a
+// member of one all the same, work gets that volume's journal, locked and replayed, and
+// otherwise nil. With salvage, a journal that is damaged or lost is only a warning.
+func (l *Log) withJournal(salvage bool, work func(j *journal.Journal, warnings []error) error) error {
+	stored, _, _ := state.ReadOwned(l.dir.Dir) // work meets the error itself
+	if stored.Membership.Volume == 0 {
+		return work(nil, nil)
+	}
+	dir, err := journal.Locate(l.dir.Dir, stored.Membership.Volume)
+	if salvage && errors.Is(err, journal.ErrLost) {
+		return work(nil, []error{journal.GivenUp(err, "")})
+	}
+	if err != nil {
+		return err
+	}
+	borrowing.Lock()
+	defer borrowing.Unlock()
+	j, found, err := journal.Open(dir, journal.Config{Salvage: salvage})
+	if err != nil {
+		return err
+	}
+	err = work(j, found.Warnings)
+	if closeErr := j.Close(false); closeErr != nil { // the log no longer depends on that
+		l.reporter.Warn("cannot close the volume's journal", closeErr)
+	}
+	return err
+}
+
+// readThroughJournal has a read-only log, which is not open yet, see its segments as a
+// replay would leave them.
+func (l *Log) readThroughJournal(salvage bool) {
+	overlay := journal.NewOverlay(l.dir.Dir, salvage)
+	l.dir.Overlay, l.dir.FS, l.dir.Segments = overlay, overlay, l.dir.Segments.Through(overlay)
+}
+
+// admit replays what a journal, which may be nil, still has for a log that is locked. It
+// returns the membership that the log has, and the transactions that it must commit.
+func admit(dir vfs.Dir, j *journal.Journal) (was state.Membership, decided []int64, err error) {
+	stored, _, _ := state.ReadOwned(dir) // recovery meets the error, or else the membership
+	switch was = stored.Membership; {
+	case was.Volume == 0:
+	case j == nil: // it has joined since it was looked at
+		err = fmt.Errorf("%w: %s is open in a volume", ErrLocked, dir.Path)
+	case was.Volume != j.Volume():
+		err = errOtherVolume(dir, was.Volume)
+	default:
+		decided, err = j.Admit(dir, stored)
+	}
+	return was, decided, err
+}
+
+func errOtherVolume(dir vfs.Dir, volume int64) error {
+	other, err := journal.Locate(dir, volume)
+	if err != nil {
+		return err
+	}
+	return fmt.Errorf("%w: %s belongs to the volume in %s until that has been closed", ErrLocked, dir.Path, other.Path)
+}
+
+// openWritable opens a log in a seat, or alone if that is zero. It takes over the lock.
+func (l *Log) openWritable(ctx context.Context, lock *state.Lock, j *journal.Journal, seat appender.Seat, warnings []error) error {
+	was, decided, err := admit(l.dir.Dir, j)
+	if err != nil {
+		return errors.Join(err, lock.Release())
+	}
+	seat.Decided, seat.Was = decided, was
+	switch {
+	case len(decided) > 0: // until their markers are durable, the decisions must be found again
+		seat.Becomes = was
+	case seat.Journal != nil:
+		seat.Becomes = state.Membership{Volume: j.Volume(), Incarnation: journal.NewID()}
+	}
+	l.incarnation = seat.Becomes.Incarnation
+	if err := l.open(ctx, lock, seat, warnings); err != nil {
+		return err
+	}
+	if was.Volume != 0 && (len(decided) == 0 || !l.appender.HasCommitsToFinish()) {
+		if err := j.Forget(was.Incarnation); err != nil {
+			l.reporter.Warn("cannot remove the journal's entries for the log", err)
+		}
+	}
+	return nil
+}
+
+func (l *Log) isMember() bool { return l.appender.Superblock().Membership.Volume != 0 }
+
+// release makes a plain log of a member that is not open. Only one with a commit to
+// finish is recovered for that, since any other is then what a kill leaves of a log alone.
+func (v *Volume) release(name string) error {
+	dir := vfs.At(v.dir.Join(name))
+	stored, _, err := state.ReadOwned(dir)
+	if err != nil || stored.Membership.Volume != v.journal.Volume() {
+		return nil //nolint:nilerr // Whoever opens a log that cannot be read is told so.
+	}
+	l, err := prepare(dir.Path, Options{})
+	if err != nil {
+		return err
+	}
+	if err := v.journal.Err(); err != nil {
+		return err
+	}
+	lock, err := l.dir.Lock(true)
+	if err != nil {
+		return err
+	}
+	was, decided, err := admit(dir, v.journal)
+	if err == nil && len(decided) > 0 {
+		return l.finishCommits(lock, v.journal)
+	}
+	if err == nil {
+		err = state.LeaveVolume(dir)
+	}
+	if err == nil {
+		err = v.journal.Forget(was.Incarnation)
+	}
+	return errors.Join(err, lock.Release())
+}
+
+func (l *Log) finishCommits(lock *state.Lock, j *journal.Journal) error {
+	if err := l.openWritable(context.Background(), lock, j, appender.Seat{}, nil); err != nil {
+		return err
+	}
+	if err := l.Close(); err != nil || !l.isMember() {
+		return err
+	}
+	return errors.New("there is no room for the marker of a transaction that has been committed")
+}
+
+// RepairVolume is [OpenVolume] and [Volume.Close] for a volume whose journal may be
+// damaged. It keeps a copy of each damaged file, replays the frames that are intact, and
+// returns warnings that say what it has given up.
+//
+// After a kill that loses nothing. After a power loss, a log may lack its last records or
+// its part of a commit. One that lacks records before others is damaged, for [Repair].
+func RepairVolume(dir string, opts VolumeOptions) (warnings []error, err error) {
+	if isVolume, err := hasVolume(vfs.At(dir)); err != nil {
+		return nil, err
+	} else if !isVolume {
+		return nil, fmt.Errorf("%w: %s holds no volume", ErrNotLog, dir)
+	}
+	v, err := openVolume(dir, opts, true)
+	if err != nil {
+		return nil, err
+	}
+	return v.warnings, v.Close()
+}
+
+func hasVolume(dir vfs.Dir) (bool, error) {
+	for _, name := range append(layout.JournalFiles[:], layout.VolumeFile) {
+		if has, err := dir.Has(name); has || err != nil {
+			return has, err
+		}
+	}
+	return false, nil
+}
