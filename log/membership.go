@@ -33,7 +33,7 @@ func (l *Log) withJournal(salvage bool, work func(j *journal.Journal, warnings [
 	}
 	borrowing.Lock()
 	defer borrowing.Unlock()
-	j, found, err := journal.Open(dir, journal.Config{Salvage: salvage})
+	j, found, err := journal.Open(dir, journal.Config{Salvage: salvage, Borrowed: true})
 	if err != nil {
 		return err
 	}
@@ -92,10 +92,11 @@ func (l *Log) openWritable(ctx context.Context, lock *state.Lock, j *journal.Jou
 	if err := l.open(ctx, lock, seat, warnings); err != nil {
 		return err
 	}
-	if was.Volume != 0 && (len(decided) == 0 || !l.appender.HasCommitsToFinish()) {
-		if err := j.Forget(was.Incarnation); err != nil {
-			l.reporter.Warn("cannot remove the journal's entries for the log", err)
-		}
+	if was.Volume == 0 || len(decided) > 0 && l.appender.FinishRecovery() != nil {
+		return nil // Close tries again
+	}
+	if err := j.Forget(was.Incarnation); err != nil {
+		l.reporter.Warn("cannot remove the journal's entries for the log", err)
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package log_test
 import (
 	"fmt"
 	"math"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -21,7 +22,7 @@ func TestLogAgreesWithModel(t *testing.T) {
 	for _, mode := range []log.Mode{log.Standalone, log.Replicated} {
 		for _, policy := range []string{"plain", "compacted", "tiered"} {
 			t.Run(fmt.Sprintf("%s/replicated=%t", policy, mode == log.Replicated), rapid.MakeCheck(func(t *rapid.T) {
-				m := newMachine(t, mode, policy)
+				m := newMachine(t, mode, policy, false)
 				t.Repeat(m.steps())
 				m.checkAll(t)
 				m.close(t)
@@ -40,8 +41,11 @@ type machine struct {
 	opts     log.Options
 	writer   *log.Log
 	observer *log.Log // read-only, beside the writer
-	locals   []*localTxn
-	follower *follower
+	// volume has the writer and its neighbour, unless it is nil.
+	volume    *log.Volume
+	neighbour *log.Log
+	locals    []*localTxn
+	follower  *follower
 	// settled is the high watermark that a compaction has relied on.
 	settled int64
 	serial  int
@@ -69,10 +73,13 @@ func drawOffset(t *rapid.T, low, high int64) int64 {
 	return pick(t, "from", high-n, low+n)
 }
 
-func newMachine(t *rapid.T, mode log.Mode, policy string) *machine {
+func newMachine(t *rapid.T, mode log.Mode, policy string, inVolume bool) *machine {
 	m := &machine{disk: simfs.New(1), model: model{replicated: mode == log.Replicated}}
 	t.Cleanup(m.disk.Mount())
-	m.dir = m.disk.Path("orders-0")
+	m.dir = m.disk.Path("v/orders-0")
+	if inVolume {
+		m.joinVolume(t)
+	}
 	m.opts = log.Options{
 		Mode: mode, Clock: m.clock.now,
 		Sync:          pick(t, "sync", log.SyncNever, log.SyncAlways),
@@ -86,10 +93,18 @@ func newMachine(t *rapid.T, mode log.Mode, policy string) *machine {
 	case "tiered":
 		m.opts.Tier = log.Tier{URL: "file://" + m.disk.Path("store"), Name: "orders", CacheBytes: pick[int64](t, "cache", 1, 0)}
 	}
-	m.writer = must(log.Open(m.dir, m.opts))
+	m.openWriter()
 	m.observer = must(log.Open(m.dir, log.Options{ReadOnly: true}))
 	t.Cleanup(func() { m.close(t) })
 	return m
+}
+
+func (m *machine) openWriter() {
+	if m.volume != nil {
+		m.writer = must(m.volume.Open(filepath.Base(m.dir), m.opts))
+	} else {
+		m.writer = must(log.Open(m.dir, m.opts))
+	}
 }
 
 func (m *machine) close(t *rapid.T) {

@@ -130,7 +130,7 @@ func (m *machine) reopen(t *rapid.T) {
 		m.observer = must(log.Open(m.dir, log.Options{ReadOnly: true}))
 		m.checkOffsets(t, m.observer)
 	}
-	m.writer = must(log.Open(m.dir, m.opts))
+	m.openWriter()
 	require.Zero(t, m.writer.Recovery())
 	m.dropEpochs(m.end)
 	m.excuseEmptyLog()
@@ -150,8 +150,12 @@ func (m *machine) restore(t *rapid.T) {
 	m.clean(t)
 	m.close(t)
 	m.serial++
-	m.dir, m.locals = m.disk.Path(fmt.Sprint("restored-", m.serial)), nil
+	m.dir, m.locals = m.disk.Path(fmt.Sprint("v/restored-", m.serial)), nil
 	m.writer = must(log.Restore(t.Context(), m.dir, m.opts))
+	if m.volume != nil {
+		require.NoError(t, m.writer.Close())
+		m.openWriter()
+	}
 	m.observer = must(log.Open(m.dir, log.Options{ReadOnly: true}))
 	if m.tieredEnd <= m.start {
 		m.reset(m.start)

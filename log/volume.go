@@ -179,8 +179,8 @@ func (v *Volume) hasMember(name string) bool {
 func (v *Volume) Commit(txns ...*Txn) error {
 	inner := make([]*appender.Txn, len(txns))
 	for i, t := range txns {
-		if t == nil {
-			return fmt.Errorf("%w: transaction %d of the commit is nil", ErrInvalidOptions, i)
+		if t == nil || !t.txn.HasBegun() {
+			return fmt.Errorf("%w: transaction %d of the commit does not come from Log.Begin", ErrInvalidOptions, i)
 		}
 		inner[i] = &t.txn
 	}

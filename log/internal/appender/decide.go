@@ -138,8 +138,12 @@ func (a *Appender) callBetweenCommits(change func() error) error {
 	return a.callCaughtUp(func() error { return steps.InOrder(a.finishCommits, change) })
 }
 
-// HasCommitsToFinish reports whether the log still needs the journal's decisions. It
-// syncs the markers that it has written for them, and holds no lock.
-func (a *Appender) HasCommitsToFinish() bool {
-	return a.callParked(a.finishCommits) != nil || a.syncer.syncPublished() != nil
+// FinishRecovery makes the markers of the decisions that recovery has found durable. A log
+// that has opened alone then needs its volume no more. It holds no lock.
+func (a *Appender) FinishRecovery() error {
+	err := steps.InOrder(a.awaitWriters, a.syncer.syncPublished)
+	if err != nil || a.member != nil {
+		return err
+	}
+	return a.manifest.SavePlain()
 }

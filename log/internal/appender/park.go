@@ -60,7 +60,7 @@ func (a *Appender) wake() error {
 		return fmt.Errorf("wake the log: %w", err)
 	}
 	a.parked = false
-	a.manifest.Announce(a.end(), a.appendedAt)
+	a.announce()
 	a.slot.Offer(a)
 	return nil
 }

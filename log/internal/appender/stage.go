@@ -170,7 +170,11 @@ func (a *Appender) publish() {
 	a.tail.Set(end, a.highWatermarkAt(end), a.producers, a.epochs)
 	a.tail.Journaled = a.journaled
 	a.view.Publish(&a.tail, a.active, a.stage.added, a.appendedAt)
-	a.manifest.Announce(end, a.appendedAt)
+	a.announce()
+}
+
+func (a *Appender) announce() {
+	a.manifest.Announce(state.Announcement{End: a.end(), AppendedAt: a.appendedAt, Journaled: a.journaled})
 }
 
 // discard undoes the stage, and fails the requests in it.

@@ -38,6 +38,9 @@ func (a *Appender) Begin(t *Txn) error {
 	return err
 }
 
+// HasBegun reports whether Begin has been called.
+func (t *Txn) HasBegun() bool { return t.appender != nil }
+
 // Append adds records to the transaction.
 func (t *Txn) Append(records []record.Record) (Info, error) {
 	t.mu.Lock()

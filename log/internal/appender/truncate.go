@@ -156,7 +156,7 @@ func (a *Appender) replaceTail(edit *manifest.Truncate, tail *segment.Writer, pr
 	a.appendedAt, a.firstAppendAt = now, now
 	a.dropDraft()
 	a.journaled, a.truncations = 0, a.manifest.Superblock().Truncations
-	a.manifest.Announce(a.end(), now)
+	a.announce()
 	a.findOrphans(before)
 	if err == nil {
 		err = a.catchUp()

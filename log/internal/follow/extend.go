@@ -43,9 +43,7 @@ func (f *Follower) extend(ctx context.Context) error {
 	}
 	f.refreshedAt.Store(new(time.Now()))
 	if len(e.rolled) > 0 || log.End != end || log.Superblock != was || f.dir.HighWatermark(&log.Status) != highWatermark {
-		change := view.Change{Add: e.rolled, Stored: &log.Superblock, Tail: new(view.Tail)}
-		change.Tail.Set(log.End, f.dir.HighWatermark(&log.Status), log.Producers, log.Epochs)
-		f.view.Install(change)
+		f.view.Install(view.Change{Add: e.rolled, Stored: &log.Superblock, Tail: log.ShownTail(f.dir.HighWatermark(&log.Status))})
 		shown = f.view.Current()
 		if gone := shown.Between(0, shown.At(min(log.LogStart, log.LocalStart)).Base()); len(gone) > 0 {
 			f.view.Install(view.Change{Drop: gone})

@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -88,7 +89,7 @@ func (b *backlog) setAside() error {
 	return nil
 }
 
-// forget drops a log's entries. They would do no harm if a crash brought them back.
+// forget drops a log's entries.
 func (b *backlog) forget(id int64) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -98,7 +99,7 @@ func (b *backlog) forget(id int64) error {
 	for _, name := range [...]string{name, name + layout.Temp} {
 		has, err := b.dir.Has(name)
 		if has {
-			err = b.dir.Remove(name)
+			err = cmp.Or(b.dir.Remove(name), b.dir.Sync())
 		}
 		if err != nil {
 			return err

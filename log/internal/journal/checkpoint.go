@@ -125,13 +125,21 @@ func (j *Journal) runDueCheckpoint() {
 	}
 }
 
-func (j *Journal) checkpointWhenIdle() {
-	if !j.idleDue.Load() && !j.idleDue.Swap(true) {
-		j.dir.FS.After(checkpointAge, func() {
-			j.idleDue.Store(false)
-			j.report(j.Checkpoint())
-		})
+// checkpointByAge sets the timer, unless it is running.
+func (j *Journal) checkpointByAge() {
+	if j.ageDue.Load() || j.ageDue.Swap(true) {
+		return
 	}
+	j.dir.FS.After(checkpointAge, func() {
+		j.ageDue.Store(false)
+		err := j.emptyFullFiles() // first, so that the frames have a file to go on in
+		if err == nil {
+			err = j.Checkpoint()
+		} else if j.Err() == nil {
+			j.checkpointByAge()
+		}
+		j.report(err)
+	})
 }
 
 func (j *Journal) report(err error) {

@@ -45,8 +45,8 @@ type Journal struct {
 	queue  *commit.Queue[*Request]
 	// stopped holds the reason why the journal takes no more entries.
 	stopped atomic.Pointer[error]
-	// checkpointDue and idleDue say that such background work is waiting to run.
-	checkpointDue, idleDue atomic.Bool
+	// checkpointDue and ageDue say that such background work is waiting to run.
+	checkpointDue, ageDue atomic.Bool
 	counters
 
 	// checkpointing is held during a checkpoint, which owns the files that are full.
@@ -67,6 +67,9 @@ type Config struct {
 	Bytes int64
 	// Salvage goes on in spite of damage.
 	Salvage bool
+	// Borrowed says that the journal is opened for the sake of one log, so that
+	// Recovered.Members is not wanted.
+	Borrowed bool
 	// Failed, unless nil, is told of a checkpoint that has failed in the background.
 	Failed func(error)
 }
@@ -204,7 +207,7 @@ func (j *Journal) syncFrame(f *file, group []*Request) error {
 	j.pending.Add(size)
 	j.buffer = journalfile.Mark{Volume: j.volume, Sequence: j.sequence, File: int64(j.active), End: f.end}.Append(j.buffer[:0])
 	j.lock.Note(j.buffer)
-	j.checkpointWhenIdle()
+	j.checkpointByAge()
 	return nil
 }
 

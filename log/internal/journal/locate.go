@@ -1,11 +1,13 @@
 package journal
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"path/filepath"
+	"syscall"
 
 	"github.com/strake/strake/internal/journalfile"
 	"github.com/strake/strake/internal/layout"
@@ -36,6 +38,7 @@ func Locate(dir vfs.Dir, volume int64) (vfs.Dir, error) {
 		paths = append(paths, real)
 	}
 	var damaged []vfs.Dir
+	var unreadable error
 	for _, path := range paths {
 		above := vfs.At(path)
 		for range MaxDepth {
@@ -46,8 +49,8 @@ func Locate(dir vfs.Dir, volume int64) (vfs.Dir, error) {
 					return above, nil
 				case errors.Is(err, segment.ErrCorrupt):
 					damaged = append(damaged, above)
-				case vfs.IgnoreMissing(err) != nil:
-					return vfs.Dir{}, newer(err)
+				case vfs.IgnoreMissing(err) != nil && !errors.Is(err, syscall.ENOTDIR):
+					unreadable = cmp.Or(unreadable, newer(err))
 				}
 			}
 		}
@@ -55,7 +58,7 @@ func Locate(dir vfs.Dir, volume int64) (vfs.Dir, error) {
 	if len(damaged) > 0 { // which reading it will report
 		return damaged[0], nil
 	}
-	return vfs.Dir{}, Lost(dir)
+	return vfs.Dir{}, cmp.Or(unreadable, Lost(dir))
 }
 
 // GivenUp describes damage to the journal that a repair goes on in spite of. The file

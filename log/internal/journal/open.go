@@ -138,7 +138,7 @@ func NewID() int64 { return 1 + rand.Int64N(math.MaxInt64) }
 func (j *Journal) replayAll(found *journalfile.Journal, r *Recovered) error {
 	byLog := journalfile.ByLog(found.Frames)
 	j.backlog.waiting = make(map[int64][]journalfile.Entry)
-	if found.Closed {
+	if found.Closed || j.config.Borrowed && len(found.Frames) == 0 {
 		return nil
 	}
 	if n := len(found.Frames); n > 0 {

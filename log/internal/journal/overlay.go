@@ -43,8 +43,8 @@ func NewOverlay(dir vfs.Dir, salvage bool) *Overlay {
 	return o
 }
 
-// Update reads what the journal has for the log with that superblock. The warnings are
-// of what it has gone on without.
+// Update reads what the journal has for the log, and changes its superblock as a replay
+// would. The warnings are of what it has gone on without.
 func (o *Overlay) Update(s *state.Superblock) (warnings []error, err error) {
 	var entries []journalfile.Entry
 	if s.Membership.Volume != 0 {
@@ -57,6 +57,7 @@ func (o *Overlay) Update(s *state.Superblock) (warnings []error, err error) {
 		return nil, err
 	}
 	writes, _ := needed(entries, s)
+	noteReplayed(s, writes)
 	patches := make(map[string]patch)
 	for _, e := range writes {
 		path := o.dir.Join(layout.Name(e.Base, layout.Log))

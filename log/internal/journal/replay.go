@@ -40,30 +40,33 @@ func replay(dir vfs.Dir, stored state.Stored, writes []journalfile.Entry) error 
 	if len(writes) == 0 {
 		return nil
 	}
-	var end, epoch int64
-	for _, e := range writes {
-		end, epoch = max(end, e.End), max(epoch, e.Epoch)
-	}
-	for len(writes) > 0 {
+	for rest := writes; len(rest) > 0; {
 		n := 1
-		for n < len(writes) && writes[n].Base == writes[0].Base {
+		for n < len(rest) && rest[n].Base == rest[0].Base {
 			n++
 		}
-		if err := replaySegment(dir, writes[:n]); err != nil {
+		if err := replaySegment(dir, rest[:n]); err != nil {
 			return err
 		}
-		writes = writes[n:]
+		rest = rest[n:]
 	}
 	if err := dir.Sync(); err != nil {
 		return err
 	}
-	// With that offset stored, batches that are missing below it pass for no torn write.
 	file, err := state.Open(dir, stored)
 	if err != nil {
 		return err
 	}
-	err = file.Note(func(s *state.Superblock) { s.Durable, s.Epoch = end, max(s.Epoch, epoch) })
+	err = file.Note(func(s *state.Superblock) { noteReplayed(s, writes) })
 	return errors.Join(err, file.Close())
+}
+
+// noteReplayed raises the durable offset, so that batches which are missing below it pass
+// for no torn write.
+func noteReplayed(s *state.Superblock, writes []journalfile.Entry) {
+	for _, e := range writes {
+		s.Durable, s.Epoch = max(s.Durable, e.End), max(s.Epoch, e.Epoch)
+	}
 }
 
 func replaySegment(dir vfs.Dir, writes []journalfile.Entry) (err error) {

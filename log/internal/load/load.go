@@ -53,6 +53,8 @@ type Result struct {
 	Damage []*segment.CorruptionError
 	// GivenUp describes what the plan of a repair does without, of a volume's journal.
 	GivenUp []error
+	// overlaid is the durable offset with that journal, which a later status lacks.
+	overlaid int64
 }
 
 // TornWrite is log.TornWrite.
@@ -99,12 +101,21 @@ func (r *Result) Abandon() {
 
 // Change returns the change that shows readers what was loaded.
 func (r *Result) Change(highWatermark int64) view.Change {
-	c := view.Change{Add: r.Segments, Stored: &r.Superblock, Found: &view.Found{TopicID: r.TopicID}, Tail: new(view.Tail)}
-	c.Tail.Set(r.End, highWatermark, r.Producers, r.Epochs)
+	c := view.Change{Add: r.Segments, Stored: &r.Superblock, Found: &view.Found{TopicID: r.TopicID}, Tail: r.ShownTail(highWatermark)}
 	if len(r.Damage) > 0 {
 		c.Found.Damage = r.Damage[0]
 	}
 	return c
+}
+
+// ShownTail returns the log's end as readers are to see it.
+func (r *Result) ShownTail(highWatermark int64) *view.Tail {
+	tail := new(view.Tail)
+	tail.Set(r.End, highWatermark, r.Producers, r.Epochs)
+	if r.Membership.Volume != 0 {
+		tail.Journaled = min(max(r.overlaid, r.Announcement.Journaled), r.End)
+	}
+	return tail
 }
 
 func (l *loader) warn(name, reason string) {
@@ -114,6 +125,7 @@ func (l *loader) warn(name, reason string) {
 func (l *loader) readJournal() (err error) {
 	if l.dir.Overlay != nil {
 		l.GivenUp, err = l.dir.Overlay.Update(&l.Superblock)
+		l.overlaid = l.Durable
 	}
 	return err
 }

@@ -95,8 +95,8 @@ func (m *Manifest) SyncNames() error {
 	return m.Fail(err)
 }
 
-// Announce tells readers in other processes where the log ends, and when it last grew.
-func (m *Manifest) Announce(end, appendedAt int64) { m.lock.Announce(end, appendedAt) }
+// Announce tells readers in other processes how far the log has come.
+func (m *Manifest) Announce(a state.Announcement) { m.lock.Announce(a) }
 
 // Superblock returns the present superblock.
 func (m *Manifest) Superblock() state.Superblock {
@@ -149,6 +149,11 @@ func (m *Manifest) NoteEpoch(epoch int32) {
 
 // Save makes all that has been noted durable.
 func (m *Manifest) Save() error { return m.save(func(*state.Superblock) {}) }
+
+// SavePlain records that the log is in no volume.
+func (m *Manifest) SavePlain() error {
+	return m.save(func(s *state.Superblock) { s.Membership = state.Membership{} })
+}
 
 // SaveGap records where offsets go on after a gap. Recovery takes any other gap
 // for a torn write.
@@ -252,12 +257,11 @@ func (m *Manifest) Stop(leavesVolume bool) error {
 			return err
 		}
 	}
-	leave := func(s *state.Superblock) {
-		if leavesVolume {
-			s.Membership = state.Membership{}
-		}
+	save := m.Save
+	if leavesVolume {
+		save = m.SavePlain
 	}
-	err := steps.InOrder(m.Err, m.SyncNames, func() error { return m.save(leave) })
+	err := steps.InOrder(m.Err, m.SyncNames, save)
 	// Of what may lag in the superblock, only the high watermark is promised to last.
 	if current, saved := m.file.Superblocks(); current.Mode != state.Replicated || current.HighWatermark == saved.HighWatermark {
 		return m.IfRoom(err)

@@ -23,11 +23,14 @@ type page struct {
 	version    atomic.Int64 // 0 until the writer has recovered the log
 	end        atomic.Int64
 	appendedAt atomic.Int64
+	journaled  atomic.Int64 // means nothing unless the log is in a volume
 }
 
 const (
 	pageVersion = 1
 	pageSize    = int64(unsafe.Sizeof(page{}))
+	// plainPageSize is all that a writer has which knows no volumes.
+	plainPageSize = int64(unsafe.Offsetof(page{}.journaled))
 )
 
 func pageIn(mapping vfs.Mapping) *page { return (*page)(unsafe.Pointer(&mapping.Bytes()[0])) }
@@ -102,8 +105,12 @@ func (l *Lock) Retake(dir vfs.Dir) (err error) {
 		}
 		time.Sleep(interval)
 	}
+	var info vfs.Info
 	if err == nil {
-		err = l.file.Truncate(pageSize) // someone may have removed it
+		info, err = l.file.Stat()
+	}
+	if err == nil && info.Size < pageSize { // someone has removed it
+		err = clearPage(l.file)
 	}
 	if err == nil {
 		err = l.mapPage()
@@ -115,7 +122,7 @@ func (l *Lock) Retake(dir vfs.Dir) (err error) {
 }
 
 func readLastAppend(file vfs.File) int64 {
-	var old [pageSize]byte
+	var old [plainPageSize]byte
 	if _, err := file.ReadAt(old[:], 0); err != nil || binary.NativeEndian.Uint64(old[:]) != pageVersion {
 		return 0
 	}
@@ -157,14 +164,17 @@ func lockFile(dir vfs.Dir, name string, exclusive bool, holder string) (vfs.File
 // InKafkaDir reports whether the directory lies in a Kafka data directory.
 func (l *Lock) InKafkaDir() bool { return l.inKafkaDir }
 
-// Announce tells other processes where the log ends, and when it last grew.
-func (l *Lock) Announce(end, appendedAt int64) {
+// Announce tells other processes how far the log has come.
+func (l *Lock) Announce(a Announcement) {
 	// If someone has cut the file, or the disk has no room for the page, readers
 	// go by the batches and the durable offset instead.
 	_ = vfs.Guard(func() error {
-		store(&l.page.end, end)
-		if l.page.appendedAt.Load() != appendedAt {
-			store(&l.page.appendedAt, appendedAt)
+		if l.page.journaled.Load() != a.Journaled {
+			store(&l.page.journaled, a.Journaled)
+		}
+		store(&l.page.end, a.End)
+		if l.page.appendedAt.Load() != a.AppendedAt {
+			store(&l.page.appendedAt, a.AppendedAt)
 		}
 		if l.page.version.Load() == 0 {
 			store(&l.page.version, pageVersion)
@@ -195,7 +205,10 @@ func closeAll(files ...vfs.File) (err error) {
 
 // Announcement is what a live writer last announced.
 type Announcement struct {
+	// End is where the log ends, and AppendedAt when it last grew.
 	End, AppendedAt int64
+	// Journaled is how far its volume's journal makes it durable.
+	Journaled int64
 }
 
 // Listen returns the announcement of a directory's writer, if it has one that
@@ -209,7 +222,7 @@ func Listen(dir vfs.Dir) (a Announcement, live bool, err error) {
 	if locked, err := file.Locked(); !locked {
 		return a, false, err
 	}
-	if info, err := file.Stat(); err != nil || info.Size < pageSize {
+	if info, err := file.Stat(); err != nil || info.Size < plainPageSize {
 		return a, false, err
 	}
 	mapping, err := file.Map(pageSize, false) // a read could see half of a store
@@ -221,7 +234,7 @@ func Listen(dir vfs.Dir) (a Announcement, live bool, err error) {
 	err = vfs.Guard(func() error {
 		p := pageIn(mapping)
 		version = p.version.Load()
-		a = Announcement{End: p.end.Load(), AppendedAt: p.appendedAt.Load()}
+		a = Announcement{End: p.end.Load(), AppendedAt: p.appendedAt.Load(), Journaled: p.journaled.Load()}
 		return nil
 	})
 	if errors.Is(err, vfs.ErrFault) { // a writer is clearing it

@@ -15,7 +15,7 @@ func TestTheLockPageIsOfVersionOneAndALaterOneIsRefused(t *testing.T) {
 	lock, err := Acquire(dir)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, lock.Release()) })
-	lock.Announce(42, 7)
+	lock.Announce(Announcement{End: 42, AppendedAt: 7})
 	stored, err := dir.ReadFile(layout.LockFile)
 	require.NoError(t, err)
 	var fields [3]int64

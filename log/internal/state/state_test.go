@@ -119,7 +119,7 @@ func TestAReaderHearsOnlyALiveWriterThatIsReady(t *testing.T) {
 	_, live := listen()
 	require.False(t, live)
 
-	lock.Announce(42, 1)
+	lock.Announce(Announcement{End: 42, AppendedAt: 1})
 	end, live := listen()
 	require.True(t, live)
 	require.EqualValues(t, 42, end)
