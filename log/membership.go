@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"sync"
 
 	"github.com/strake/strake/internal/layout"
@@ -13,8 +14,29 @@ import (
 	"github.com/strake/strake/log/internal/state"
 )
 
-// borrowing keeps the calls of one process from finding each other's lock on a volume.
-var borrowing sync.Mutex
+// borrowed has a channel for the real path of each volume that a call has borrowed, which
+// is closed when that ends.
+var borrowed sync.Map
+
+// borrow keeps the calls of one process from finding each other's lock on a volume. A call
+// that waits for its disk holds up none on another volume.
+func borrow(volume vfs.Dir) (giveBack func()) {
+	path, err := filepath.EvalSymlinks(volume.Path)
+	if err != nil {
+		path = volume.Path
+	}
+	ended := make(chan struct{})
+	for {
+		other, taken := borrowed.LoadOrStore(path, ended)
+		if !taken {
+			return func() {
+				borrowed.Delete(path)
+				close(ended)
+			}
+		}
+		<-other.(chan struct{})
+	}
+}
 
 // withJournal runs work on a log that is not opened through a volume. If the log is a
 // member of one all the same, work gets that volume's journal, locked and replayed, and
@@ -31,8 +53,7 @@ func (l *Log) withJournal(salvage bool, work func(j *journal.Journal, warnings [
 	if err != nil {
 		return err
 	}
-	borrowing.Lock()
-	defer borrowing.Unlock()
+	defer borrow(dir)()
 	j, found, err := journal.Open(dir, journal.Config{Salvage: salvage, Borrowed: true})
 	if err != nil {
 		return err
