@@ -5,6 +5,8 @@
 // to wait for more, [Log.Follow]. With the zero [Options] an append is on the
 // disk before it returns, and nothing ever expires.
 //
+// For many logs on one disk, [OpenVolume] lets them share a sync and commit together.
+//
 // # Offsets
 //
 // Each record has an offset, and four more bound what can be read:

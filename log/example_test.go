@@ -146,3 +146,27 @@ func ExampleLog_Clean() {
 	// 1 milk 1
 	// 2 tea 4
 }
+
+func ExampleVolume_Commit() {
+	dir := must(os.MkdirTemp("", "volume"))
+	defer os.RemoveAll(dir)
+	v := must(log.OpenVolume(dir, log.VolumeOptions{}))
+	defer v.Close()
+	orders := must(v.Open("orders-0", log.Options{}))
+	outbox := must(v.Open("outbox-0", log.Options{}))
+
+	order, mail := must(orders.Begin()), must(outbox.Begin())
+	must(order.Append(record.Record{Value: []byte("tea for ada")}))
+	must(mail.Append(record.Record{Value: []byte("thank ada")}))
+	check(v.Commit(order, mail)) // a crash leaves both or neither
+
+	for _, l := range []*log.Log{orders, outbox} {
+		for r, err := range l.Records(log.Earliest, log.ReadCommitted) {
+			check(err)
+			fmt.Println(string(r.Value))
+		}
+	}
+	// Output:
+	// tea for ada
+	// thank ada
+}

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/appender"
 	"github.com/strake/strake/log/internal/journal"
@@ -69,7 +70,8 @@ func (l *Log) withJournal(salvage bool, work func(j *journal.Journal, warnings [
 // replay would leave them.
 func (l *Log) readThroughJournal(salvage bool) {
 	overlay := journal.NewOverlay(l.dir.Dir, salvage)
-	l.dir.Overlay, l.dir.FS, l.dir.Segments = overlay, overlay, l.dir.Segments.Through(overlay)
+	l.dir.Overlay, l.dir.FS = overlay, overlay
+	seam.ReadThrough(l.dir.Segments, overlay)
 }
 
 // admit replays what a journal, which may be nil, still has for a log that is locked. It
@@ -164,6 +166,25 @@ func (l *Log) finishCommits(lock *state.Lock, j *journal.Journal) error {
 		return err
 	}
 	return errors.New("there is no room for the marker of a transaction that has been committed")
+}
+
+// VolumeOf returns the directory of the volume that the log in dir is open in, or was left
+// in by a crash. It returns "" if there is none, so that the log's files are whole by
+// themselves, and a [*CorruptionError] if that volume's journal is lost.
+func VolumeOf(dir string) (string, error) {
+	path, err := filepath.Abs(dir)
+	if err != nil {
+		return "", err
+	}
+	stored, _, err := state.ReadOwned(vfs.At(path))
+	if errors.Is(err, state.ErrLost) {
+		return "", state.Damage(filepath.Join(path, layout.StateFile), err.Error())
+	}
+	if err != nil || stored.Membership.Volume == 0 {
+		return "", err
+	}
+	volume, err := journal.Locate(vfs.At(path), stored.Membership.Volume)
+	return volume.Path, err
 }
 
 // RepairVolume is [OpenVolume] and [Volume.Close] for a volume whose journal may be

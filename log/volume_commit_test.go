@@ -38,7 +38,7 @@ func requireCommitted(t *testing.T, disk *simfs.FS, want []int64) {
 		check(l.Close())
 		require.EqualValues(t, 1, stateVersion(disk, "v/"+name))
 	}
-	require.Equal(t, ownFiles, filesBelow(disk, "v"))
+	require.Equal(t, ownFiles, volumeFiles(disk))
 }
 
 func TestCommitAcrossLogsTakesOneSyncAndOutlastsItsMarkers(t *testing.T) {

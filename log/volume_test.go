@@ -55,9 +55,9 @@ func syncsDuring(disk *simfs.FS, work func()) (names []string) {
 	return names
 }
 
-func filesBelow(disk *simfs.FS, dir string) (names []string) {
+func volumeFiles(disk *simfs.FS) (names []string) {
 	for _, path := range slices.Sorted(maps.Keys(disk.Files())) {
-		if filepath.Dir(path) == dir {
+		if filepath.Dir(path) == "v" {
 			names = append(names, filepath.Base(path))
 		}
 	}
@@ -181,7 +181,7 @@ func TestReplayRevivesNothingThatWasDropped(t *testing.T) {
 			again := must(openVolume(t, after.Path("v"), log.VolumeOptions{}).Open("orders-0", log.Options{}))
 			require.Equal(t, l.Offsets(), again.Offsets())
 			require.Equal(t, storedBatches(t, l), storedBatches(t, again))
-			require.Equal(t, ownFiles, filesBelow(after, "v"))
+			require.Equal(t, ownFiles, volumeFiles(after))
 		})
 	}
 }
@@ -199,6 +199,7 @@ func TestCloseLeavesPlainLogsEvenThoseThatACrashLeftUnopened(t *testing.T) {
 	for _, name := range names {
 		fill(must(v.Open(name, log.Options{})), 3)
 		require.EqualValues(t, 3, stateVersion(disk, "v/"+name))
+		require.Equal(t, v.Dir(), must(log.VolumeOf(disk.Path("v/"+name))))
 	}
 	after := powerCut(t, disk)
 	check(v.Close())
@@ -207,6 +208,7 @@ func TestCloseLeavesPlainLogsEvenThoseThatACrashLeftUnopened(t *testing.T) {
 		check(vfs.At(disk.Path("v")).Remove(ownFiles...))
 		for _, name := range names {
 			require.EqualValues(t, 1, stateVersion(disk, "v/"+name))
+			require.Empty(t, must(log.VolumeOf(disk.Path("v/"+name))))
 			require.Equal(t, span(0, 3), offsetsIn(openLog(t, disk.Path("v/"+name), log.Options{}), log.ReadCommitted))
 		}
 	}
@@ -303,12 +305,25 @@ func TestFailedLogKeepsItsEntriesWithoutHoldingUpTheJournal(t *testing.T) {
 	disk.RunTimers() // the checkpoint, whose first sync is that of the orders
 	require.ErrorIs(t, orders.Stats().Err, log.ErrFailed)
 	require.Zero(t, v.Stats().PendingBytes)
-	require.Len(t, filesBelow(disk, "v"), len(ownFiles)+1)
+	require.Len(t, volumeFiles(disk), len(ownFiles)+1)
 	fill(audit, 4)
 
 	require.Equal(t, span(0, 3), offsetsIn(openLog(t, powerCut(t, disk).Path("v/orders-0"), log.Options{ReadOnly: true}), log.ReadCommitted))
 	require.Equal(t, span(0, 3), offsetsIn(openLog(t, powerCut(t, disk).Path("v/orders-0"), log.Options{}), log.ReadCommitted))
 	require.Error(t, orders.Close())
 	require.Equal(t, span(0, 3), offsetsIn(must(v.Open("orders-0", log.Options{})), log.ReadCommitted))
-	require.Equal(t, ownFiles, filesBelow(disk, "v"))
+	require.Equal(t, ownFiles, volumeFiles(disk))
+}
+
+func TestReadingEveryLogOfACrashedVolumeReadsTheJournalOnce(t *testing.T) {
+	disk, v := newVolume(t, log.VolumeOptions{})
+	logs := openMany(v, 3, log.Options{})
+	after := powerCut(t, disk)
+	var reads []int
+	for _, l := range logs {
+		before := after.Reads()
+		require.Equal(t, span(0, 1), offsetsIn(openLog(t, after.Path("v/"+filepath.Base(l.Dir())), log.Options{ReadOnly: true}), log.ReadCommitted))
+		reads = append(reads, after.Reads()-before)
+	}
+	require.Equal(t, []int{reads[0], reads[0] - len(ownFiles), reads[0] - len(ownFiles)}, reads)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/strake/strake/index"
 	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/txn"
 )
@@ -40,15 +41,11 @@ type Dir struct {
 	// Deprecated: Ask [Segment.IndexFilesDamaged].
 	Rebuilt func(*Segment)
 
-	overlay vfs.FS // nil unless [Dir.Through] has made it
+	overlay vfs.FS // nil unless the files are read through a volume's journal
 }
 
-// Through returns the directory as another file system shows it. Only this module can
-// provide one.
-func (d *Dir) Through(overlay vfs.FS) *Dir {
-	shown := *d
-	shown.overlay = overlay
-	return &shown
+func init() {
+	seam.ReadThrough = func(dir any, overlay vfs.FS) { dir.(*Dir).overlay = overlay }
 }
 
 func (d *Dir) files() vfs.Dir {

@@ -80,7 +80,8 @@ func parseFrame(data []byte, position int) (Frame, bool) {
 		Sequence: int64(be.Uint64(data[sequenceAt:])), entries: data[entriesAt:checksumAt],
 		Position: int64(position), End: int64(position + checksumAt + checksumSize),
 	}
-	for rest, ok := frame.entries, true; len(rest) > 0; {
+	for rest := frame.entries; len(rest) > 0; {
+		var ok bool
 		if _, rest, ok = parseEntry(rest); !ok {
 			return Frame{}, false
 		}

@@ -132,13 +132,19 @@ func headerError(path string, err error) error {
 	return damageAt(path, 0, 0, "the journal's header is damaged: "+err.Error())
 }
 
+// ParseMark reads the bytes of layout.VolumeFile. Its errors are those of [Parse].
+func ParseMark(data []byte) (mark Mark, err error) {
+	err = parseBlock(data, &mark)
+	return mark, err
+}
+
 // readMark takes a damaged mark for none, which is what a power loss may leave too.
 func readMark(dir vfs.Dir) (mark Mark, err error) {
 	data, err := dir.ReadFile(layout.VolumeFile)
 	if err != nil {
 		return Mark{}, vfs.IgnoreMissing(err)
 	}
-	err = parseBlock(data, &mark)
+	mark, err = ParseMark(data)
 	if errors.Is(err, errors.ErrUnsupported) {
 		return Mark{}, headerError(dir.Join(layout.VolumeFile), err)
 	}

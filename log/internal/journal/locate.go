@@ -34,8 +34,8 @@ func Lost(dir vfs.Dir) error {
 // the log's name, and above where that leads if it has links in it.
 func Locate(dir vfs.Dir, volume int64) (vfs.Dir, error) {
 	paths := []string{dir.Path}
-	if real, err := filepath.EvalSymlinks(dir.Path); err == nil && real != dir.Path {
-		paths = append(paths, real)
+	if target, err := filepath.EvalSymlinks(dir.Path); err == nil && target != dir.Path {
+		paths = append(paths, target)
 	}
 	var damaged []vfs.Dir
 	var unreadable error

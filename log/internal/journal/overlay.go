@@ -8,9 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sort"
-	"sync"
 	"sync/atomic"
-	"weak"
 
 	"github.com/strake/strake/internal/journalfile"
 	"github.com/strake/strake/internal/layout"
@@ -68,76 +66,6 @@ func (o *Overlay) Update(s *state.Superblock) (warnings []error, err error) {
 	}
 	o.patches.Store(&patches)
 	return warnings, nil
-}
-
-// readEntries returns what it could read, even beside damage.
-func readEntries(dir vfs.Dir, m state.Membership) ([]journalfile.Entry, error) {
-	volume, err := Locate(dir, m.Volume)
-	if err != nil {
-		return nil, err
-	}
-	// The entries that a running volume writes are in the segments first. It is asked
-	// before the rest, since by then it has set aside what it could not replay.
-	found := new(reading)
-	running, err := state.VolumeRuns(volume)
-	if err == nil && !running {
-		found, err = read(volume)
-	}
-	if err != nil {
-		return nil, err
-	}
-	entries, err := journalfile.ReadSetAside(volume, layout.SetAsideFile(m.Incarnation))
-	if len(found.damage) > 0 {
-		err = found.damage[0]
-	}
-	return append(entries, found.byLog[m.Incarnation]...), newer(err)
-}
-
-// A reading is the journal of a volume that is not running.
-type reading struct {
-	byLog  map[int64][]journalfile.Entry
-	damage []*segment.CorruptionError
-}
-
-// A stamp changes whenever a volume's files do.
-type stamp struct {
-	path    string
-	files   [3]vfs.Info
-	headers [2]journalfile.Header
-}
-
-// lastReading spares a command that goes through all of a volume's logs from reading the
-// journal for each. The garbage collector may take it.
-var lastReading struct {
-	sync.Mutex
-	stamp   stamp
-	reading weak.Pointer[reading]
-}
-
-func read(volume vfs.Dir) (*reading, error) {
-	now := stamp{path: volume.Path}
-	// Reading reports whatever keeps these from being had.
-	now.files[len(layout.JournalFiles)], _ = volume.Stat(layout.VolumeFile)
-	for i, name := range layout.JournalFiles {
-		now.files[i], _ = volume.Stat(name)
-		now.headers[i], _ = journalfile.ReadHeader(volume, name)
-	}
-	lastReading.Lock()
-	defer lastReading.Unlock()
-	if r := lastReading.reading.Value(); r != nil && lastReading.stamp == now {
-		return r, nil
-	}
-	found, err := journalfile.Read(volume)
-	if err != nil {
-		return nil, newer(err)
-	}
-	r := &reading{journalfile.ByLog(found.Frames), found.Damage}
-	// A small journal is read again, since a file's time is too coarse to show every change.
-	const worthKeeping = 4 << 20
-	if len(r.damage) == 0 && now.files[0].Size+now.files[1].Size >= worthKeeping {
-		lastReading.stamp, lastReading.reading = now, weak.Make(r)
-	}
-	return r, nil
 }
 
 // Open implements vfs.FS.
