@@ -22,10 +22,7 @@ var borrowed sync.Map
 // borrow keeps the calls of one process from finding each other's lock on a volume. A call
 // that waits for its disk holds up none on another volume.
 func borrow(volume vfs.Dir) (giveBack func()) {
-	path, err := filepath.EvalSymlinks(volume.Path)
-	if err != nil {
-		path = volume.Path
-	}
+	path := volume.Real().Path
 	ended := make(chan struct{})
 	for {
 		other, taken := borrowed.LoadOrStore(path, ended)

@@ -63,6 +63,15 @@ func (d Dir) Target() (Dir, bool) {
 	return At(filepath.Join(parent, target)), err == nil
 }
 
+// Real returns the directory by a path with no links in it, or else d.
+func (d Dir) Real() Dir {
+	path, err := filepath.EvalSymlinks(d.Path)
+	if err != nil {
+		return d
+	}
+	return At(path)
+}
+
 // Has reports whether a name exists.
 func (d Dir) Has(name string) (bool, error) {
 	_, err := d.Stat(name)

@@ -18,6 +18,11 @@ func IsUnopened(err error) bool {
 	return errors.As(err, &failure) && failure.Op == "open"
 }
 
+// IsNoDir reports whether err means that a path leads through a file, or round in links.
+func IsNoDir(err error) bool {
+	return errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ELOOP)
+}
+
 // IgnoreMissing returns err, unless that says that a file does not exist.
 func IgnoreMissing(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {

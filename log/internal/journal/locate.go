@@ -7,7 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
-	"syscall"
+	"slices"
 
 	"github.com/strake/strake/internal/journalfile"
 	"github.com/strake/strake/internal/layout"
@@ -33,14 +33,9 @@ func Lost(dir vfs.Dir) error {
 // Locate returns the directory of the volume that a log is a member of. It looks above
 // the log's name, and above where that leads if it has links in it.
 func Locate(dir vfs.Dir, volume int64) (vfs.Dir, error) {
-	paths := []string{dir.Path}
-	if target, err := filepath.EvalSymlinks(dir.Path); err == nil && target != dir.Path {
-		paths = append(paths, target)
-	}
 	var damaged []vfs.Dir
 	var unreadable error
-	for _, path := range paths {
-		above := vfs.At(path)
+	for _, above := range slices.Compact([]vfs.Dir{dir, dir.Real()}) {
 		for range MaxDepth {
 			above = above.Parent()
 			for _, name := range layout.JournalFiles {
@@ -49,7 +44,7 @@ func Locate(dir vfs.Dir, volume int64) (vfs.Dir, error) {
 					return above, nil
 				case errors.Is(err, segment.ErrCorrupt):
 					damaged = append(damaged, above)
-				case vfs.IgnoreMissing(err) != nil && !errors.Is(err, syscall.ENOTDIR):
+				case vfs.IgnoreMissing(err) != nil && !vfs.IsNoDir(err):
 					unreadable = cmp.Or(unreadable, newer(err))
 				}
 			}

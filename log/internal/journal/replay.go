@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
-	"syscall"
 
 	"github.com/strake/strake/internal/journalfile"
 	"github.com/strake/strake/internal/layout"
@@ -128,8 +127,8 @@ func (j *Journal) visitMembers(name string, depth int, visit func(name string, s
 
 // unlessForeign drops the errors that a stray file, or a log beyond use, would cause.
 func unlessForeign(err error) error {
-	for _, foreign := range [...]error{fs.ErrNotExist, fs.ErrPermission, syscall.ENOTDIR, syscall.ELOOP, state.ErrLost, state.ErrNewer} {
-		if errors.Is(err, foreign) {
+	for _, foreign := range [...]error{fs.ErrNotExist, fs.ErrPermission, state.ErrLost, state.ErrNewer} {
+		if errors.Is(err, foreign) || vfs.IsNoDir(err) {
 			return nil
 		}
 	}

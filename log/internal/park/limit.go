@@ -1,11 +1,6 @@
 package park
 
-import (
-	"math/bits"
-	"unsafe"
-
-	"golang.org/x/sys/unix"
-)
+import "github.com/strake/strake/internal/vfs"
 
 // What a log holds while it is awake, with segments of the default size.
 const (
@@ -18,30 +13,6 @@ const (
 // DefaultLimit returns how many logs take no more than about a third of the process's
 // descriptors, and a quarter of its address space.
 func DefaultLimit() int {
-	descriptors := processLimit(unix.RLIMIT_NOFILE)
-	addresses := min(processLimit(unix.RLIMIT_AS), addressSpace())
+	descriptors, addresses := vfs.ProcessLimits()
 	return int(max(min(descriptors/3/descriptorsEach, addresses/4/addressSpaceEach, mostLogs), 1))
-}
-
-func processLimit(resource int) uint64 {
-	limit := unix.Rlimit{Cur: unix.RLIM_INFINITY}
-	_ = unix.Getrlimit(resource, &limit) // it fails only for an unknown resource
-	return limit.Cur
-}
-
-// addressSpace returns the size of the space in which the kernel places mappings. Linux
-// starts at its top, which is as low as 512 GiB on some ARM boards. macOS starts at the
-// bottom of 128 TiB.
-func addressSpace() uint64 {
-	const usual, least = 1 << 47, 1 << 38
-	page, err := unix.Mmap(-1, 0, 1, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON)
-	if err != nil {
-		return usual
-	}
-	address := uint64(uintptr(unsafe.Pointer(&page[0])))
-	_ = unix.Munmap(page) // nothing was written to it
-	if address < least {
-		return usual
-	}
-	return 1 << bits.Len64(address)
 }
