@@ -70,7 +70,7 @@ func openVolume(dir string, opts VolumeOptions, salvage bool) (*Volume, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &Volume{dir: vfs.At(path), logger: opts.Logger, budget: park.New(cmp.Or(opts.MaxAwake, park.DefaultLimit()))}
+	v := &Volume{dir: vfs.At(path), logger: opts.Logger, budget: park.New(cmp.Or(opts.MaxAwake, defaultMaxAwake()))}
 	if err := checkIsNoLog(v.dir); err != nil {
 		return nil, err
 	}
