@@ -36,11 +36,25 @@ func borrow(volume vfs.Dir) (giveBack func()) {
 	}
 }
 
+// readMembership returns a log's superblock, for its membership. That is zero if the
+// superblock is damaged or newer, which whoever goes on finds again. Any other error may
+// pass, and so must not make a member look like a plain log.
+func readMembership(dir vfs.Dir) (state.Stored, error) {
+	stored, _, err := state.ReadOwned(dir)
+	if errors.Is(err, state.ErrLost) || errors.Is(err, state.ErrNewer) || vfs.IsNoDir(err) {
+		return state.Stored{}, nil
+	}
+	return stored, err
+}
+
 // withJournal runs work on a log that is not opened through a volume. If the log is a
 // member of one all the same, work gets that volume's journal, locked and replayed, and
 // otherwise nil. With salvage, a journal that is damaged or lost is only a warning.
 func (l *Log) withJournal(salvage bool, work func(j *journal.Journal, warnings []error) error) error {
-	stored, _, _ := state.ReadOwned(l.dir.Dir) // work meets the error itself
+	stored, err := readMembership(l.dir.Dir)
+	if err != nil {
+		return err
+	}
 	if stored.Membership.Volume == 0 {
 		return work(nil, nil)
 	}
@@ -74,7 +88,7 @@ func (l *Log) readThroughJournal(salvage bool) {
 // admit replays what a journal, which may be nil, still has for a log that is locked. It
 // returns the membership that the log has, and the transactions that it must commit.
 func admit(dir vfs.Dir, j *journal.Journal) (was state.Membership, decided []int64, err error) {
-	stored, _, _ := state.ReadOwned(dir) // recovery meets the error, or else the membership
+	stored, err := readMembership(dir)
 	switch was = stored.Membership; {
 	case was.Volume == 0:
 	case j == nil: // it has joined since it was looked at
@@ -98,12 +112,14 @@ func errOtherVolume(dir vfs.Dir, volume int64) error {
 // openWritable opens a log in a seat, or alone if that is zero. It takes over the lock.
 func (l *Log) openWritable(ctx context.Context, lock *state.Lock, j *journal.Journal, seat appender.Seat, warnings []error) error {
 	was, decided, err := admit(l.dir.Dir, j)
-	if err != nil {
+	unsecured := errors.Is(err, journal.ErrUnsecured) // which must not stop it, since only an open log can free space
+	if err != nil && !unsecured {
 		return errors.Join(err, lock.Release())
 	}
 	seat.Decided, seat.Was = decided, was
+	needsEntries := len(decided) > 0 || unsecured
 	switch {
-	case len(decided) > 0: // until their markers are durable, the decisions must be found again
+	case needsEntries: // they must be found again until the batches and the markers are durable
 		seat.Becomes = was
 	case seat.Journal != nil:
 		seat.Becomes = state.Membership{Volume: j.Volume(), Incarnation: journal.NewID()}
@@ -112,7 +128,7 @@ func (l *Log) openWritable(ctx context.Context, lock *state.Lock, j *journal.Jou
 	if err := l.open(ctx, lock, seat, warnings); err != nil {
 		return err
 	}
-	if was.Volume == 0 || len(decided) > 0 && l.appender.FinishRecovery() != nil {
+	if was.Volume == 0 || needsEntries && l.appender.FinishRecovery() != nil {
 		return nil // Close tries again
 	}
 	if err := j.Forget(was.Incarnation); err != nil {
@@ -127,9 +143,9 @@ func (l *Log) isMember() bool { return l.appender.Superblock().Membership.Volume
 // finish is recovered for that, since any other is then what a kill leaves of a log alone.
 func (v *Volume) release(name string) error {
 	dir := vfs.At(v.dir.Join(name))
-	stored, _, err := state.ReadOwned(dir)
+	stored, err := readMembership(dir)
 	if err != nil || stored.Membership.Volume != v.journal.Volume() {
-		return nil //nolint:nilerr // Whoever opens a log that cannot be read is told so.
+		return err
 	}
 	l, err := prepare(dir.Path, Options{})
 	if err != nil {

@@ -230,7 +230,10 @@ func Remove(ctx context.Context, dir string, opts Options) error {
 
 // remove also drops what j, unless that is nil, has kept for the log.
 func (l *Log) remove(ctx context.Context, j *journal.Journal) error {
-	stored, _, _ := state.ReadOwned(l.dir.Dir) // a log that cannot be read can be removed
+	stored, err := readMembership(l.dir.Dir)
+	if err != nil {
+		return err
+	}
 	spared, err := repair.Remove(ctx, l.dir)
 	if spared != nil {
 		l.reporter.Warn("left the folder in the store as it is", spared)

@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/strake/strake/internal/vfs"
-	"github.com/strake/strake/log/internal/state"
 )
 
 // A roster knows which of a volume's directories are in use, as their own locks cannot
@@ -48,7 +47,10 @@ func (r *roster) reserve(name string) error {
 // checkAlias refuses a directory that is open under another name, as through a link. A
 // copy of one has its incarnation too, and is let through.
 func (r *roster) checkAlias(dir vfs.Dir) error {
-	stored, _, _ := state.ReadOwned(dir) // opening reports the error
+	stored, err := readMembership(dir)
+	if err != nil {
+		return err
+	}
 	r.mu.Lock()
 	other := r.open[stored.Membership.Incarnation]
 	r.mu.Unlock()

@@ -2,6 +2,7 @@ package log_test
 
 import (
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -41,4 +42,59 @@ func TestReplayForOneLogHoldsUpOnlyThoseOfItsVolume(t *testing.T) {
 	close(resume)
 	require.NoError(t, receive(t, first))
 	require.NoError(t, receive(t, second))
+}
+
+// Each call meets one failed read after another, until it makes no more.
+func TestFailedReadMakesNoMemberLookLikeAPlainLog(t *testing.T) {
+	t.Run("a parked log is not removed", func(t *testing.T) {
+		disk, v := newVolume(t, log.VolumeOptions{MaxAwake: 1})
+		parked := must(v.Open("orders-0", log.Options{}))
+		fill(parked, 3)
+		must(v.Open("audit-0", log.Options{}))
+		for n, struck := 1, true; struck; n++ {
+			at := disk.Reads() + n
+			disk.InjectRead(simfs.Fault{At: at})
+			require.Error(t, log.Remove(t.Context(), parked.Dir(), log.Options{}))
+			struck = disk.Reads() >= at
+			disk.Heal()
+		}
+		fill(parked, 4)
+		require.Equal(t, span(0, 4), offsetsIn(parked, log.ReadCommitted))
+	})
+	t.Run("Close says that a log is left in the volume", func(t *testing.T) {
+		disk, v := newVolume(t, log.VolumeOptions{})
+		fill(must(v.Open("orders-0", log.Options{})), 3)
+		for n, struck := 1, true; struck; n++ {
+			after := powerCut(t, disk)
+			again := openVolume(t, after.Path("v"), log.VolumeOptions{})
+			at := after.Reads() + n
+			after.InjectRead(simfs.Fault{At: at})
+			err := again.Close()
+			struck = after.Reads() >= at
+			after.Heal()
+			if err != nil {
+				require.ErrorIs(t, err, syscall.EIO)
+				check(openVolume(t, after.Path("v"), log.VolumeOptions{}).Close())
+			}
+			require.EqualValues(t, 1, stateVersion(after, "v/orders-0"))
+		}
+	})
+}
+
+func TestKilledVolumeOpensOnAFullDiskThatCopiesOnWrite(t *testing.T) {
+	disk, v := newVolume(t, log.VolumeOptions{})
+	fill(must(v.Open("orders-0", log.Options{})), 3)
+	killed, _ := kill(t, disk)
+	killed.CopyOnWrite()
+	killed.SetCapacity(0)
+	again := openVolume(t, killed.Path("v"), log.VolumeOptions{})
+	l := must(again.Open("orders-0", log.Options{}))
+	require.Equal(t, span(0, 3), offsetsIn(l, log.ReadCommitted))
+
+	for _, end := range []int64{3, 4} {
+		killed.SetCapacity(simfs.Unlimited)
+		killed.RunTimers()
+		fill(l, end)
+		require.Equal(t, span(0, end), offsetsIn(openLog(t, powerCut(t, killed).Path("v/orders-0"), log.Options{}), log.ReadCommitted))
+	}
 }

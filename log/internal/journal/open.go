@@ -206,6 +206,11 @@ func (j *Journal) begin(r *Recovered) error {
 	return j.Err()
 }
 
+// ErrUnsecured says that a log's segments show all that its entries have, and that there is
+// no room to write it again, as after a kill on a full disk that copies on write. The log
+// may open, but needs the entries until it has done that itself.
+var ErrUnsecured = errors.New("cannot make sure of what the journal has for the log")
+
 // Admit readies a log for its recovery, and returns the transactions that this must
 // commit. The caller has locked the log, whose superblock is stored.
 func (j *Journal) Admit(dir vfs.Dir, stored state.Stored) (decided []int64, err error) {
@@ -217,7 +222,11 @@ func (j *Journal) Admit(dir vfs.Dir, stored state.Stored) (decided []int64, err 
 		return nil, err
 	}
 	writes, decided := needed(entries, &stored.Superblock)
-	return decided, replay(dir, stored, writes)
+	err = replay(dir, stored, writes)
+	if vfs.IsFull(err) && seemsReplayed(dir, writes) {
+		err = fmt.Errorf("%w: %w", ErrUnsecured, err)
+	}
+	return decided, err
 }
 
 // Forget drops the entries that were kept for a log, which no longer needs them.

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -94,6 +95,20 @@ func replaySegment(dir vfs.Dir, writes []journalfile.Entry) (err error) {
 		return err
 	}
 	return dir.SetModTime(name, before.ModTime)
+}
+
+// seemsReplayed reports whether the segments show all the writes, if perhaps from memory.
+func seemsReplayed(dir vfs.Dir, writes []journalfile.Entry) bool {
+	return !slices.ContainsFunc(writes, func(e journalfile.Entry) bool {
+		file, err := dir.Open(layout.Name(e.Base, layout.Log), vfs.Read)
+		if err != nil {
+			return true
+		}
+		defer file.Close()
+		shown := make([]byte, len(e.Data))
+		_, err = file.ReadAt(shown, e.Position)
+		return err != nil || !bytes.Equal(shown, e.Data)
+	})
 }
 
 // MaxDepth is how many elements the name of a log in a volume may have.
