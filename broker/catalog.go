@@ -24,6 +24,7 @@ type Catalog struct {
 	opts    Options
 	cluster ID
 	room    roomProbe
+	home    logHome
 
 	// changing is held throughout a change. Its holder reads what mu guards
 	// without mu, since nobody else writes it.
@@ -48,6 +49,8 @@ type Catalog struct {
 //
 // A replica that is damaged or missing does not stop the others. It is logged,
 // and is [ErrOffline] until [Catalog.Reopen] or another Open succeeds with it.
+// Damage to a volume's journal does: it is a [*log.CorruptionError], for
+// [log.RepairVolume].
 func Open(dir string, opts Options) (*Catalog, error) {
 	opts, err := opts.resolve()
 	if err != nil {
@@ -58,13 +61,17 @@ func Open(dir string, opts Options) (*Catalog, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := c.checkDataDir(); err != nil {
+	isOwn, err := c.checkDataDir()
+	if err != nil {
 		return nil, err
 	}
+	if err := c.home.start(c.dir, &opts, isOwn && opts.Volume != nil); err != nil {
+		return nil, fmt.Errorf("open the volume: %w", err)
+	}
 	c.room.dir = vfs.At(filepath.Join(c.dir, layout.InternalDir))
-	c.store, err = openStore(c.InternalDir(catalogLog), opts.Log)
+	c.store, err = openStore(&c.home, opts.Log)
 	if err != nil {
-		return nil, fmt.Errorf("open the catalog: %w", err)
+		return nil, errors.Join(fmt.Errorf("open the catalog: %w", err), c.home.close())
 	}
 	if err := c.load(); err != nil {
 		return nil, errors.Join(fmt.Errorf("open the catalog: %w", err), c.Close())
@@ -101,9 +108,7 @@ func (c *Catalog) load() error {
 	for _, name := range c.store.withLeftovers() {
 		c.sweepOrWarn(context.Background(), name)
 	}
-	for _, e := range c.entries() {
-		c.publish(e.Name, c.openReplicas(e.Topic))
-	}
+	c.openReplicas(nil)
 	return nil
 }
 
@@ -121,11 +126,14 @@ func (c *Catalog) Close() error {
 	c.byName = nil
 	c.byID = nil
 	c.mu.Unlock()
-	var err error
-	for _, e := range entries {
-		err = errors.Join(err, closeReplicas(e.local))
+	if c.home.volume != nil {
+		return errors.Join(c.store.Close(), c.home.close())
 	}
-	return errors.Join(err, c.store.Close())
+	var failures []error
+	for _, e := range entries {
+		failures = append(failures, c.closeReplicas(e.local))
+	}
+	return errors.Join(append(failures, c.store.Close())...)
 }
 
 // Dir returns the absolute path of the data directory.
@@ -134,6 +142,8 @@ func (c *Catalog) Dir() string { return c.dir }
 // InternalDir returns a place for a log that the broker keeps for itself, where
 // no topic can clash with it and no tool takes it for a partition. The caller
 // opens and closes that log. The name is one element of a path, and not "catalog".
+//
+// A log that [log.Open] makes there is alone, whether or not the catalog has a volume.
 func (c *Catalog) InternalDir(name string) string {
 	return filepath.Join(c.dir, layout.InternalDir, name)
 }

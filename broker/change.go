@@ -121,7 +121,7 @@ func (c *Catalog) Delete(ctx context.Context, name string) error {
 		return err
 	}
 	c.publish(name, nil)
-	_ = closeReplicas(e.local) // Records that fail to sync are about to be removed anyway.
+	_ = c.closeReplicas(e.local) // Records that fail to sync are about to be removed anyway.
 	c.sweepOrWarn(ctx, name)
 	return nil
 }

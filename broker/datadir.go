@@ -21,11 +21,16 @@ var kafkaFiles = []string{layout.BrokerMetaFile, layout.HighWatermarksFile, layo
 // checkDataDir refuses a directory that is someone else's, and writes nothing.
 // If one holds topics all the same, their records must stay within reach, so it
 // gets a warning instead.
-func (c *Catalog) checkDataDir() error {
+func (c *Catalog) checkDataDir() (isOwn bool, err error) {
 	refusal := findOtherOwner(c.dir)
 	if !errors.Is(refusal, ErrDirectoryTaken) {
-		return refusal
+		return refusal == nil, refusal
 	}
+	return false, c.checkSharedDir(refusal)
+}
+
+// checkSharedDir returns the refusal of someone else's directory, unless that has topics.
+func (c *Catalog) checkSharedDir(refusal error) error {
 	internal := filepath.Join(c.dir, layout.InternalDir)
 	topics, err := countTopics(c.InternalDir(catalogLog))
 	switch {
@@ -39,7 +44,7 @@ func (c *Catalog) checkDataDir() error {
 	if err := checkKafkaIsStopped(vfs.At(c.dir)); err != nil {
 		return err
 	}
-	c.opts.logger().Warn("serving topics from a directory that is someone else's; move them and "+layout.InternalDir+" to one of their own",
+	c.opts.logger().Warn("serving topics from a directory that is someone else's; stop the broker, and move them and "+layout.InternalDir+" to one of their own",
 		"reason", refusal)
 	return nil
 }

@@ -21,9 +21,13 @@
 // strake-internal. The catalog never touches a directory that it did not make,
 // and removes no file that is not a log's.
 //
+// With [Options.Volume] the directory is a [log.Volume], and has its journal too. After
+// [Catalog.Close] every log is a plain one again. After a crash, open and close the
+// catalog before Kafka or an earlier release gets the directory.
+//
 // # Failures
 //
-// The catalog starts no goroutine, and replaces no log unasked. A broker calls
+// The catalog leaves no goroutine running, and replaces no log unasked. A broker calls
 // [Catalog.Reopen] for a replica that has failed or is offline, and
-// [Catalog.Recover] for the catalog itself.
+// [Catalog.Recover] for the catalog itself and its volume.
 package broker

@@ -88,16 +88,9 @@ func (c *Catalog) sweep(ctx context.Context, topic string) error {
 	old := r.leftovers
 	left := leftovers{TopicID: old.TopicID}
 	var failures []error
-	for _, p := range ascending(slices.Concat(old.Orphaned, old.Emptied)) {
+	for _, removed := range c.removeLeftovers(ctx, topic, old) {
+		p, emptied, err := removed.partition, removed.emptied, removed.err
 		isOrphaned := lists(old.Orphaned, p)
-		var err error
-		if isOrphaned {
-			err = c.removeLog(ctx, TopicPartition{topic, p}, old.TopicID)
-		}
-		emptied := false
-		if err == nil {
-			emptied, err = removeUnlessUsed(c.partitionDir(topic, p))
-		}
 		switch {
 		case err != nil && isOrphaned:
 			left.Orphaned = append(left.Orphaned, p)
@@ -118,6 +111,38 @@ func (c *Catalog) sweep(ctx context.Context, topic string) error {
 	return errors.Join(failures...)
 }
 
+// A removal is what has become of one of the leftovers.
+type removal struct {
+	partition int32
+	emptied   bool
+	err       error
+}
+
+// removeLeftovers returns a removal for each directory, in order.
+func (c *Catalog) removeLeftovers(ctx context.Context, topic string, l leftovers) []removal {
+	partitions := ascending(slices.Concat(l.Orphaned, l.Emptied))
+	removals, crew := make([]removal, len(partitions)), c.newCrew(len(partitions))
+	for i, p := range partitions {
+		r, isOrphaned := &removals[i], lists(l.Orphaned, p)
+		r.partition = p
+		tuned := c.opts.Log
+		tuned.TopicID = l.TopicID
+		if isOrphaned {
+			c.tune(topic, p, &tuned)
+		}
+		crew.do(func() {
+			if isOrphaned {
+				r.err = c.removeLog(ctx, TopicPartition{topic, p}, l.TopicID, tuned)
+			}
+			if r.err == nil {
+				r.emptied, r.err = removeUnlessUsed(c.partitionDir(topic, p))
+			}
+		})
+	}
+	crew.wait()
+	return removals
+}
+
 // sweepOrWarn leaves what it cannot do to [Catalog.Recover], the next use of the
 // name, or the next Open.
 func (c *Catalog) sweepOrWarn(ctx context.Context, topic string) {
@@ -127,15 +152,12 @@ func (c *Catalog) sweepOrWarn(ctx context.Context, topic string) {
 }
 
 // removeLog removes a topic's log from a partition's directory, and spares any other.
-func (c *Catalog) removeLog(ctx context.Context, tp TopicPartition, id ID) error {
+func (c *Catalog) removeLog(ctx context.Context, tp TopicPartition, id ID, tuned log.Options) error {
 	dir := c.partitionDir(tp.Topic, tp.Partition)
 	files, err := logFiles(dir)
 	if err != nil || len(files) == 0 {
 		return err
 	}
-	tuned := c.opts.Log
-	tuned.TopicID = id
-	c.tune(tp.Topic, tp.Partition, &tuned)
 	// The topic's settings are gone, and the other options may not be valid without them.
 	opts := log.Options{Tier: tuned.Tier, Logger: tuned.Logger}
 	ours, err := isLogOf(dir, id, opts)
@@ -147,7 +169,7 @@ func (c *Catalog) removeLog(ctx context.Context, tp TopicPartition, id ID) error
 		c.opts.logger().Warn("leaving alone a log that is not the deleted topic's", "dir", dir.Path)
 		return nil
 	}
-	failure := log.Remove(ctx, dir.Path, opts)
+	failure := c.home.remove(ctx, tp.String(), opts)
 	files, err = logFiles(dir)
 	switch {
 	case err != nil:

@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	defaultMaxPartitions = 4000
-	kafkaMaxMessageBytes = 1<<20 + 12
+	maxPartitionsAlone    = 4000
+	maxPartitionsInVolume = 100_000
+	kafkaMaxMessageBytes  = 1<<20 + 12
 )
 
 // Options configure a catalog. The zero value is a cluster of one node that
@@ -31,9 +32,17 @@ type Options struct {
 	// Partitions is num.partitions, and ReplicationFactor is
 	// default.replication.factor. Both are 1 by default.
 	Partitions, ReplicationFactor int
-	// MaxPartitions limits the partitions of all topics together: 4000 by default.
-	// A catalog that already has more still opens.
+	// MaxPartitions limits the partitions of all topics together: by default 4000,
+	// or 100,000 with a Volume. A catalog that already has more still opens.
 	MaxPartitions int
+
+	// Volume, unless nil, makes the data directory a [log.Volume], in which the partitions
+	// and the catalog's own log share their syncs, and idle ones hold no descriptors. Its
+	// Logger defaults to that of Log. It may be set or not at each [Open], also after a crash.
+	//
+	// The logs are alone all the same, with a warning, if the disk has no room to make the
+	// journal, or if the directory is Kafka's or a partition's.
+	Volume *log.VolumeOptions
 
 	// Log is what a topic's settings are laid over. MaxBatchBytes defaults to
 	// Kafka's 1,048,588. Its Upkeep, which the caller closes, also compacts the
@@ -49,7 +58,11 @@ type Options struct {
 func (o Options) resolve() (Options, error) {
 	o.Partitions = cmp.Or(o.Partitions, 1)
 	o.ReplicationFactor = cmp.Or(o.ReplicationFactor, 1)
-	o.MaxPartitions = cmp.Or(o.MaxPartitions, defaultMaxPartitions)
+	if o.Volume != nil {
+		o.Volume = new(*o.Volume)
+		o.MaxPartitions = cmp.Or(o.MaxPartitions, maxPartitionsInVolume)
+	}
+	o.MaxPartitions = cmp.Or(o.MaxPartitions, maxPartitionsAlone)
 	o.Log.MaxBatchBytes = cmp.Or(o.Log.MaxBatchBytes, kafkaMaxMessageBytes)
 	o.Log = o.Log.WithDefaults()
 	if o.Cluster == nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/strake/strake/log"
 )
@@ -38,11 +39,13 @@ func (r replica) close() error {
 	return r.log.Close()
 }
 
-func closeReplicas(replicas []replica) (err error) {
-	for _, r := range replicas {
-		err = errors.Join(err, r.close())
+func (c *Catalog) closeReplicas(replicas []replica) error {
+	failures, crew := make([]error, len(replicas)), c.newCrew(len(replicas))
+	for i, r := range replicas {
+		crew.do(func() { failures[i] = r.close() })
 	}
-	return err
+	crew.wait()
+	return errors.Join(failures...)
 }
 
 func notHosted(partitions int) []replica {
@@ -101,14 +104,10 @@ func (c *Catalog) checkOptions(t Topic, first int) error {
 }
 
 // openExisting never makes a log afresh, which would hand its offsets out again.
-func (c *Catalog) openExisting(t Topic, partition int32) (*log.Log, error) {
-	opts, err := c.logOptions(t, partition)
-	if err != nil {
-		return nil, err
-	}
+func (c *Catalog) openExisting(tp TopicPartition, opts log.Options) (*log.Log, error) {
 	// The log would refuse another topic's directory too, but only once it had
 	// left its lock file there.
-	dir := c.partitionDir(t.Name, partition)
+	dir := c.partitionDir(tp.Topic, tp.Partition)
 	stored, err := storedTopicID(dir)
 	if err != nil {
 		return nil, err
@@ -117,19 +116,42 @@ func (c *Catalog) openExisting(t Topic, partition int32) (*log.Log, error) {
 		return nil, fmt.Errorf("%w: %s belongs to topic %s, not %s", ErrDirectoryTaken, dir.Path, stored, ID(opts.TopicID))
 	}
 	opts.MustExist = true
-	return log.Open(dir.Path, opts)
+	return c.home.open(tp.String(), opts)
 }
 
-func (c *Catalog) openReplicas(t Topic) *entry {
-	e := &entry{t, notHosted(len(t.Replicas))}
-	for _, p := range c.hosted(t, 0) {
-		l, err := c.openExisting(t, p)
-		if err != nil {
-			c.opts.logger().Error("replica is offline", "topic", t.Name, "partition", p, "error", err)
+// openReplicas opens and publishes those of every topic, none of which is open. A replica
+// stays offline if check, which may be nil, refuses it.
+func (c *Catalog) openReplicas(check func(TopicPartition) error) {
+	entries, crew := c.entries(), c.newCrew(c.partitions)
+	for i, old := range entries {
+		e := &entry{old.Topic, notHosted(len(old.Replicas))}
+		entries[i] = e
+		for _, p := range c.hosted(e.Topic, 0) {
+			tp := TopicPartition{e.Name, p}
+			opts, err := c.logOptions(e.Topic, p)
+			if err == nil && check != nil {
+				err = check(tp)
+			}
+			crew.do(func() { e.local[p] = c.openReplica(tp, opts, err) })
 		}
-		e.local[p] = newReplica(l, err)
 	}
-	return e
+	crew.wait()
+	for _, e := range entries {
+		c.publish(e.Name, e)
+	}
+}
+
+// openReplica logs why a replica is offline, as it is if refusal is not nil.
+func (c *Catalog) openReplica(tp TopicPartition, opts log.Options, refusal error) replica {
+	var l *log.Log
+	err := refusal
+	if err == nil {
+		l, err = c.openExisting(tp, opts)
+	}
+	if err != nil {
+		c.opts.logger().Error("replica is offline", "topic", tp.Topic, "partition", tp.Partition, "error", err)
+	}
+	return newReplica(l, err)
 }
 
 // partitionRoom is a little more than a new log takes on a disk.
@@ -149,7 +171,7 @@ func (c *Catalog) extend(t Topic, existing []replica) error {
 		err = c.store.put(t.Name, row{topic: &t, leftovers: leftovers{Emptied: emptied}})
 	}
 	if err != nil {
-		err = errors.Join(err, closeReplicas(e.local[len(existing):]))
+		err = errors.Join(err, c.closeReplicas(e.local[len(existing):]))
 		c.sweepOrWarn(context.Background(), t.Name)
 		return err
 	}
@@ -176,18 +198,32 @@ func (c *Catalog) prepare(t Topic, partitions []int32) error {
 	return c.store.put(t.Name, r)
 }
 
+// makeLogs stops at the first failure.
 func (c *Catalog) makeLogs(e *entry, partitions []int32) error {
+	var failure atomic.Pointer[error]
+	crew := c.newCrew(len(partitions))
 	for _, p := range partitions {
+		if failure.Load() != nil {
+			break
+		}
 		opts, err := c.logOptions(e.Topic, p)
 		if err != nil {
-			return err
+			failure.CompareAndSwap(nil, &err)
+			break
 		}
 		opts.MustExist = false
-		l, err := log.Open(c.partitionDir(e.Name, p).Path, opts)
-		if err != nil {
-			return err
-		}
-		e.local[p] = replica{log: l}
+		crew.do(func() {
+			l, err := c.home.open(TopicPartition{e.Name, p}.String(), opts)
+			if err != nil {
+				failure.CompareAndSwap(nil, &err)
+				return
+			}
+			e.local[p] = replica{log: l}
+		})
+	}
+	crew.wait()
+	if err := failure.Load(); err != nil {
+		return *err
 	}
 	return nil
 }

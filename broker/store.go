@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -38,10 +39,13 @@ type store struct {
 	tombstones []string
 }
 
-func openStore(dir string, base log.Options) (*store, error) {
+func openStore(home *logHome, base log.Options) (*store, error) {
+	name := filepath.Join(layout.InternalDir, catalogLog)
+	dir := filepath.Join(home.dir, name)
+	open := func(opts log.Options) (*log.Log, error) { return home.open(name, opts) }
 	s := &store{dir: vfs.At(dir).Parent(), unwritten: make(map[string]*row), inDoubt: make(map[string]bool)}
 	var err error
-	s.Table, err = table.Open(dir, log.Options{Upkeep: base.Upkeep, Clock: base.Clock, Logger: base.Logger}, s)
+	s.Table, err = table.Open(open, log.Options{Upkeep: base.Upkeep, Clock: base.Clock, Logger: base.Logger}, s)
 	if err != nil {
 		return nil, err
 	}

@@ -71,6 +71,17 @@ func (e *entry) with(partition int32, r replica) *entry {
 	return &entry{e.Topic, local}
 }
 
+// allOffline returns a copy in which the replicas that were open are offline.
+func (e *entry) allOffline(cause error) *entry {
+	local, offline := slices.Clone(e.local), newReplica(nil, cause)
+	for p, r := range local {
+		if r.log != nil {
+			local[p] = offline
+		}
+	}
+	return &entry{e.Topic, local}
+}
+
 const maxNameLength = 249
 
 // CheckTopicName returns [ErrInvalidTopicName] unless Kafka would allow the topic name.

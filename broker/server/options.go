@@ -27,7 +27,8 @@ type Options struct {
 
 	// Catalog configures topics and their logs. The server sets the address in
 	// Self, and in Log the Upkeep, the Logger, RequireFirstSequence and
-	// VerifyTransaction. A ProducerExpiry of zero stands for Kafka's, a day.
+	// VerifyTransaction. A ProducerExpiry of zero stands for Kafka's, a day. With its
+	// Volume, the logs of the groups and the transactions are in the volume too.
 	Catalog broker.Options
 	// CleanInterval is how often each log is offered retention and compaction:
 	// 30 seconds by default.

@@ -14,6 +14,8 @@ import (
 type serveCommand struct {
 	options    server.Options
 	autoCreate bool
+	useVolume  bool
+	volume     log.VolumeOptions
 	offsets    offsetService
 }
 
@@ -28,6 +30,10 @@ Kafka client. Over HTTP it answers /topics, /metrics and /healthz, and the offse
 API: /getConsumerOffsetInfo, /listGroup, /groupSubscription and /offsetSync.
 
 The directory must be Strake's own: Kafka's data directory is refused.
+
+Its logs share one journal, so that one sync serves them all and idle partitions
+hold no files open. After a kill or a power loss, start and stop the broker before
+Kafka or an earlier release gets the directory.
 
 There is no authentication and no encryption: whoever reaches its ports can read,
 write and delete everything.`,
@@ -44,6 +50,7 @@ write and delete everything.`,
 	addFlag(cmd, &o.MaxConnections, parseCount, "max-connections", "4096", "refuse more than `N` connections at once on each port")
 	addFlag(cmd, &o.RequestMemory, sizeBetween(1<<20, math.MaxInt64), "request-memory", "512MiB", "hold at most this `SIZE` of requests and responses over all connections")
 	s.addCatalogFlags(cmd)
+	s.addVolumeFlags(cmd)
 	s.offsets.addFlags(cmd)
 	return cmd
 }
@@ -53,14 +60,27 @@ func (s *serveCommand) addCatalogFlags(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&s.autoCreate, "auto-create-topics", true, "create a topic when a client asks for it")
 	addFlag(cmd, &c.Partitions, parseCount, "num-partitions", "1", "give a topic `N` partitions by default")
 	addFlag(cmd, &c.ReplicationFactor, parseCount, "default-replication-factor", "1", "give a partition `N` replicas; one node can have only 1")
-	addFlag(cmd, &c.MaxPartitions, parseCount, "max-partitions", "4000", "refuse more than `N` partitions in all")
+	addFlag(cmd, &c.MaxPartitions, parseCount, "max-partitions", "", "refuse more than `N` partitions in all (default 100000, or 4000 with --volume=false)")
 	addFlag(cmd, &c.Log.SegmentBytes, parseStoredSize, "segment-bytes", "1GiB", "by default, start a new segment at this `SIZE`")
 	addFlag(cmd, &c.Log.Retention.Age, zeroKeepsNone(parseDuration), "retention", "", "by default, drop segments older than this `DURATION`, such as 7d")
 	addFlag(cmd, &c.Log.Retention.Bytes, zeroKeepsNone(parseSize), "retention-bytes", "", "by default, drop a partition's segments while at least this `SIZE` is left")
 	addFlag(cmd, &s.options.CleanInterval, parseInterval, "clean-interval", "30s", "apply retention and compaction once in this `DURATION`")
 }
 
+func (s *serveCommand) addVolumeFlags(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&s.useVolume, "volume", true, "have all logs share one journal; with --volume=false each syncs alone and stays open")
+	addFlag(cmd, &s.volume.JournalBytes, sizeBetween(16<<10, 512<<20), "journal-bytes", "",
+		"keep the journal within this `SIZE` (default 128MiB, or a sixteenth of a disk under 2GiB)")
+	addFlag(cmd, &s.volume.MaxAwake, parseCount, "max-awake", "",
+		"keep the files of at most `N` logs open (default: a ninth of 'ulimit -n', and at most 8192)")
+}
+
 func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
+	if s.useVolume {
+		s.options.Catalog.Volume = &s.volume
+	} else if s.volume != (log.VolumeOptions{}) {
+		return usagef("--journal-bytes and --max-awake are for a volume, and --volume=false turns that off")
+	}
 	if err := s.offsets.parse(); err != nil {
 		return err
 	}

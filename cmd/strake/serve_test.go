@@ -154,7 +154,11 @@ func TestServeRefusesWhatItCannotDo(t *testing.T) {
 		{"--num-partitions", "0", "1 or more"},
 		{"--max-connections", "0", "1 or more"},
 		{"--request-memory", "512", "want between 1048576"},
-		{"--num-partitions", "5000", "MaxPartitions"},
+		{"--num-partitions", "100001", "MaxPartitions, 100000"},
+		{"--volume=false", "--num-partitions=5000", "MaxPartitions, 4000"},
+		{"--volume=false", "--max-awake=5", "are for a volume"},
+		{"--journal-bytes", "1KiB", "want between 16384"},
+		{"--max-awake", "0", "1 or more"},
 		{"--listen", "9092", "missing port"},
 	} {
 		dir := filepath.Join(t.TempDir(), "data")

@@ -1,4 +1,4 @@
-// Package prom reports the statistics of logs to Prometheus.
+// Package prom reports the statistics of logs, and of their volume, to Prometheus.
 //
 // Totals over all logs take a fixed number of series, and are enough to alert
 // on. Series with topic and partition labels are added for a limited number of
@@ -43,6 +43,10 @@ type Options struct {
 	// MaxPartitions limits the logs that get series of their own, ten each, to the
 	// first by topic and index: 1000 by default, and none if negative.
 	MaxPartitions int
+	// Volume, unless nil, is called at each scrape, and the statistics of the volume that
+	// it returns are reported too. It may return nil, or another volume than before, whose
+	// counters start from zero.
+	Volume func() *log.Volume
 }
 
 // NewCollector returns a collector that ranges over partitions at each scrape,
@@ -55,12 +59,13 @@ type Options struct {
 // that it does until it is closed. So the collector keeps a log until a scrape
 // finds it both closed and absent.
 func NewCollector(partitions iter.Seq[Partition], opts Options) prometheus.Collector {
-	return &collector{partitions: partitions, maxPartitions: max(cmp.Or(opts.MaxPartitions, 1000), 0)}
+	return &collector{partitions: partitions, maxPartitions: max(cmp.Or(opts.MaxPartitions, 1000), 0), volume: opts.Volume}
 }
 
 type collector struct {
 	partitions    iter.Seq[Partition]
 	maxPartitions int
+	volume        volumeCollector // may be nil
 
 	mu      sync.Mutex // one scrape at a time, or a slower one could lower a counter
 	tracked map[*log.Log]bool
@@ -76,6 +81,9 @@ func (c *collector) Describe(descriptions chan<- *prometheus.Desc) {
 	}
 	descriptions <- appendDuration
 	descriptions <- syncDuration
+	if c.volume != nil {
+		c.volume.Describe(descriptions)
+	}
 }
 
 func (c *collector) Collect(metrics chan<- prometheus.Metric) {
@@ -112,6 +120,9 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	}
 	metrics <- histogram(appendDuration, &sum.appendLatency)
 	metrics <- histogram(syncDuration, &sum.syncLatency)
+	if c.volume != nil {
+		c.volume.Collect(metrics)
+	}
 }
 
 // list returns the partitions in order. It mends a label that is not UTF-8, which

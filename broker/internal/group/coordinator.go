@@ -44,11 +44,11 @@ type group struct {
 	offsets map[row]entry
 }
 
-// Open loads the offsets from the log in dir, which it creates if need be. If the
+// Open loads the offsets from their log, which it creates if need be. If the
 // table stays offline, every request fails until it has been reopened.
-func Open(dir string, opts log.Options) (*Coordinator, error) {
+func Open(opener table.Opener, opts log.Options) (*Coordinator, error) {
 	c := &Coordinator{groups: map[string]*group{}}
-	t, err := table.OpenOrOffline(dir, opts, tableOwner{Coordinator: c})
+	t, err := table.OpenOrOffline(opener, opts, tableOwner{Coordinator: c})
 	if err != nil {
 		return nil, err
 	}

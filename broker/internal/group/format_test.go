@@ -31,6 +31,6 @@ func TestOffsetsOfVersionOneAreRead(t *testing.T) {
 func TestOffsetsOfALaterVersionAreRefused(t *testing.T) {
 	dir := t.TempDir()
 	sample.Write(t, dir, sample.Parse(`["billing"] {"version":2,"position":9}`))
-	_, err := Open(dir, log.Options{})
+	_, err := Open(table.Alone(dir), log.Options{})
 	require.ErrorIs(t, err, log.ErrNewerFormat)
 }

@@ -11,7 +11,7 @@ import (
 )
 
 func open(t *testing.T, dir string) *Coordinator {
-	c, err := Open(dir, log.Options{Sync: log.SyncNever})
+	c, err := Open(table.Alone(dir), log.Options{Sync: log.SyncNever})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, c.Close()) })
 	return c

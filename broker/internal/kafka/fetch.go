@@ -15,6 +15,9 @@ import (
 const (
 	// maxFetchBytes is Kafka's fetch.max.bytes.
 	maxFetchBytes = 55 << 20
+	// maxFetchParts bounds the partitions that one response has batches of, since each
+	// keeps a segment mapped until it is sent, and a process has only so many mappings.
+	maxFetchParts = 4096
 	// maxFetchWait bounds how long a client that has gone keeps its connection.
 	maxFetchWait = time.Minute
 )
@@ -55,6 +58,7 @@ func (n *Node) fetch(ctx context.Context, req *kmsg.FetchRequest) kmsg.Response 
 func (n *Node) fetchNow(ctx context.Context, req *kmsg.FetchRequest) (resp *wire.FetchResponse, ready bool) {
 	resp = &wire.FetchResponse{FetchResponse: kmsg.NewPtrFetchResponse()}
 	budget, taken := int64(min(req.MaxBytes, maxFetchBytes)), int64(0)
+	parts := 0
 	seen := set[broker.TopicPartition]{}
 	for _, t := range req.Topics {
 		topic := kmsg.FetchResponseTopic{Topic: t.Topic}
@@ -80,6 +84,12 @@ func (n *Node) fetchNow(ctx context.Context, req *kmsg.FetchRequest) (resp *wire
 				describeFetched(&partition, fetched)
 				batches = fetched
 				taken += fetched.Size()
+				if fetched.Size() > 0 {
+					parts++
+				}
+				if parts == maxFetchParts {
+					budget = taken
+				}
 				// Waiting adds nothing to a fetch that a limit or a segment's end cut short.
 				ready = ready || fetched.NextOffset < bound(fetched.Offsets, ask.Isolation)
 			}

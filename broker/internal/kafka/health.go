@@ -19,6 +19,11 @@ const storePatience = 10 * time.Second
 // each log that has failed or is offline. It visits every log, so the node itself
 // calls it only after [Node.notice] has seen a failure.
 func (n *Node) Health() error {
+	if n.volumeState().failed {
+		// That is the trouble of every log, and they are reopened together.
+		n.reopen("volume", n.recoverCatalog)
+		return n.catalog.Check()
+	}
 	var problems []error
 	if err := n.catalog.Check(); err != nil {
 		problems = append(problems, err)
@@ -57,6 +62,28 @@ func (n *Node) notice(err error) {
 	if errors.Is(err, log.ErrFailed) && !isOffline(err) {
 		n.suspect.Store(true)
 	}
+}
+
+// A volumeState is the catalog's volume, which may be nil, at one moment.
+type volumeState struct {
+	volume *log.Volume
+	failed bool
+}
+
+func (n *Node) volumeState() volumeState {
+	v := n.catalog.Volume()
+	return volumeState{v, v != nil && v.Stats().Err != nil}
+}
+
+// noticeVolume has KeepTime look at the logs if the volume has changed since it was in
+// a state. A checkpoint may have failed it, which no request meets. Or it has been
+// replaced, which has closed the coordinators' logs.
+func (n *Node) noticeVolume(was volumeState) volumeState {
+	now := n.volumeState()
+	if now != was {
+		n.suspect.Store(true)
+	}
+	return now
 }
 
 func isOffline(err error) bool { return errors.Is(err, broker.ErrOffline) }

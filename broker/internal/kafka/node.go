@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/strake/strake/broker/internal/group"
 	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/broker/internal/transaction"
+	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/log"
 )
 
@@ -62,16 +64,26 @@ func Open(dir string, opts broker.Options) (_ *Node, err error) {
 		return nil, err
 	}
 	own := log.Options{Sync: opts.Log.Sync, Upkeep: opts.Log.Upkeep, Logger: n.logger, OnEvent: n.noticeEvents(nil)}
-	n.groups, err = group.Open(n.catalog.InternalDir("offsets"), own)
+	n.groups, err = group.Open(n.opener("offsets"), own)
 	if err != nil {
 		return nil, errors.Join(err, n.catalog.Close())
 	}
-	n.transactions, err = transaction.Open(n.catalog.InternalDir("transactions"), own, participants{n})
+	n.transactions, err = transaction.Open(n.opener("transactions"), own, participants{n})
 	if err != nil {
 		return nil, errors.Join(err, n.groups.Close(), n.catalog.Close())
 	}
 	n.resume()
 	return n, nil
+}
+
+// opener puts one of the coordinators' logs in the catalog's volume, if there is one.
+func (n *Node) opener(name string) table.Opener {
+	if n.catalog.Volume() == nil {
+		return table.Alone(n.catalog.InternalDir(name))
+	}
+	return func(opts log.Options) (*log.Log, error) {
+		return n.catalog.Volume().Open(filepath.Join(layout.InternalDir, name), opts)
+	}
 }
 
 // resume takes up the work from before a restart, and leaves what fails to the background.
@@ -119,7 +131,7 @@ func (n *Node) Close() error {
 func (n *Node) KeepTime(ctx context.Context) {
 	ticker := time.NewTicker(250 * time.Millisecond)
 	defer ticker.Stop()
-	failing := false
+	failing, volume := false, volumeState{volume: n.catalog.Volume()}
 	for {
 		select {
 		case <-ctx.Done():
@@ -132,6 +144,7 @@ func (n *Node) KeepTime(ctx context.Context) {
 			}
 			failing = err != nil
 			n.notice(err)
+			volume = n.noticeVolume(volume)
 			if n.suspect.Swap(false) {
 				// Health starts the reopening. The caller that met the failure has logged it.
 				_ = n.Health()
@@ -149,6 +162,8 @@ func (n participants) Log(p table.Partition) (*log.Log, error) {
 	}
 	return l, err
 }
+
+func (n participants) MaxPending() int { return n.maxPending() }
 
 func (n participants) EndOffsets(name, transactionalID string, commit bool) error {
 	if err := n.groups.EndTransaction(name, transactionalID, commit); err != nil {

@@ -12,9 +12,21 @@ import (
 	"github.com/strake/strake/record"
 )
 
-// maxPending bounds the batches of one request that are under way at once, each
-// of which may hold a converted copy of itself and a thread that syncs.
-const maxPending = 128
+const (
+	// maxPending bounds the batches of one request that are under way at once, each
+	// of which may hold a converted copy of itself and a thread that syncs.
+	maxPending = 128
+	// maxPendingInVolume is for those that hold only a goroutine until a shared sync.
+	maxPendingInVolume = 4096
+)
+
+// maxPending returns how many appends of one request may be under way at once.
+func (n *Node) maxPending() int {
+	if n.catalog.Volume() != nil {
+		return maxPendingInVolume
+	}
+	return maxPending
+}
 
 // A submission is one partition's batch on its way to the disk.
 type submission struct {
@@ -26,17 +38,31 @@ type submission struct {
 	err  error
 }
 
-// produce submits many batches before it waits for any, so that their
-// partitions sync at once.
+// isCostly reports whether a submission may hold a converted copy of its batch, or will
+// sync its own segment, even in a volume.
+func (s *submission) isCostly() bool {
+	if s.log == nil {
+		return false
+	}
+	opts := s.log.Options()
+	return opts.Recompress || s.transactional && opts.Sync != log.SyncAlways
+}
+
+// produce submits many batches before it waits for any, so that their partitions
+// share a sync, or sync at once.
 func (n *Node) produce(req *kmsg.ProduceRequest) (kmsg.Response, error) {
 	var submissions []submission
-	settled := 0
+	settled, costly, limit := 0, 0, n.maxPending()
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			submissions = append(submissions, n.submit(req, t.Topic, p))
-			if len(submissions)-settled == maxPending {
+			s := n.submit(req, t.Topic, p)
+			submissions = append(submissions, s)
+			if s.isCostly() {
+				costly++
+			}
+			if len(submissions)-settled == limit || costly == maxPending {
 				settle(submissions[settled:])
-				settled = len(submissions)
+				settled, costly = len(submissions), 0
 			}
 		}
 	}

@@ -54,12 +54,20 @@ type Storage interface {
 	Close() error
 }
 
+// An Opener opens a table's log, at the start and after each failure.
+type Opener func(log.Options) (*log.Log, error)
+
+// Alone returns the opener of a log that is in no volume.
+func Alone(dir string) Opener {
+	return func(opts log.Options) (*log.Log, error) { return log.Open(dir, opts) }
+}
+
 // A Table is the stored side of a map that its owner keeps in memory. It is
 // safe for concurrent use.
 type Table[K comparable, V any] struct {
-	dir   string
-	opts  log.Options
-	owner Owner[K, V]
+	opener Opener
+	opts   log.Options
+	owner  Owner[K, V]
 	// loaded is set for good once the owner's Load has succeeded.
 	loaded  atomic.Bool
 	current atomic.Pointer[opened]
@@ -77,17 +85,17 @@ var ErrOffline = errors.New("replica is offline")
 
 // Open opens or creates a table, and has the owner load it. If that fails, it
 // returns the error with a table that is offline until Reopen succeeds.
-func Open[K comparable, V any](dir string, opts log.Options, owner Owner[K, V]) (*Table[K, V], error) {
+func Open[K comparable, V any](opener Opener, opts log.Options, owner Owner[K, V]) (*Table[K, V], error) {
 	opts.Compaction.Enabled = true
 	opts.SegmentBytes = segmentBytes
-	t := &Table[K, V]{dir: dir, opts: opts, owner: owner}
+	t := &Table[K, V]{opener: opener, opts: opts, owner: owner}
 	return t, t.open()
 }
 
 // OpenOrOffline is [Open], except that a full disk or an I/O error, which may pass,
 // only leaves the table offline.
-func OpenOrOffline[K comparable, V any](dir string, opts log.Options, owner Owner[K, V]) (*Table[K, V], error) {
-	t, err := Open(dir, opts, owner)
+func OpenOrOffline[K comparable, V any](opener Opener, opts log.Options, owner Owner[K, V]) (*Table[K, V], error) {
+	t, err := Open(opener, opts, owner)
 	if err != nil && !vfs.IsFull(err) && !errors.Is(err, syscall.EIO) {
 		return nil, err
 	}
@@ -98,7 +106,7 @@ func OpenOrOffline[K comparable, V any](dir string, opts log.Options, owner Owne
 func (t *Table[K, V]) open() error {
 	opts := t.opts
 	opts.MustExist = t.loaded.Load()
-	l, err := log.Open(t.dir, opts)
+	l, err := t.opener(opts)
 	if err != nil {
 		return t.goOffline(err)
 	}

@@ -46,7 +46,7 @@ func (o *owner) set(key int, text string) error {
 func open(t *testing.T, dir string, policy log.SyncPolicy) *owner {
 	o := new(owner)
 	var err error
-	o.Table, err = table.OpenOrOffline(dir, log.Options{Sync: policy}, o)
+	o.Table, err = table.OpenOrOffline(table.Alone(dir), log.Options{Sync: policy}, o)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, o.Close()) })
 	return o
@@ -103,7 +103,7 @@ func TestReopeningNeverSplitsARowBetweenTwoBatches(t *testing.T) {
 	disk := simfs.New(1)
 	o := doublingOwner{new(owner)}
 	var err error
-	o.Table, err = table.Open(mount(t, disk), log.Options{}, o)
+	o.Table, err = table.Open(table.Alone(mount(t, disk)), log.Options{}, o)
 	require.NoError(t, err)
 	defer o.Close()
 	for key := range 4 {
@@ -134,6 +134,6 @@ func TestATableOpensOfflineOnlyForTroubleThatMayPass(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, open(t, dir, log.SyncAlways).Close())
 	require.NoError(t, os.Remove(filepath.Join(dir, "strake-state")))
-	_, err := table.OpenOrOffline(dir, log.Options{}, new(owner))
+	_, err := table.OpenOrOffline(table.Alone(dir), log.Options{}, new(owner))
 	require.ErrorIs(t, err, log.ErrCorrupt)
 }

@@ -26,8 +26,10 @@ import (
 const (
 	maxIDBytes = 1024
 	maxTimeout = 15 * time.Minute
-	// maxGroups keeps a txnState small enough that its decision can always be stored.
-	maxGroups = 100
+	// maxPartitions and maxGroups keep a txnState small enough that its decision can
+	// always be stored.
+	maxPartitions = 50_000
+	maxGroups     = 100
 	// idleExpiry is how long an unused transactional id is remembered.
 	idleExpiry = 7 * 24 * time.Hour
 )
@@ -42,6 +44,8 @@ type Producer struct {
 type Participants interface {
 	// Log returns a partition's log, or nil if its topic has been deleted.
 	Log(p table.Partition) (*log.Log, error)
+	// MaxPending returns how many logs may have a marker under way at once.
+	MaxPending() int
 	// EndOffsets durably applies or drops the offsets that a transaction has
 	// committed for a group. It may be called again.
 	EndOffsets(group, transactionalID string, commit bool) error
@@ -98,14 +102,14 @@ type Coordinator struct {
 	byProducer map[int64]*session
 }
 
-// Open loads the coordinator's log from dir, which it creates if need be. That
+// Open loads the coordinator's log, which it creates if need be. That
 // log is always synced. [Coordinator.Expire] finishes what a crash interrupted, and
 // closing leaves open transactions open. If the table stays offline, every request
 // fails until it has been reopened.
-func Open(dir string, opts log.Options, participants Participants) (*Coordinator, error) {
+func Open(opener table.Opener, opts log.Options, participants Participants) (*Coordinator, error) {
 	opts.Sync = log.SyncAlways
 	c := &Coordinator{participants: participants, sessions: map[string]*session{}, byProducer: map[int64]*session{}}
-	t, err := table.OpenOrOffline(dir, opts, tableOwner{Coordinator: c})
+	t, err := table.OpenOrOffline(opener, opts, tableOwner{Coordinator: c})
 	if err != nil {
 		return nil, err
 	}

@@ -40,6 +40,8 @@ func (c clusterParticipants) Log(p table.Partition) (*log.Log, error) {
 	return c.logs[p.Index], nil
 }
 
+func (clusterParticipants) MaxPending() int { return len(both) }
+
 func (clusterParticipants) EndOffsets(string, string, bool) error { return nil }
 
 func newCluster(t *testing.T) *cluster {
@@ -63,7 +65,7 @@ func (c *cluster) reopen() {
 		require.NoError(c.t, c.Close())
 	}
 	var err error
-	c.Coordinator, err = Open(c.dir, log.Options{}, clusterParticipants{c})
+	c.Coordinator, err = Open(table.Alone(c.dir), log.Options{}, clusterParticipants{c})
 	require.NoError(c.t, err)
 }
 

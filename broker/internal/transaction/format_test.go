@@ -14,7 +14,7 @@ import (
 func TestTransactionsOfVersionOneAreRead(t *testing.T) {
 	dir := t.TempDir()
 	sample.Write(t, dir, sample.Read(t, "testdata/transactions-1.txt")...)
-	c, err := Open(dir, log.Options{}, nil)
+	c, err := Open(table.Alone(dir), log.Options{}, nil)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, c.Close()) })
 
@@ -36,6 +36,6 @@ func TestTransactionsOfVersionOneAreRead(t *testing.T) {
 func TestTransactionsOfALaterVersionAreRefused(t *testing.T) {
 	dir := t.TempDir()
 	sample.Write(t, dir, sample.Parse(`"pay" {"version":2}`))
-	_, err := Open(dir, log.Options{}, nil)
+	_, err := Open(table.Alone(dir), log.Options{}, nil)
 	require.ErrorIs(t, err, log.ErrNewerFormat)
 }

@@ -1,7 +1,9 @@
 package transaction
 
 import (
+	"cmp"
 	"errors"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -11,14 +13,16 @@ import (
 	"github.com/strake/strake/txn"
 )
 
-// parallelLogs bounds how many logs one transaction has syncing at once.
-const parallelLogs = 64
+// parallelSyncs bounds how many logs of one transaction sync their own segments at once.
+const parallelSyncs = 64
 
 // decide records that a transaction commits or aborts, and carries that out.
 func (c *Coordinator) decide(s *session, decision txnState) error {
 	// Logs that do not sync each append could otherwise lose a part of a commit.
 	if decision.Phase == committing {
-		if _, err := c.eachLog(decision.Partitions, table.Sync); err != nil {
+		targets := c.targets(decision.Partitions)
+		syncLogs(targets)
+		if _, err := failures(targets); err != nil {
 			return err
 		}
 	}
@@ -34,13 +38,7 @@ func (c *Coordinator) finish(s *session) error {
 		return nil
 	}
 	marker := record.Marker{ProducerID: s.Producer.ID, ProducerEpoch: s.Producer.Epoch, Commit: s.Phase == committing}
-	unmarked, err := c.eachLog(s.Partitions, func(l *log.Log) error {
-		// A log that knows a later epoch has nothing open for this marker to end.
-		if _, err := l.EndTransaction(marker, txn.SameEpoch); err != nil && !errors.Is(err, txn.ErrProducerFenced) {
-			return err
-		}
-		return table.Sync(l)
-	})
+	unmarked, err := c.mark(s.Partitions, marker)
 	// Only the partitions that still lack a marker are kept, so that a retry adds no
 	// second marker to the others.
 	left := s.txnState
@@ -59,26 +57,74 @@ func (c *Coordinator) finish(s *session) error {
 	return c.save(s, done)
 }
 
-// eachLog visits all the partitions that still exist, and returns those that
-// failed with the first error.
-func (c *Coordinator) eachLog(partitions []table.Partition, visit func(*log.Log) error) (failed []table.Partition, err error) {
-	var visits errgroup.Group
-	visits.SetLimit(parallelLogs)
-	errs := make([]error, len(partitions))
+// A target is one of a transaction's partitions, and how work on it has gone so far.
+type target struct {
+	partition table.Partition
+	log       *log.Log // nil if its topic has been deleted, or it is offline
+	err       error
+}
+
+func (t *target) isUsable() bool { return t.log != nil && t.err == nil }
+
+func (c *Coordinator) targets(partitions []table.Partition) []target {
+	targets := make([]target, len(partitions))
 	for i, p := range partitions {
-		visits.Go(func() error {
-			var l *log.Log
-			l, errs[i] = c.participants.Log(p)
-			if l != nil {
-				errs[i] = visit(l)
-			}
-			return errs[i]
-		})
+		l, err := c.participants.Log(p)
+		targets[i] = target{p, l, err}
 	}
-	err = visits.Wait()
-	for i, p := range partitions {
-		if errs[i] != nil {
-			failed = append(failed, p)
+	return targets
+}
+
+// mark durably appends a marker to the partitions that still exist, and returns those
+// that failed with the first error.
+func (c *Coordinator) mark(partitions []table.Partition, marker record.Marker) (failed []table.Partition, err error) {
+	targets := c.targets(partitions)
+	for some := range slices.Chunk(targets, c.participants.MaxPending()) {
+		appendMarkers(some, marker)
+	}
+	syncLogs(targets)
+	return failures(targets)
+}
+
+// appendMarkers submits all before it waits for any, so that in a volume they share a sync.
+func appendMarkers(targets []target, marker record.Marker) {
+	pending := make([]*log.Pending, len(targets))
+	for i, t := range targets {
+		if t.isUsable() {
+			pending[i] = t.log.SubmitEndTransaction(marker, txn.SameEpoch)
+		}
+	}
+	for i, p := range pending {
+		if p == nil {
+			continue
+		}
+		// A log that knows a later epoch has nothing open for this marker to end.
+		if _, err := p.Wait(); !errors.Is(err, txn.ErrProducerFenced) {
+			targets[i].err = err
+		}
+	}
+}
+
+func syncLogs(targets []target) {
+	var syncs errgroup.Group
+	syncs.SetLimit(parallelSyncs)
+	for i := range targets {
+		if t := &targets[i]; t.isUsable() {
+			syncs.Go(func() error {
+				t.err = table.Sync(t.log)
+				return nil
+			})
+		}
+	}
+	_ = syncs.Wait() // The targets have the errors.
+}
+
+// failures returns the partitions that have an error, and the first of those.
+func failures(targets []target) (failed []table.Partition, err error) {
+	for _, t := range targets {
+		if t.err != nil {
+			failed = append(failed, t.partition)
+			err = cmp.Or(err, t.err)
 		}
 	}
 	return failed, err

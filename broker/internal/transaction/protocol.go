@@ -70,8 +70,8 @@ func (c *Coordinator) Add(id string, p Producer, partitions []table.Partition, g
 		next.Previous = nil
 		next.Partitions = union(s.Partitions, partitions, table.Partition.Compare)
 		next.Groups = union(s.Groups, groups, cmp.Compare)
-		if len(next.Groups) > maxGroups {
-			return fmt.Errorf("a transaction has at most %d groups: %w", maxGroups, kerr.InvalidRequest)
+		if len(next.Partitions) > maxPartitions || len(next.Groups) > maxGroups {
+			return fmt.Errorf("a transaction has at most %d partitions and %d groups: %w", maxPartitions, maxGroups, kerr.InvalidRequest)
 		}
 		return c.save(s, next)
 	})

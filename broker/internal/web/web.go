@@ -32,7 +32,7 @@ func NewMux(b Broker) *http.ServeMux {
 	mux.HandleFunc("GET /topics", s.topics)
 	mux.HandleFunc("GET /topics/{name}", s.topic)
 	mux.HandleFunc("GET /healthz", s.health)
-	mux.Handle("GET /metrics", prom.NewHandler(s.partitions, prom.Options{}))
+	mux.Handle("GET /metrics", prom.NewHandler(s.partitions, prom.Options{Volume: s.catalog.Volume}))
 	return mux
 }
 
