@@ -29,10 +29,12 @@ var changes = map[string]func(*broker.Catalog) error{
 	"delete": func(c *broker.Catalog) error { return c.Delete(context.Background(), "old") },
 }
 
-func prepare(t *testing.T) (*simfs.FS, *broker.Catalog) {
+func prepare(t *testing.T) (*simfs.FS, *broker.Catalog) { return prepareWith(t, broker.Options{}) }
+
+func prepareWith(t *testing.T, opts broker.Options) (*simfs.FS, *broker.Catalog) {
 	disk := simfs.New(1)
 	t.Cleanup(disk.Mount())
-	c, err := broker.Open(disk.Path("data"), broker.Options{})
+	c, err := broker.Open(disk.Path("data"), opts)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = c.Close() }) // its disk may have failed
 	create(t, c, broker.NewTopic{Name: "old"})
@@ -51,9 +53,11 @@ func summarize(t *testing.T, c *broker.Catalog) (summary string) {
 	return summary
 }
 
-func recovered(t *testing.T, disk *simfs.FS) string {
+func recovered(t *testing.T, disk *simfs.FS) string { return recoveredWith(t, disk, broker.Options{}) }
+
+func recoveredWith(t *testing.T, disk *simfs.FS, opts broker.Options) string {
 	defer disk.Mount()()
-	c, err := broker.Open(disk.Path("data"), broker.Options{})
+	c, err := broker.Open(disk.Path("data"), opts)
 	require.NoError(t, err)
 	defer c.Close()
 	require.ElementsMatch(t, openLogs(c), directories(t, c))

@@ -98,13 +98,13 @@ func write(t testing.TB, l *log.Log, value string) {
 	require.NoError(t, err)
 }
 
-// directories lists what a data directory holds besides the internal logs.
+// directories lists what a data directory holds besides the internal logs and the journal.
 func directories(t testing.TB, c *broker.Catalog) []string {
 	t.Helper()
 	names, err := vfs.At(c.Dir()).List()
 	require.NoError(t, err)
 	slices.Sort(names)
-	return slices.DeleteFunc(names, func(name string) bool { return name == layout.InternalDir })
+	return slices.DeleteFunc(names, func(name string) bool { return name == layout.InternalDir || layout.IsVolumeFile(name) })
 }
 
 // touch makes a file that holds its own name, and the directories above it.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -17,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/log"
 )
 
@@ -144,6 +146,51 @@ func TestAKillInTheMiddleOfACommitLeavesAllOfATransactionOrNone(t *testing.T) {
 	committed, err := kadm.NewClient(s.client()).FetchOffsets(s.ctx, "g")
 	require.NoError(t, err)
 	require.EqualValues(t, 1, committed["t"][0].At, "a group's offset survives too")
+}
+
+// killAfterAppend leaves a record in each partition of topic t, and in the journal.
+func killAfterAppend(t *testing.T, dir string, partitions int32) {
+	s := startServe(t, dir, "--num-partitions", fmt.Sprint(partitions), "--max-awake", "2", "--journal-bytes", "1MiB")
+	producer := s.client(kgo.TransactionalID("x"))
+	s.begin(producer, partitions, "needle")
+	require.NoError(t, producer.EndTransaction(s.ctx, kgo.TryCommit))
+	require.NoError(t, s.Process.Kill())
+	_ = s.Wait()
+}
+
+func TestServeWithoutAVolumeServesWhatOneWasKilledWith(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	killAfterAppend(t, dir, 4)
+	s := startServe(t, dir, "--volume=false")
+	consumer := s.client(kgo.ConsumeTopics("t"), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	for seen := 0; seen < 4; {
+		fetched := consumer.PollFetches(s.ctx)
+		require.NoError(t, fetched.Err())
+		seen += fetched.NumRecords()
+	}
+	require.NoError(t, s.Process.Kill())
+	_ = s.Wait()
+
+	for _, name := range layout.JournalFiles {
+		require.NoError(t, os.Remove(filepath.Join(dir, name)))
+	}
+	require.Equal(t, "needle\n", strakeOutput(t, "", "consume", filepath.Join(dir, "t-3")))
+}
+
+func TestADamagedJournalStopsServeWithItsPlaceAndTheRemedy(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	killAfterAppend(t, dir, 1)
+	for _, name := range layout.JournalFiles {
+		data, err := os.ReadFile(filepath.Join(dir, name))
+		require.NoError(t, err)
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), bytes.ReplaceAll(data, []byte("needle"), []byte("noodle")), 0o644))
+	}
+	p := startStrake(t, "serve", dir, "--listen", "127.0.0.1:0", "--http", "")
+	require.Equal(t, exitFailure, p.exitStatus())
+	require.Regexp(t, `strake-journal\.[ab].*byte \d+`, p.stderr.String())
+	require.Contains(t, p.stderr.String(), "strake repair "+dir+"'")
 }
 
 func TestServeRefusesWhatItCannotDo(t *testing.T) {
