@@ -1,12 +1,15 @@
 package log_test
 
 import (
+	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs/simfs"
 	"github.com/strake/strake/log"
 )
@@ -97,4 +100,19 @@ func TestKilledVolumeOpensOnAFullDiskThatCopiesOnWrite(t *testing.T) {
 		fill(l, end)
 		require.Equal(t, span(0, end), offsetsIn(openLog(t, powerCut(t, killed).Path("v/orders-0"), log.Options{}), log.ReadCommitted))
 	}
+}
+
+func TestShortWriteOfAJournalsHeaderIsNoDamage(t *testing.T) {
+	disk, v := newVolume(t, log.VolumeOptions{})
+	fill(must(v.Open("orders-0", log.Options{})), 3)
+	disk.BeforeStep(func(s simfs.Step) {
+		if s.Op == simfs.Write && slices.Contains(layout.JournalFiles[:], filepath.Base(s.Path)) {
+			disk.Inject(simfs.Fault{Err: syscall.ENOSPC, Short: true})
+			disk.BeforeStep(nil)
+		}
+	})
+	disk.RunTimers()
+	require.Positive(t, v.Stats().PendingBytes, "the checkpoint has failed")
+	killed, _ := kill(t, disk)
+	require.Equal(t, span(0, 3), offsetsIn(openLog(t, killed.Path("v/orders-0"), log.Options{}), log.ReadCommitted))
 }

@@ -95,7 +95,7 @@ func (j *Journal) empty(index int) (err error) {
 // reuse voids a file's frames, and returns the salt for its next ones.
 func (j *Journal) reuse(f *file, closed bool) (salt uint64, err error) {
 	header := journalfile.Header{Volume: j.volume, Salt: rand.Uint64(), Checkpointed: f.last, Closed: closed}
-	if _, err := f.WriteAt(header.Append(nil), 0); err != nil {
+	if err := f.replaceHeader(header); err != nil {
 		return 0, err
 	}
 	if err := f.Sync(); err != nil {

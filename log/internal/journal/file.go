@@ -50,6 +50,20 @@ func (f *file) write(frame []byte, limit int64) error {
 	return err
 }
 
+// replaceHeader undoes a short write, since a part of each header would be damage.
+func (f *file) replaceHeader(header journalfile.Header) error {
+	next := header.Append(nil)
+	old := make([]byte, len(next))
+	if _, err := f.ReadAt(old, 0); err != nil {
+		return err
+	}
+	written, err := f.WriteAt(next, 0)
+	if err != nil && written > 0 {
+		_, _ = f.WriteAt(old[:written], 0) // or else the next attempt mends it
+	}
+	return err
+}
+
 func (f *file) grow(size int64) error {
 	if err := f.Reserve(f.size, size); err != nil {
 		// A failed attempt may keep what it got, which the rest of the disk needs.
