@@ -20,6 +20,11 @@ import (
 	"github.com/strake/strake/log"
 )
 
+func TestMain(m *testing.M) {
+	exitIfChild()
+	m.Run()
+}
+
 // bench runs the command without Java on the PATH, and returns what it printed.
 func bench(t *testing.T, args ...string) (string, error) {
 	t.Helper()
@@ -51,7 +56,8 @@ func TestEveryRowRunsAndRendersFromItsJSON(t *testing.T) {
 	for _, row := range rows {
 		for _, target := range row.Targets {
 			skipped := slices.ContainsFunc(row.Notes, func(note string) bool { return strings.HasPrefix(note, target.Subject+" was skipped") })
-			require.True(t, skipped || row.Find(target.Key) != nil, "%s has no figure for %v", row.ID, target.Key)
+			uncounted := target.Measure == writtenMeasure && slices.Contains(row.Notes, uncountedNote)
+			require.True(t, skipped || uncounted || row.Find(target.Key) != nil, "%s has no figure for %v", row.ID, target.Key)
 		}
 	}
 
@@ -117,6 +123,8 @@ func TestBadFlagsAreRefused(t *testing.T) {
 		"-json absent/x":                 "-json: stat absent",
 		"-markdown absent":               "-markdown: stat absent",
 		"-rounds 0":                      "must be positive",
+		"-span 0":                        "must be positive",
+		"-logs 9":                        "between 10 and",
 		"-merge":                         "needs -json",
 		"-merge -json x -peers none":     "whole rows",
 		"-from x -rows get":              "measures nothing",

@@ -20,6 +20,7 @@ const usage = `Measures Strake beside other logs. Run it in the bench directory:
   go run . -quick                           check that every row works
   go run . -json run.json                   the full run
   go run . -json run.json -merge -rows get  measure one row again
+  go run . -rows 'volume-*' -logs 10000     the volume rows, with fewer logs
   go run . -from run.json -svg chart.svg    show earlier results
   go run . -dir /mnt/disk -sync always -writers 8 -record-size 1024
 
@@ -31,6 +32,8 @@ const (
 	maxBatchBytes = 8 << 20
 	// Each writer has a goroutine and a batch of its own.
 	maxWriters, maxWritersBytes = 10_000, 1 << 30
+	// A tenth of the logs are opened for comparison, and each takes several inodes.
+	minLogs, maxLogs = 10, 1_000_000
 )
 
 type config struct {
@@ -63,6 +66,8 @@ func parseFlags(args []string, stderr io.Writer) (c config, err error) {
 	flags.Func("peers", "run only Strake and these `peers`: none, or some of "+strings.Join(otherPeers, ","), words(&c.peers))
 	rounds := flags.Int("rounds", fullScale.rounds, "take the median of this many rounds")
 	limit := flags.Duration("limit", fullScale.limit, "end a synced trial, or a slow peer's, after this long")
+	span := flags.Duration("span", fullScale.span, "keep the writers of a volume row going for at least this long")
+	logs := flags.Int("logs", fullScale.manyLogs, "put this many logs in the volume of volume-open and volume-idle")
 	flags.StringVar(&c.dir, "dir", os.TempDir(), "work under this `directory`, on the disk to be measured")
 	flags.StringVar(&c.cpuProfile, "cpuprofile", "", "write a CPU profile to this `file`")
 	flags.StringVar(&c.json, "json", "", "save the results to this `file` after each row")
@@ -95,6 +100,10 @@ func parseFlags(args []string, stderr io.Writer) (c config, err error) {
 			c.rounds = *rounds
 		case "limit":
 			c.limit = *limit
+		case "span":
+			c.span = *span
+		case "logs":
+			c.manyLogs = *logs
 		case "record-size", "batch", "writers", "sync":
 			c.custom = &custom
 		}
@@ -129,8 +138,10 @@ func (c *config) validate() error {
 		}
 	}
 	switch w := c.custom; {
-	case c.rounds < 1 || c.limit <= 0:
-		return errors.New("-rounds and -limit must be positive")
+	case c.rounds < 1 || c.limit <= 0 || c.span <= 0:
+		return errors.New("-rounds, -limit and -span must be positive")
+	case c.manyLogs < minLogs || c.manyLogs > maxLogs:
+		return fmt.Errorf("-logs must be between %d and %d", minLogs, maxLogs)
 	case !slices.Contains([]string{"text", "markdown", "json"}, c.show):
 		return fmt.Errorf("-print: %q is not text, markdown or json", c.show)
 	case c.merge && c.json == "":

@@ -9,8 +9,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/strake/strake/bench/internal/peer"
 	"github.com/strake/strake/bench/internal/report"
 	"github.com/strake/strake/log"
@@ -42,7 +40,7 @@ func (l *lab) idles() subject {
 		if err != nil {
 			return nil, err
 		}
-		defer func() { err = errors.Join(err, closeAll(logs)) }()
+		defer func() { err = errors.Join(err, peer.CloseAll(logs)) }()
 		dir = filepath.Join(dir, "logs")
 		if err := l.openIdle(dir, logs); err != nil {
 			return nil, err
@@ -78,7 +76,7 @@ func (l *lab) logsThatFit(dir string) (int, error) {
 	probe := make([]*log.Log, 1)
 	openErr := l.openIdle(dir, probe)
 	after, err := heldByProcess()
-	if err := errors.Join(openErr, err, closeAll(probe)); err != nil {
+	if err := errors.Join(openErr, err, peer.CloseAll(probe)); err != nil {
 		return 0, err
 	}
 	each := max(1, after.descriptors-before.descriptors)
@@ -92,7 +90,7 @@ func (l *lab) logsThatFit(dir string) (int, error) {
 func (l *lab) openIdle(dir string, logs []*log.Log) error {
 	const perBatch = 10
 	batches := (64<<10 - 1) / unsynced(perBatch).batchBytes()
-	return inParallel(len(logs), func(i int) (err error) {
+	return peer.InParallel(len(logs), func(i int) (err error) {
 		if logs[i], err = log.Open(filepath.Join(dir, strconv.Itoa(i)), log.Options{Sync: log.SyncNever}); err != nil {
 			return err
 		}
@@ -101,25 +99,6 @@ func (l *lab) openIdle(dir string, logs []*log.Log) error {
 		}
 		return l.scanRange(logs[i], 0, batches*perBatch)
 	})
-}
-
-func closeAll(logs []*log.Log) error {
-	return inParallel(len(logs), func(i int) error {
-		if logs[i] == nil {
-			return nil
-		}
-		return logs[i].Close()
-	})
-}
-
-// inParallel overlaps work that mostly waits for the disk.
-func inParallel(n int, work func(i int) error) error {
-	var group errgroup.Group
-	group.SetLimit(32)
-	for i := range n {
-		group.Go(func() error { return work(i) })
-	}
-	return group.Wait()
 }
 
 // settledGoroutines gives goroutines beyond the expected number a second to end.

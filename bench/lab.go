@@ -54,6 +54,8 @@ type lab struct {
 	dir      string
 	peers    []string // parts of the names of the subjects to run, or nil for all
 	progress io.Writer
+	// cpuProfile, unless empty, begins the paths of the profiles of child processes.
+	cpuProfile string
 
 	kafka    kafka
 	dataSets map[string]any

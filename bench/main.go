@@ -20,6 +20,7 @@ import (
 )
 
 func main() {
+	exitIfChild()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
 	stop()
@@ -38,7 +39,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	if err != nil {
 		return err
 	}
-	l := &lab{scale: c.scale, ctx: ctx, peers: c.peers, progress: stderr, dataSets: map[string]any{}}
+	l := &lab{scale: c.scale, ctx: ctx, peers: c.peers, cpuProfile: c.cpuProfile, progress: stderr, dataSets: map[string]any{}}
 	sections := l.sections()
 	if c.custom != nil {
 		sections = []section{l.customSection(*c.custom)}
@@ -119,17 +120,27 @@ func (c *config) measure(l *lab, sections []section, done func(report.Row) error
 			err = errors.New("interrupted")
 		}
 	}()
-	if c.cpuProfile != "" {
-		var profile *os.File
-		if profile, err = os.Create(c.cpuProfile); err != nil {
-			return err
-		}
-		defer closing(profile, &err)
-		if err := pprof.StartCPUProfile(profile); err != nil {
-			return err
-		}
-		defer pprof.StopCPUProfile()
+	return profiled(c.cpuProfile, func() error { return l.measureAll(sections, done) })
+}
+
+// profiled writes a CPU profile of work to a file, unless its path is empty.
+func profiled(path string, work func() error) (err error) {
+	if path == "" {
+		return work()
 	}
+	profile, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	defer closing(profile, &err)
+	if err := pprof.StartCPUProfile(profile); err != nil {
+		return err
+	}
+	defer pprof.StopCPUProfile()
+	return work()
+}
+
+func (l *lab) measureAll(sections []section, done func(report.Row) error) error {
 	started, n, total := time.Now(), 0, len(idsOf(sections))
 	for _, s := range sections {
 		for _, r := range s.rows {

@@ -11,7 +11,7 @@ import (
 )
 
 // otherPeers are the words of the peer filter. Each is part of its subjects' names.
-var otherPeers = []string{"kafka", "tidwall", "nats", "raft-wal", "boltdb", "limit"}
+var otherPeers = []string{"kafka", "tidwall", "nats", "raft-wal", "boltdb", "pebble", "limit"}
 
 // charted are the rows that the chart shows.
 var charted = []string{"append-1", "append-100", "batch-1", "batch-16k", "synced-1", "scan-150", "get", "recover-1"}
@@ -32,8 +32,8 @@ func atMost(bound float64, subject, measure string) report.Target {
 	return report.Target{Key: report.Key{Subject: subject, Measure: measure}, Bound: bound, AtMost: true, Absolute: true}
 }
 
-func atLeast(bound int, measure string) report.Target {
-	return report.Target{Key: report.Key{Subject: strake, Measure: measure}, Bound: float64(bound), Absolute: true}
+func atLeast(bound int, subject, measure string) report.Target {
+	return report.Target{Key: report.Key{Subject: subject, Measure: measure}, Bound: float64(bound), Absolute: true}
 }
 
 // noAllocation leaves room for what a roll or a new segment allocates.
@@ -52,8 +52,10 @@ func (l *lab) sections() []section {
 		{"Recovery", l.recoveryRows()},
 		{"Tails", l.tailRows()},
 		{"Raft store", l.raftRows()},
+		{"Volumes", l.volumeRows()},
 		// Last, since a file system can be slow to create files after deleting so many.
 		{"Size and growth", l.growthRows()},
+		{"Many logs in a volume", l.manyLogsRows()},
 	}
 }
 
@@ -176,11 +178,11 @@ func (l *lab) growthRows() []row {
 	rows = append(rows, growing("segments", segments(few), segments(l.segments), l.ofSegments(few), l.ofSegments(l.segments), l.getsWithin(few))...)
 	return append(rows, row{
 		id: "readable", title: "Reading " + segments(most), once: true,
-		subjects: []subject{l.staysReadable(most)}, targets: targets(atLeast(most, segmentsRead)),
+		subjects: []subject{l.staysReadable(most)}, targets: targets(atLeast(most, strake, segmentsRead)),
 	}, row{
 		id: "idle", title: "Idle logs in one process", once: true,
 		subjects: []subject{l.idles()},
-		targets: targets(atLeast(l.idleLogs, logsMeasure), atMost(64<<10, strake, heapMeasure), atMost(256<<10, strake, diskMeasure),
+		targets: targets(atLeast(l.idleLogs, strake, logsMeasure), atMost(64<<10, strake, heapMeasure), atMost(256<<10, strake, diskMeasure),
 			atMost(3, strake, descriptorsMeasure), atMost(4, strake, mappingsMeasure), atMost(0, strake, goroutinesMeasure)),
 	}, row{
 		id: "stream", title: "Memory of `strake produce` and `consume`", once: true,
@@ -223,6 +225,66 @@ func (l *lab) raftRows() []row {
 			id: "raft-get", title: "`GetLog` at random, stored 64 at a time",
 			subjects: each(func(kind peer.Kind) subject { return l.peerGets(kind, maxAppendEntries, l.records/10) }),
 			targets:  targets(faster(3, peer.RaftWAL.Name)),
+		},
+	}
+}
+
+func (l *lab) volumeRows() []row {
+	const oneLog, oneAlone = "Volume, one log", "One log alone"
+	// A lone writer does not fill the journal, so its checkpoint is the one after 30 s.
+	const loneSpans = 6
+	volume, writers := l.inVolume(), l.fewLogs
+	contenders := func(logs int) []subject {
+		return []subject{
+			l.spreads(volume, writers, logs, l.span), l.spreads(peer.Pebble, writers, logs, l.span), l.spreads(peer.Alone, writers, logs, l.span),
+		}
+	}
+	onOne := contenders(1)
+	spreading := func(id string, logs int, ofOne, overPebble float64) row {
+		return row{
+			id: id, title: fmt.Sprintf("%d synced writers on %d logs", writers, logs),
+			subjects: append(contenders(logs), onOne[0].named(oneLog), onOne[2].named(oneAlone)),
+			targets:  targets(faster(ofOne, oneLog), faster(ofOne, oneAlone), faster(overPebble, peer.Pebble.Name)),
+		}
+	}
+	return []row{
+		{id: "volume-1", title: fmt.Sprintf("%d synced writers on one log", writers), subjects: onOne},
+		spreading("volume-64", l.fewLogs, 0.8, 1.2),
+		spreading("volume-1000", l.busyLogs, 0.6, 1),
+		{id: "volume-submit", title: fmt.Sprintf("One goroutine submits to %d logs, then waits", l.fewLogs), subjects: []subject{
+			l.submits(volume, l.fewLogs), l.submits(peer.Alone, l.fewLogs), l.submits(peer.Pebble, l.fewLogs), l.submits(peer.PebblePipelined, l.fewLogs),
+		}, targets: targets(faster(15, peer.Alone.Name), faster(1.2, peer.Pebble.Name), faster(1.2, peer.PebblePipelined.Name))},
+		{id: "volume-lone", title: "One synced writer on one log", subjects: []subject{
+			l.spreads(volume, 1, 1, loneSpans*l.span), l.spreads(peer.Alone, 1, 1, loneSpans*l.span).named(oneAlone),
+		}, targets: targets(faster(0.95, oneAlone))},
+		{
+			id: "volume-bulk", title: size(l.large) + " of synced 1 MiB batches",
+			subjects: []subject{l.appendsInBulk(volume), l.appendsInBulk(peer.Alone)},
+			targets:  targets(faster(0.9, peer.Alone.Name), atMost(1.1, volume.Name, writtenMeasure)),
+		},
+		{
+			id: "volume-tail", title: fmt.Sprintf("An append, during a checkpoint of %d logs", l.busyLogs),
+			subjects: []subject{l.duringCheckpoints(writers, l.busyLogs)}, targets: targets(atMost(10, volume.Name, tailMeasure)),
+		},
+	}
+}
+
+func (l *lab) manyLogsRows() []row {
+	// An upkeep's ticker and the runtime's own threads wake even with no logs.
+	const noTime = time.Millisecond
+	volume := l.inVolume().Name
+	few, many := fmt.Sprint(l.manyLogs/10, " logs"), fmt.Sprint(l.manyLogs, " logs")
+	return []row{
+		{
+			id: "volume-open", title: "Opening a volume's logs",
+			subjects: []subject{l.reopens(few, l.manyLogs/10), l.reopens(many, l.manyLogs)},
+			targets:  targets(within(12, many, afterClose), within(12, many, afterKill)),
+		},
+		{
+			id: "volume-idle", title: fmt.Sprintf("%s with %d descriptors", many, descriptorLimit), once: true,
+			subjects: []subject{l.holdsMany(l.manyLogs)},
+			targets: targets(atLeast(l.manyLogs, volume, usableMeasure), atMost(8<<10, volume, heapMeasure),
+				atMost(noTime.Seconds(), volume, idleTimeMeasure)),
 		},
 	}
 }

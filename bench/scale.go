@@ -5,8 +5,9 @@ import "time"
 const (
 	// valueBytes is the size of a record's value in every row but the custom one.
 	valueBytes = 100
-	// recordsIn16KiB such records make a batch of about 16 KiB.
+	// recordsIn16KiB such records make a batch of about 16 KiB, and recordsIn1MiB one of 1 MiB.
 	recordsIn16KiB = 150
+	recordsIn1MiB  = 9500
 )
 
 // A scale sets the size of all the work.
@@ -22,6 +23,14 @@ type scale struct {
 	records        int64 // in a log that is read
 	segments       int   // in a log of many
 	idleLogs       int
+
+	// span is the least time for which synced writers are kept at a volume or its peers.
+	span time.Duration
+	// settle, unless zero, is how long a volume that has fallen idle may take to checkpoint.
+	settle       time.Duration
+	journalBytes int64 // or zero for the default
+	// fewLogs and busyLogs are written to at once, and manyLogs held in one process.
+	fewLogs, busyLogs, manyLogs int
 }
 
 var (
@@ -29,10 +38,12 @@ var (
 		rounds: 5, limit: 300 * time.Millisecond, warmUp: 700 * time.Millisecond,
 		burst: 256 << 20, segment: 64 << 20, large: 1 << 30,
 		records: 1_000_000, segments: 10_000, idleLogs: 10_000,
+		span: 5 * time.Second, settle: checkpointPatience, fewLogs: 64, busyLogs: 1000, manyLogs: 100_000,
 	}
 	quickScale = scale{
 		rounds: 1, limit: 10 * time.Millisecond, warmUp: time.Millisecond,
 		burst: 2 << 20, segment: 512 << 10, large: 2 << 20,
 		records: 3000, segments: 40, idleLogs: 20,
+		span: 10 * time.Millisecond, journalBytes: 32 << 10, fewLogs: 4, busyLogs: 10, manyLogs: 20,
 	}
 )

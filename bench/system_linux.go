@@ -62,3 +62,16 @@ func describeSystem(dir string) (facts []string) {
 	}
 	return facts
 }
+
+// bytesWrittenToDisk counts each page that the process has made dirty, every time,
+// unless it was dropped before it had been written.
+func bytesWrittenToDisk() (int64, error) {
+	counters, err := os.ReadFile("/proc/self/io")
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := bytes.Cut(counters, []byte("\nwrite_bytes:"))
+	var written, cancelled int64
+	_, err = fmt.Sscanf(string(rest), "%d\ncancelled_write_bytes: %d", &written, &cancelled)
+	return written - cancelled, err
+}

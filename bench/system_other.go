@@ -21,3 +21,5 @@ func heldByProcess() (holdings, error) { return holdings{}, errNeedsLinux }
 func privateMemory(int) (int64, error) { return 0, errNeedsLinux }
 
 func describeSystem(string) []string { return []string{runtime.GOOS} }
+
+func bytesWrittenToDisk() (int64, error) { return 0, errNeedsLinux }

@@ -46,12 +46,17 @@ func (l *lab) timeEach(lg *log.Log, more func() bool) ([]time.Duration, error) {
 	return latencies, l.scanRange(lg, first, first+int64(len(latencies)))
 }
 
-func percentiles(latencies []time.Duration) []figure {
+// quantiles returns a function that gives the latency which a share of them do not exceed.
+func quantiles(latencies []time.Duration) func(share float64) time.Duration {
 	sorted := slices.Sorted(slices.Values(latencies))
-	at := func(share float64) time.Duration { return sorted[int(share*float64(len(sorted)-1))] }
+	return func(share float64) time.Duration { return sorted[int(share*float64(len(sorted)-1))] }
+}
+
+func percentiles(latencies []time.Duration) []figure {
+	at := quantiles(latencies)
 	return []figure{
 		seconds("p50", at(0.5)), seconds("p99", at(0.99)), seconds("p99.9", at(0.999)), seconds("maximum", at(1)),
-		count("appends", len(sorted)),
+		count("appends", len(latencies)),
 	}
 }
 

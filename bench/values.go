@@ -51,7 +51,7 @@ const writerShift = 40
 
 // readBack checks that a store holds, after skip values, exactly the given
 // number from each writer, in that writer's order and byte for byte.
-func readBack(store peer.Store, skip int64, size int, written ...int64) error {
+func readBack(store peer.Log, skip int64, size int, written ...int64) error {
 	text := newValue(size)[stampBytes:]
 	read := make([]int64, len(written))
 	var n int64

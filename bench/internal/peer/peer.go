@@ -4,13 +4,18 @@ package peer
 
 import "github.com/strake/strake/log"
 
-// A Store is an open log of values, numbered from zero.
-type Store interface {
+// A Log is an open log of values, numbered from zero.
+type Log interface {
 	// Appender returns a function that appends what values then hold, as one
 	// batch. Different appenders may run at once.
 	Appender(values [][]byte) func() error
 	// Scan shows visit the values in order, until it returns false.
 	Scan(visit func(value []byte) bool) error
+}
+
+// A Store is a log that stands by itself.
+type Store interface {
+	Log
 	// Get returns a value, which lasts until the next call.
 	Get(n int64) ([]byte, error)
 	Close() error
