@@ -43,6 +43,9 @@ func (l *Log) AppendBatch(b record.Batch) (AppendInfo, error) {
 // SubmitBatch starts [Log.AppendBatch] without waiting for its sync, so that one
 // goroutine can have many logs syncing at once. No later call overtakes it, not
 // even [Log.Close]. The caller leaves b alone until Wait has returned.
+//
+// In a [Volume] the sync begins once someone waits, or within about a millisecond, so that
+// all that has been submitted by then shares it.
 func (l *Log) SubmitBatch(b record.Batch) *Pending { return &Pending{l.appender.SubmitBatch(b)} }
 
 // A Pending is an append that has been submitted. It serves one goroutine.

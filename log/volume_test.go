@@ -5,7 +5,6 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -17,6 +16,7 @@ import (
 	"github.com/strake/strake/internal/vfs/simfs"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
+	"github.com/strake/strake/txn"
 )
 
 func openVolume(t testing.TB, dir string, opts log.VolumeOptions) *log.Volume {
@@ -90,27 +90,68 @@ func TestAppendsToManyLogsShareASync(t *testing.T) {
 	for i := range 20 {
 		logs = append(logs, must(v.Open(fmt.Sprint("orders-", i), log.Options{})))
 	}
-	// The first sync is held up until every log has written its batch.
-	var written sync.WaitGroup
-	written.Add(len(logs))
+	// On a slow machine a sync may begin early, and is held up until all have been submitted.
+	submitted := make(chan struct{})
 	disk.BeforeStep(func(s simfs.Step) {
-		if s.Op == simfs.Reserve && strings.HasSuffix(s.Path, layout.Log) {
-			written.Done()
-		} else if s.Op == simfs.Sync {
-			written.Wait()
+		if s.Op == simfs.Sync {
+			<-submitted
 		}
 	})
 	var pending []*log.Pending
 	for _, l := range logs {
 		pending = append(pending, l.SubmitBatch(encode(record.Encoding{}, value("a"))))
 	}
+	close(submitted)
 	for _, p := range pending {
 		must(p.Wait())
 	}
-	disk.BeforeStep(nil)
 	stats := v.Stats()
 	require.EqualValues(t, len(logs), stats.Entries)
-	require.Less(t, stats.SyncLatency.Count, stats.Entries)
+	require.LessOrEqual(t, stats.SyncLatency.Count, int64(2))
+	require.Equal(t, span(0, 1), offsetsIn(openLog(t, powerCut(t, disk).Path("v/orders-19"), log.Options{}), log.ReadCommitted))
+}
+
+func TestSubmittedAppendGoesAheadUnawaitedAndIsNotOvertaken(t *testing.T) {
+	_, v := newVolume(t, log.VolumeOptions{MaxAwake: 2, JournalBytes: 16 << 10})
+	logs := openMany(v, 3, log.Options{})
+	batch := encode(record.Encoding{}, value("submitted"))
+	// The journal fills, so that later ones sync their own segments.
+	for round := range int64(60) {
+		l := logs[2-round%2]
+		end := l.Offsets().LogEnd
+		first, second := l.SubmitBatch(batch), l.SubmitBatch(batch)
+		fill(logs[0], round+2) // which parks the other
+		require.Equal(t, end+2, must(l.Append(value("later"))).FirstOffset)
+		require.Equal(t, end+1, must(second.Wait()).FirstOffset)
+		require.Equal(t, end, must(first.Wait()).FirstOffset)
+	}
+	require.Positive(t, v.Stats().Bypasses)
+
+	_, v = newVolume(t, log.VolumeOptions{})
+	l := must(v.Open("orders-0", log.Options{}))
+	changed := make(chan struct{}, 1)
+	defer l.Notify(changed)()
+	l.SubmitBatch(batch)
+	receive(t, changed)
+	require.EqualValues(t, 1, l.Offsets().Durable)
+	last := l.SubmitBatch(batch)
+	check(l.Close())
+	require.EqualValues(t, 1, must(last.Wait()).FirstOffset)
+}
+
+func TestSubmittedAppendGetsItsOwnRefusal(t *testing.T) {
+	disk, v := newVolume(t, log.VolumeOptions{})
+	l := must(v.Open("orders-0", log.Options{VerifyTransaction: func(int64, int16) error { panic("broken") }}))
+	sent := idempotent(7, 0, 0, value("v"))
+	must(l.SubmitBatch(sent).Wait())
+	require.True(t, must(l.SubmitBatch(sent).Wait()).Duplicate)
+	require.ErrorIs(t, errorOf(l.SubmitBatch(idempotent(7, 0, 5, value("v"))).Wait()), txn.ErrOutOfOrderSequence)
+	require.ErrorIs(t, errorOf(l.SubmitBatch(transactional(8, 0, 0, value("v"))).Wait()), log.ErrFailed)
+
+	other := must(v.Open("orders-1", log.Options{}))
+	disk.Inject(simfs.Fault{Only: simfs.Sync})
+	require.ErrorIs(t, errorOf(other.SubmitBatch(sent).Wait()), log.ErrFailed)
+	require.Zero(t, other.Offsets().LogEnd)
 }
 
 func TestLargeAndUnsyncedAppendsSkipTheJournal(t *testing.T) {

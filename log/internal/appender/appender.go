@@ -96,6 +96,7 @@ type Appender struct {
 	member    *journal.Member
 	slot      *park.Slot
 	keptAwake atomic.Int32
+	suspended atomic.Bool // see trySuspend
 	hasLeft   atomic.Bool // the log needs the journal no more
 	// deciding is taken before the door. A commit across logs shares it from checking
 	// its transactions to marking them, and so keeps truncations and Close away.

@@ -22,6 +22,7 @@ func (a *Appender) do(r *request) (Info, error) {
 		r.err = ErrReadOnly
 	case r.err != nil:
 	case a.queues(r):
+		a.hurry()
 		a.queue.Do(r)
 	default:
 		a.commit([]*request{r})
@@ -45,7 +46,11 @@ type Pending struct {
 // submit is do without waiting for the queue.
 func (a *Appender) submit(r *request) (p Pending) {
 	if a.manifest != nil && r.err == nil && a.queues(r) {
-		return Pending{appender: a, queued: r, ticket: a.queue.Submit(r)}
+		ticket, taken := a.trySuspend(r)
+		if !taken {
+			ticket = a.queue.Submit(r)
+		}
+		return Pending{appender: a, queued: r, ticket: ticket}
 	}
 	p.info, p.err = a.do(r)
 	return p
@@ -54,6 +59,7 @@ func (a *Appender) submit(r *request) (p Pending) {
 // Wait returns the outcome.
 func (p *Pending) Wait() (Info, error) {
 	if p.queued != nil {
+		p.appender.hurry()
 		p.appender.queue.Wait(p.ticket)
 		p.info, p.err = p.queued.finish(&p.appender.latency)
 		p.queued = nil
@@ -117,17 +123,24 @@ func (a *Appender) commit(group []*request) {
 	_ = a.settle()
 }
 
-// leave releases the lock. If one of the options' functions has panicked, the end is
-// in no known state, so the log fails rather than keep the others waiting for ever.
+// leave releases the lock. It must be deferred.
 func (a *Appender) leave(group []*request) {
-	if cause := recover(); cause != nil {
-		err := a.discard(a.manifest.Fail(fmt.Errorf("panic: %v\n%s", cause, debug.Stack())))
-		for _, r := range group {
-			r.err = cmp.Or(r.err, err)
-		}
-	}
+	a.failOnPanic(recover(), group...)
 	a.mu.Unlock()
 	a.RetryLater()
+}
+
+// failOnPanic takes what recover has returned. If one of the options' functions has
+// panicked, the end is in no known state, so the log fails rather than keep the others
+// waiting for ever.
+func (a *Appender) failOnPanic(cause any, group ...*request) {
+	if cause == nil {
+		return
+	}
+	err := a.discard(a.manifest.Fail(fmt.Errorf("panic: %v\n%s", cause, debug.Stack())))
+	for _, r := range group {
+		r.err = cmp.Or(r.err, err)
+	}
 }
 
 // arrears are what a call that met a shortage halfway has left undone. Every later

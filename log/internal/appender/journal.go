@@ -3,7 +3,6 @@ package appender
 import (
 	"errors"
 	"sync"
-	"time"
 
 	"github.com/strake/strake/internal/journalfile"
 	"github.com/strake/strake/log/internal/journal"
@@ -64,31 +63,42 @@ func (a *Appender) dropDraft() {
 	}
 }
 
-// secureStage makes the flushed stage durable, by the journal if it can. That takes an
-// entry which goes on from what is durable already, since replay fills no hole.
+// secureStage makes the flushed stage durable, by the journal if it can.
 func (a *Appender) secureStage() error {
-	if a.member == nil {
+	switch {
+	case a.member == nil:
 		return a.syncer.sync(a.end(), a.stage.gap)
+	case a.readyDraft():
+		return a.afterJournal(a.member.Journal.Write(&a.draft.Request))
 	}
-	defer a.dropDraft()
-	if d := a.draft; d != nil && a.stage.gap == 0 && (d.from <= a.journaled || d.from <= a.view.Current().Synced) {
-		if err := a.writeDraft(); !errors.Is(err, journal.ErrNoRoom) {
-			return a.manifest.Fail(err)
-		}
-	}
-	a.member.Bypass()
-	return a.syncer.sync(a.end(), a.stage.gap)
+	return a.afterJournal(journal.ErrNoRoom)
 }
 
-func (a *Appender) writeDraft() error {
-	e := &a.draft.entry[0]
-	e.Truncations, e.End, e.Epoch = a.truncations, a.end(), int64(max(a.leaderEpoch, 0))
-	started := time.Now()
-	if err := a.member.Journal.Write(&a.draft.Request); err != nil {
-		return err
+// readyDraft completes the draft, if that can stand for the stage. It must go on from what
+// is durable already, since replay fills no hole.
+func (a *Appender) readyDraft() bool {
+	d := a.draft
+	if d == nil || a.stage.gap > 0 || d.from > a.journaled && d.from > a.view.Current().Synced {
+		return false
 	}
-	a.syncer.latency.Observe(time.Since(started))
-	a.journaled = e.End
+	e := &d.entry[0]
+	e.Truncations, e.End, e.Epoch = a.truncations, a.end(), int64(max(a.leaderEpoch, 0))
+	return true
+}
+
+// afterJournal takes the outcome of writing the draft, and syncs the segment if the
+// journal has not taken that.
+func (a *Appender) afterJournal(err error) error {
+	defer a.dropDraft()
+	switch {
+	case errors.Is(err, journal.ErrNoRoom):
+		a.member.Bypass()
+		return a.syncer.sync(a.end(), a.stage.gap)
+	case err != nil:
+		return a.manifest.Fail(err)
+	}
+	a.syncer.latency.Observe(a.draft.SyncTime)
+	a.journaled = a.end()
 	return nil
 }
 

@@ -11,6 +11,7 @@ import (
 //
 // It syncs first: the kernel may forget a failed write to a file that nobody has open.
 func (a *Appender) Park() {
+	a.hurry()
 	a.mu.Lock()
 	defer a.leave(nil)
 	if a.parked || a.keptAwake.Load() > 0 || a.isBehind() {

@@ -140,13 +140,24 @@ func (a *Appender) settle() error {
 		s.clear()
 		return nil
 	}
+	err := a.flushStage()
+	if err == nil && (s.sync || s.gap > 0) {
+		err = a.secureStage()
+	}
+	return a.concludeStage(err)
+}
+
+func (a *Appender) flushStage() error {
 	err := a.active.Flush()
 	if err == nil {
 		a.raiseEpoch(a.stagedEpoch())
 	}
-	if err == nil && (s.sync || s.gap > 0) {
-		err = a.secureStage()
-	}
+	return err
+}
+
+// concludeStage publishes the stage, or after an error discards it.
+func (a *Appender) concludeStage(err error) error {
+	s := &a.stage
 	if err != nil {
 		return a.discard(err)
 	}

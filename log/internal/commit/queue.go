@@ -54,6 +54,44 @@ func (q *Queue[R]) Submit(r R) Ticket {
 	return ticket
 }
 
+// Leave queues r and starts no commit, so that more can join it. It reports whether the
+// caller must see to it that Push is called.
+func (q *Queue[R]) Leave(r R) (needsPush bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.waiting = append(q.waiting, r)
+	return len(q.waiting) == 1 && !q.busy.Load()
+}
+
+// Push commits what has been left, on the calling goroutine, unless another is committing.
+func (q *Queue[R]) Push() {
+	q.mu.Lock()
+	lead := len(q.waiting) > 0 && !q.busy.Swap(true)
+	q.mu.Unlock()
+	if lead && q.commitGroup() {
+		go q.drain()
+	}
+}
+
+// Hold begins a group that the caller commits by other means, if the queue is idle. Later
+// requests wait until some goroutine calls Release.
+func (q *Queue[R]) Hold() (ticket Ticket, held bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.waiting) > 0 || q.busy.Swap(true) {
+		return 0, false
+	}
+	q.begun++
+	return q.begun, true
+}
+
+// Release ends the group that Hold began.
+func (q *Queue[R]) Release() {
+	if q.endGroup() {
+		go q.drain()
+	}
+}
+
 // Wait returns once a group has been committed.
 func (q *Queue[R]) Wait(ticket Ticket) {
 	q.mu.Lock()
@@ -86,7 +124,10 @@ func (q *Queue[R]) commitGroup() (more bool) {
 
 	q.commit(q.group)
 	clear(q.group)
+	return q.endGroup()
+}
 
+func (q *Queue[R]) endGroup() (more bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.through, more = q.begun, len(q.waiting) > 0

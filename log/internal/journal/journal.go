@@ -43,6 +43,8 @@ type Journal struct {
 	config Config
 	lock   *state.VolumeLock
 	queue  *commit.Queue[*Request]
+	// lingering pushes the queue.
+	lingering *time.Timer
 	// stopped holds the reason why the journal takes no more entries.
 	stopped atomic.Pointer[error]
 	// checkpointDue and ageDue say that such background work is waiting to run.
@@ -113,17 +115,49 @@ type Request struct {
 	Entries []journalfile.Entry
 	// Members are the logs that need the entries until their next checkpoint.
 	Members []*Member
-	err     error
+	// SyncTime is how long the sync took that made them durable.
+	SyncTime time.Duration
+
+	submitter Submitter // nil if the caller waits
+	err       error
 }
 
 // Write returns once the request is durable, sharing a sync with the others that wait.
 // After any error but [ErrNoRoom], recovery may find the request or not.
 func (j *Journal) Write(r *Request) error {
+	r.submitter = nil
 	j.queue.Do(r)
 	return r.err
 }
 
+// A Submitter is told the outcome of its request, by a goroutine that it must not hold up.
+type Submitter interface{ Written(err error) }
+
+// linger is how long a submitted request waits for company, if nobody waits for it.
+const linger = 200 * time.Microsecond
+
+// Submit is Write without waiting. The sync begins at the next Write or Push, or else soon.
+func (j *Journal) Submit(r *Request, s Submitter) {
+	r.submitter = s
+	if j.queue.Leave(r) {
+		j.lingering.Reset(linger)
+	}
+}
+
+// Push writes what has been submitted, unless that is under way.
+func (j *Journal) Push() { j.queue.Push() }
+
 func (j *Journal) commit(group []*Request) {
+	j.writeGroup(group)
+	for _, r := range group {
+		if s := r.submitter; s != nil {
+			r.submitter = nil
+			s.Written(r.err)
+		}
+	}
+}
+
+func (j *Journal) writeGroup(group []*Request) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for len(group) > 0 {
@@ -191,12 +225,14 @@ func (j *Journal) syncFrame(f *file, group []*Request) error {
 	if err := f.Sync(); err != nil {
 		return j.fail(err)
 	}
-	j.syncs.Observe(time.Since(started))
+	took := time.Since(started)
+	j.syncs.Observe(took)
 	size, entries := int64(len(j.buffer)), 0
 	j.sequence++
 	f.end += size
 	f.last = j.sequence
 	for _, r := range group {
+		r.SyncTime = took
 		entries += len(r.Entries)
 		for _, m := range r.Members {
 			f.enlist(m, j.active)

@@ -8,6 +8,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/strake/strake/internal/journalfile"
 	"github.com/strake/strake/internal/layout"
@@ -38,6 +39,8 @@ type Recovered struct {
 func Open(dir vfs.Dir, config Config) (_ *Journal, r Recovered, err error) {
 	j := &Journal{dir: dir, config: config}
 	j.queue = commit.NewQueue(j.commit)
+	j.lingering = time.AfterFunc(time.Hour, j.Push)
+	j.lingering.Stop()
 	if j.lock, err = state.AcquireVolume(dir); err != nil {
 		return nil, r, err
 	}
