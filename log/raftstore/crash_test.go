@@ -85,6 +85,11 @@ func recoverFrom(t *testing.T, disk *simfs.FS, context string) state {
 	defer disk.Mount()()
 	s, err := raftstore.Open(disk.Path("node"), small)
 	require.NoError(t, err, context)
+	return resume(t, s, context)
+}
+
+// resume returns what a store holds, adds to that, and closes it.
+func resume(t *testing.T, s *raftstore.Store, context string) state {
 	found, next := stateOf(t, s), uint64(100)
 	if n := len(found.entries); n > 0 {
 		next = found.entries[n-1].Index + 1

@@ -48,10 +48,10 @@ type stable struct {
 
 const maxOverwritten = 256
 
-func openStable(dir string, opts log.Options) (*stable, error) {
+func openStable(openLog opener, opts log.Options) (*stable, error) {
 	opts.SegmentBytes = 1 << 20
 	opts.Compaction = log.Compaction{Enabled: true, KeyMapBytes: 4 << 20}
-	l, err := log.Open(dir, opts)
+	l, err := openLog(stableDir, opts)
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,8 @@
 //
 //	store, err := raftstore.Open(dir, raftstore.Options{})
 //	node, err := raft.NewRaft(config, fsm, store, store, snapshots, transport)
+//
+// With [OpenIn], the stores of many Raft groups share the syncs of one [log.Volume].
 package raftstore
 
 import (
@@ -11,10 +13,12 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"strings"
 	"sync"
 
 	"github.com/hashicorp/raft"
 
+	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log"
 )
@@ -68,13 +72,7 @@ const entriesDir, stableDir = "entries", "stable"
 // The store takes the names "entries" and "stable" in dir, so Raft's snapshots
 // may lie there too. While it is open, another Open is [log.ErrLocked].
 func Open(dir string, opts Options) (*Store, error) {
-	entryOptions := log.Options{
-		Mode:          log.Replicated, // which appends many batches with one sync
-		SegmentBytes:  cmp.Or(opts.SegmentBytes, 64<<20),
-		IndexInterval: 1024, // batches are small, and a read walks from an indexed one
-		Logger:        opts.Logger,
-	}
-	if err := entryOptions.Validate(); err != nil {
+	if err := opts.forEntries().Validate(); err != nil {
 		return nil, err
 	}
 	if dir == "" {
@@ -84,17 +82,62 @@ func Open(dir string, opts Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	return open(dir, opts, func(name string, opts log.Options) (*log.Log, error) {
+		return log.Open(filepath.Join(dir, name), opts)
+	})
+}
+
+// OpenIn is [Open] for the directory with that name in a volume, whose stores and
+// other logs all share their syncs. A name has one or two elements, such as
+// "group-7" or "raft/7".
+//
+// The files are the same, so either function opens what the other has left.
+// Closing the store leaves the volume open, and closing the volume closes the store.
+func OpenIn(volume *log.Volume, name string, opts Options) (*Store, error) {
+	if err := opts.forEntries().Validate(); err != nil {
+		return nil, err
+	}
+	if volume == nil {
+		return nil, fmt.Errorf("%w: the volume is nil", log.ErrInvalidOptions)
+	}
+	dir := filepath.Clean(name)
+	// A log's name has up to three elements, and the last is the store's to choose.
+	switch elements := strings.Split(dir, string(filepath.Separator)); {
+	case !filepath.IsLocal(name) || dir == "." || len(elements) > 2:
+		return nil, fmt.Errorf("%w: %q is no relative path of 1 or 2 elements inside the volume", log.ErrInvalidOptions, name)
+	case layout.IsVolumeFile(elements[0]):
+		return nil, fmt.Errorf("%w: %q is a name of the volume's own", log.ErrInvalidOptions, name)
+	}
+	return open(filepath.Join(volume.Dir(), dir), opts, func(name string, opts log.Options) (*log.Log, error) {
+		return volume.Open(filepath.Join(dir, name), opts)
+	})
+}
+
+func (o Options) forEntries() log.Options {
+	return log.Options{
+		Mode:          log.Replicated, // which appends many batches with one sync
+		SegmentBytes:  cmp.Or(o.SegmentBytes, 64<<20),
+		IndexInterval: 1024, // batches are small, and a read walks from an indexed one
+		Logger:        o.Logger,
+	}
+}
+
+// An opener opens the log with that name in the store's directory.
+type opener func(name string, opts log.Options) (*log.Log, error)
+
+func open(dir string, opts Options, openLog opener) (*Store, error) {
 	// The stable log is made first and written last, so each vouches for the other.
 	hasEntries, err := vfs.At(dir).Has(entriesDir)
 	if err != nil {
 		return nil, err
 	}
-	stable, err := openStable(filepath.Join(dir, stableDir), log.Options{MustExist: hasEntries, Logger: opts.Logger})
+	stable, err := openStable(openLog, log.Options{MustExist: hasEntries, Logger: opts.Logger})
 	if err != nil {
 		return nil, fmt.Errorf("open Raft's stable store: %w", err)
 	}
+	entryOptions := opts.forEntries()
 	entryOptions.MustExist = !stable.isEmpty()
-	entries, err := log.Open(filepath.Join(dir, entriesDir), entryOptions)
+	entries, err := openLog(entriesDir, entryOptions)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("open Raft's entries: %w", err), stable.log.Close())
 	}
