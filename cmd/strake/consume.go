@@ -121,6 +121,7 @@ func (c *consumeCommand) scanLog(ctx context.Context, l *log.Log, out *bufio.Wri
 func (c *consumeCommand) noteWhatIsLeft(cmd *cobra.Command, dir string, o log.Offsets) {
 	if c.isolation == log.ReadCommitted && o.LastStable < o.HighWatermark {
 		notef(cmd, "stopped at offset %d, where a transaction is undecided; see 'strake txn list %s'", o.LastStable, dir)
+		noteUnrecoveredCommits(cmd, dir)
 	}
 	noteHiddenTail(cmd, dir, o)
 }

@@ -19,6 +19,8 @@ type dataDir struct {
 	partitions []partitionDir
 	// skipped are the paths that have nothing of a partition but such a name.
 	skipped []string
+	// others are the logs in a broker's volume that are no partitions, such as its own.
+	others []partitionDir
 }
 
 func isDataDir(dir string) bool {
@@ -36,13 +38,22 @@ func has(dir, name string) bool {
 	return err == nil
 }
 
-// listDataDir lists dir if it is a data directory: one that is a broker's, or that
+// isLogDir allows for a segment that someone has copied into Kafka's directory or a volume.
+func isLogDir(dir string) bool {
+	if has(dir, layout.BrokerMetaFile) || isVolumeDir(dir) && !has(dir, layout.StateFile) {
+		return false
+	}
+	entries, _ := os.ReadDir(dir)
+	return slices.ContainsFunc(entries, isSegmentOrState)
+}
+
+// listDataDir lists dir if it is a data directory: a broker's, a volume, or one that
 // holds partitions and no log of its own.
 func listDataDir(dir string) (data dataDir, ok bool) {
-	entries, _ := os.ReadDir(dir)
-	if slices.ContainsFunc(entries, isSegmentOrState) && !has(dir, layout.BrokerMetaFile) {
+	if isLogDir(dir) {
 		return data, false
 	}
+	entries, _ := os.ReadDir(dir)
 	var logless []partitionDir
 	topics := make(map[string]bool) // those that have a log here
 	for _, entry := range entries {
@@ -51,7 +62,7 @@ func listDataDir(dir string) (data dataDir, ok bool) {
 		if !live || isAlias(dir, entry) {
 			continue
 		}
-		p := partitionDir{filepath.Join(dir, entry.Name()), topic, partition, true}
+		p := listedPartition(dir, entry.Name())
 		files, err := os.ReadDir(p.path)
 		switch {
 		case slices.ContainsFunc(files, showsLog):
@@ -76,10 +87,42 @@ func listDataDir(dir string) (data dataDir, ok bool) {
 			data.skipped = append(data.skipped, p.path)
 		}
 	}
+	isVolume := isVolumeDir(dir)
+	if isVolume {
+		data.addVolumeLogs(dir)
+	}
 	slices.SortFunc(data.partitions, func(a, b partitionDir) int {
 		return cmp.Or(strings.Compare(a.topic, b.topic), cmp.Compare(a.partition, b.partition))
 	})
-	return data, len(data.partitions) > 0 || len(entries) > 0 && isBrokerDir(dir)
+	return data, len(data.partitions) > 0 || len(entries) > 0 && isBrokerDir(dir) || isVolume
+}
+
+// addVolumeLogs adds the logs that are not named like partitions, or lie deeper.
+func (data *dataDir) addVolumeLogs(dir string) {
+	known := make(map[string]bool)
+	for _, p := range data.partitions {
+		known[p.path] = true
+	}
+	isBrokers := isBrokerDir(dir)
+	holdsLogs := make(map[string]bool) // as the directory of a Raft store does
+	for _, name := range logsBelow(dir) {
+		p := listedPartition(dir, name)
+		top, _, nested := strings.Cut(name, string(filepath.Separator))
+		if nested {
+			holdsLogs[filepath.Join(dir, top)] = true
+		}
+		switch {
+		case known[p.path], strings.HasPrefix(top, "."):
+		case !isBrokers:
+			data.partitions = append(data.partitions, p)
+		case top == layout.InternalDir || isMember(p.path):
+			p.quiet = true
+			data.others = append(data.others, p)
+		}
+	}
+	data.skipped = slices.DeleteFunc(data.skipped, func(path string) bool { return holdsLogs[path] })
+	// One with siblings stays in a broker's directory, where it has lost its log.
+	data.partitions = slices.DeleteFunc(data.partitions, func(p partitionDir) bool { return holdsLogs[p.path] && !isBrokers })
 }
 
 func isSegmentOrState(entry fs.DirEntry) bool {

@@ -21,8 +21,8 @@ func newDescribeCommand() *cobra.Command {
 		Short: "Show the offsets, size and segments of logs",
 		Long: `Show each log's offsets, size and segments, and what holds its last stable offset back.
 
-DIR is a partition directory or a broker's data directory. Sizes count stored
-batches, never reserved space.`,
+DIR is a partition directory, a broker's data directory or a volume. Sizes count
+stored batches, never reserved space.`,
 		Example: `  strake describe orders-0
   strake describe /var/lib/kafka/data --json | jq '{topic, partition, size_bytes}'`,
 		RunE: func(cmd *cobra.Command, dirs []string) error {
@@ -34,7 +34,8 @@ batches, never reserved space.`,
 						return err
 					}
 					open, err := openTransactions(cmd.Context(), l)
-					d := description{p, m, open}
+					inVolume, _ := asMember(p.path)
+					d := description{p, m, open, inVolume.volumeDir}
 					text := new(bytes.Buffer)
 					if asJSON {
 						err = cmp.Or(err, json.NewEncoder(text).Encode(d.json()))
@@ -65,6 +66,8 @@ type description struct {
 	partitionDir
 	log.Metadata
 	open []log.Producer // oldest transaction first
+	// volume is empty unless the log depends on one.
+	volume string
 }
 
 // printTables takes a writer that cannot fail.
@@ -74,6 +77,9 @@ func (d description) printTables(w io.Writer) {
 	fmt.Fprintf(table, "Partition\t%v\nDirectory\t%s\n", d.partitionDir, d.path)
 	if id := d.topicID(); id != "" {
 		fmt.Fprintf(table, "Topic id\t%s\n", id)
+	}
+	if d.volume != "" {
+		fmt.Fprintf(table, "Volume\t%s (%s)\n", d.volume, d.volumeState())
 	}
 	fmt.Fprintf(table, "Log start offset\t%d\nLast stable offset\t%d%s\n", o.LogStart, o.LastStable, d.heldBack())
 	fmt.Fprintf(table, "High watermark\t%d", o.HighWatermark)
@@ -89,6 +95,13 @@ func (d description) printTables(w io.Writer) {
 		fmt.Fprintf(table, "%d\t%d\t%d\t%s\t%s\t%s\n", s.BaseOffset, s.EndOffset, s.Bytes, formatTime(s.LastModified), formatTime(s.MaxTimestamp), location(s))
 	}
 	_ = table.Flush()
+}
+
+func (d description) volumeState() string {
+	if isRunning(d.volume) {
+		return "running"
+	}
+	return "not closed, so the log needs its journal"
 }
 
 func (d description) heldBack() string {
@@ -142,6 +155,7 @@ type descriptionJSON struct {
 	SizeBytes        int64             `json:"size_bytes"`
 	LocalSizeBytes   int64             `json:"local_size_bytes"`
 	StoreURL         string            `json:"store_url,omitempty"`
+	Volume           string            `json:"volume,omitempty"`
 	OpenTransactions []transactionJSON `json:"open_transactions"`
 	Segments         []segmentJSON     `json:"segments"`
 }
@@ -161,7 +175,7 @@ func (d description) json() descriptionJSON {
 	return descriptionJSON{
 		Topic: d.topic, Partition: d.partition, Directory: d.path, TopicID: d.topicID(), Replicated: d.Mode == log.Replicated,
 		LogStartOffset: o.LogStart, LastStableOffset: o.LastStable, HighWatermark: o.HighWatermark, LogEndOffset: o.LogEnd,
-		SegmentCount: d.SegmentCount, SizeBytes: d.Bytes, LocalSizeBytes: d.LocalBytes, StoreURL: d.StoreURL,
+		SegmentCount: d.SegmentCount, SizeBytes: d.Bytes, LocalSizeBytes: d.LocalBytes, StoreURL: d.StoreURL, Volume: d.volume,
 		OpenTransactions: convertEach(d.open, newTransactionJSON),
 		Segments: convertEach(d.Segments, func(s log.SegmentInfo) segmentJSON {
 			return segmentJSON{s.BaseOffset, s.EndOffset, millis(s.LastModified), millis(s.MaxTimestamp), s.Bytes, s.Local, s.Remote}

@@ -30,35 +30,51 @@ func newDumpCommand() *cobra.Command {
 	var d dumper
 	cmd := &cobra.Command{
 		Use:   "dump DIR|FILE...",
-		Short: "Print batch headers, markers, indexes and snapshots",
+		Short: "Print batch headers, markers, indexes, snapshots and journals",
 		Long: `Print what the files of a log hold, without opening the log: the batch headers and
 markers of a .log or of KRaft's .checkpoint, the entries of an .index, .timeindex,
 .txnindex or .snapshot, and the leader epochs. A directory stands for its log's files.
 
+Of a volume it prints the frames and entries of the journal's files, and the last sync
+that strake-volume records. The segments of a log that is still in a volume may lack
+its last records, and a warning says so.
+
 Damage is shown in its place and the dump goes on after it; the exit status is then 1.`,
 		Example: `  strake dump orders-0
   strake dump orders-0/00000000000000000000.log --records
-  strake dump orders-0/*.txnindex`,
+  strake dump orders-0/*.txnindex
+  strake dump data/strake-journal.a --batches`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: d.run,
 	}
 	cmd.Flags().BoolVar(&d.records, "records", false, "print the records of each batch too, as JSON")
+	cmd.Flags().BoolVar(&d.batches, "batches", false, "print the batches in a journal's entries too")
 	return cmd
 }
 
 // A dumper prints files. Its writer keeps the first error, which Flush returns.
 type dumper struct {
-	records bool
-	out     *bufio.Writer
-	decoder record.Decoder
-	damaged int
+	records, batches bool
+	cmd              *cobra.Command
+	out              *bufio.Writer
+	decoder          record.Decoder
+	damaged          int
+	// noted has the directories whose membership has been looked at.
+	noted map[string]bool
+}
+
+// notef keeps a note in its place among the lines, on a terminal.
+func (d *dumper) notef(format string, args ...any) {
+	_ = d.out.Flush() // the next one repeats the error
+	notef(d.cmd, format, args...)
 }
 
 // A dumpFunc prints a file whose name begins with base.
 type dumpFunc func(ctx context.Context, path string, base int64) error
 
 func (d *dumper) run(cmd *cobra.Command, paths []string) (outcome error) {
-	d.out = bufio.NewWriter(cmd.OutOrStdout())
+	d.cmd, d.out = cmd, bufio.NewWriter(cmd.OutOrStdout())
+	d.noted = make(map[string]bool)
 	var writeErr error
 	for _, path := range paths {
 		err := d.dumpPath(cmd.Context(), path)
@@ -82,11 +98,23 @@ func (d *dumper) dumpPath(ctx context.Context, path string) error {
 	if info, err := os.Stat(path); err != nil {
 		return err
 	} else if !info.IsDir() {
+		if _, suffix, _ := layout.Parse(filepath.Base(path)); suffix == layout.Log {
+			defer d.noteMembership(filepath.Dir(path))
+		}
 		return d.dumpFile(ctx, path)
 	}
-	if isDataDir(path) {
+	isShown := d.isShownInDir
+	if isVolumeDir(path) && !isLogDir(path) {
+		isShown = func(name string) bool {
+			return name == layout.VolumeFile || isJournalFile(name) || isSetAsideFile(name)
+		}
+		if err := d.noteLostFiles(path); err != nil {
+			return err
+		}
+	} else if isDataDir(path) {
 		return errDataDir(path)
 	}
+	defer d.noteMembership(path) // the journal may have all of a log's segments
 	entries, err := os.ReadDir(path)
 	if err != nil {
 		return err
@@ -94,7 +122,7 @@ func (d *dumper) dumpPath(ctx context.Context, path string) error {
 	var failures []error
 	found := false
 	for _, entry := range entries {
-		if !d.isShownInDir(entry.Name()) {
+		if !isShown(entry.Name()) {
 			continue
 		}
 		found = true
@@ -108,7 +136,7 @@ func (d *dumper) dumpPath(ctx context.Context, path string) error {
 			return err
 		}
 	}
-	if !found {
+	if !found && !isMember(path) {
 		return fmt.Errorf("%s holds no file of a log", path)
 	}
 	return errors.Join(failures...)
@@ -143,7 +171,7 @@ func (d *dumper) dumpFile(ctx context.Context, path string) error {
 	name := filepath.Base(path)
 	dump := d.dumpFuncFor(name)
 	if dump == nil {
-		return fmt.Errorf("%s is not named like a segment, an index, a snapshot, a .checkpoint or %s", path, layout.EpochsFile)
+		return fmt.Errorf("%s is not named like a segment, an index, a snapshot, a .checkpoint, %s or a volume's file", path, layout.EpochsFile)
 	}
 	base, _, _ := layout.Parse(name)
 	fmt.Fprintf(d.out, "file %s\n", path)
@@ -151,6 +179,12 @@ func (d *dumper) dumpFile(ctx context.Context, path string) error {
 }
 
 func (d *dumper) dumpFuncFor(name string) dumpFunc {
+	switch {
+	case name == layout.VolumeFile:
+		return d.dumpMark
+	case layout.IsVolumeFile(name):
+		return d.dumpJournal
+	}
 	name = withoutStage(name)
 	switch filepath.Ext(name) {
 	case layout.Log, layout.Torn, layout.Damaged, kraftSnapshot:

@@ -31,12 +31,14 @@ func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata/script",
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"decide":      scriptDecide,
 			"exits":       scriptExits,
 			"feed":        scriptFeed,
 			"flip":        scriptFlip,
 			"fingerprint": scriptFingerprint,
 			"hang":        scriptHang,
 			"litter":      scriptLitter,
+			"volume":      scriptVolume,
 		},
 	})
 }
@@ -62,11 +64,15 @@ func scriptFeed(ts *testscript.TestScript, _ bool, args []string) {
 	fmt.Fprint(ts.Stdout(), text)
 }
 
-// flip FILE POSITION inverts one bit.
+// flip FILE POSITION inverts one bit. The name may be a pattern that one file matches.
 func scriptFlip(ts *testscript.TestScript, _ bool, args []string) {
-	data := []byte(ts.ReadFile(args[0]))
+	paths, err := filepath.Glob(ts.MkAbs(args[0]))
+	if ts.Check(err); len(paths) != 1 {
+		ts.Fatalf("%s matches %q", args[0], paths)
+	}
+	data := []byte(ts.ReadFile(paths[0]))
 	data[scriptNumber(ts, args[1])] ^= 1
-	ts.Check(os.WriteFile(ts.MkAbs(args[0]), data, 0o644))
+	ts.Check(os.WriteFile(paths[0], data, 0o644))
 }
 
 // fingerprint PATH prints the name, time and hash of every file at or below it.

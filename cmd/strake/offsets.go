@@ -41,7 +41,7 @@ func newOffsetsCommand() *cobra.Command {
 		Short: "Look up offsets, as kafka-get-offsets does",
 		Long: `Print topic:partition:offset for each partition, and no line where there is no answer.
 
-DIR is a partition directory or a broker's data directory. --time takes
+DIR is a partition directory, a broker's data directory or a volume. --time takes
 milliseconds or RFC 3339, for the first record of that time or later, or one of:
 
   -1  latest                    the high watermark; if committed, the last stable offset

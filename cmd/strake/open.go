@@ -72,6 +72,9 @@ func checkTarget(dir string, opts log.Options) error {
 }
 
 func errDataDir(dir string) error {
+	if isVolumeDir(dir) && !isBrokerDir(dir) {
+		return fmt.Errorf("%s is a volume; name one of the logs in it", dir)
+	}
 	return fmt.Errorf("%s is a data directory; name one of the partitions in it", dir)
 }
 
@@ -112,9 +115,7 @@ func isVacant(dir string) bool {
 }
 
 func noteRecovery(cmd *cobra.Command, r log.Recovery, readOnly bool) {
-	for _, warning := range r.Warnings {
-		notef(cmd, "warning: %v", warning)
-	}
+	noteWarnings(cmd, r.Warnings)
 	if readOnly {
 		return
 	}

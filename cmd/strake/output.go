@@ -31,6 +31,12 @@ func notef(cmd *cobra.Command, format string, args ...any) {
 	fmt.Fprintf(cmd.ErrOrStderr(), "strake: "+format+"\n", args...)
 }
 
+func noteWarnings(cmd *cobra.Command, warnings []error) {
+	for _, warning := range warnings {
+		notef(cmd, "warning: %v", warning)
+	}
+}
+
 func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 2, ' ', 0) }
 
 // countOf returns such as "1 record" or "2 batches".
@@ -38,6 +44,8 @@ func countOf[N int | int64](n N, noun string) string {
 	switch {
 	case n == 1:
 		return "1 " + noun
+	case noun == "entry":
+		return fmt.Sprintf("%d entries", n)
 	case noun == "batch" || noun == "pass":
 		return fmt.Sprintf("%d %ses", n, noun)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -19,6 +20,14 @@ type partitionDir struct {
 	partition int32
 	// listed says that it was found in a data directory, and not named.
 	listed bool
+	// quiet says that it is checked with a broker's partitions, and shown only if damaged.
+	quiet bool
+}
+
+// listedPartition returns what has that name, of one element or more, in a data directory.
+func listedPartition(dir, name string) partitionDir {
+	topic, partition, _ := layout.Partition(name)
+	return partitionDir{path: filepath.Join(dir, name), topic: topic, partition: partition, listed: true}
 }
 
 func newPartitionDir(path string) partitionDir {
@@ -67,16 +76,20 @@ func findPartitions(cmd *cobra.Command, dirs []string) []partitionDir {
 	return found
 }
 
-// eachPartition visits every partition, and reports those that fail as it goes.
+// eachPartition visits every partition, and reports those that fail as it goes. A journal
+// that fails is reported once, and the other logs that need it are counted.
 func eachPartition(cmd *cobra.Command, partitions []partitionDir, visit func(partitionDir) error) error {
 	if len(partitions) == 0 {
 		return errors.New("found no partition")
 	}
 	var outcome error
+	var journals failedJournals
+	defer journals.noteSkipped(cmd)
 	for _, p := range partitions {
 		err := cmd.Context().Err()
-		if err == nil {
+		if err == nil && !journals.skip(p) {
 			err = visit(p)
+			journals.observe(p, err)
 		}
 		switch {
 		case err == nil:
@@ -94,4 +107,38 @@ func eachPartition(cmd *cobra.Command, partitions []partitionDir, visit func(par
 		outcome = errReported
 	}
 	return outcome
+}
+
+// failedJournals are those that have kept a log from opening. The zero value is ready.
+type failedJournals struct {
+	failed  []member
+	skipped int
+}
+
+func (f *failedJournals) observe(p partitionDir, err error) {
+	if !p.listed || !isJournalFailure(err) {
+		return
+	}
+	if m, ok := asMember(p.path); ok {
+		f.failed = append(f.failed, m)
+	}
+}
+
+// skip counts a log from a data directory, if it would fail as another has.
+func (f *failedJournals) skip(p partitionDir) bool {
+	if len(f.failed) == 0 || !p.listed {
+		return false
+	}
+	m, ok := asMember(p.path)
+	if !ok || !slices.Contains(f.failed, m) {
+		return false
+	}
+	f.skipped++
+	return true
+}
+
+func (f *failedJournals) noteSkipped(cmd *cobra.Command) {
+	if f.skipped > 0 {
+		notef(cmd, "skipped %s with the same journal; 'strake verify' and 'strake repair' take their whole directory", countOf(f.skipped, "more log"))
+	}
 }

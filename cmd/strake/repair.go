@@ -14,14 +14,20 @@ func newRepairCommand() *cobra.Command {
 	var dryRun bool
 	cmd := oneDir(&cobra.Command{
 		Use:   "repair DIR",
-		Short: "Set damaged bytes aside, and keep the rest of a log",
+		Short: "Set damaged bytes aside, and keep the rest of a log or a volume",
 		Long: `Make a damaged log whole again, and list the offsets that are lost.
 
 Damaged bytes move to files ending in .damaged beside the segments. Intact records
 keep their offsets, and the lost ones are never handed out again. Where the damage
-may have held a transaction's marker, that transaction's records go as well.`,
+may have held a transaction's marker, that transaction's records go as well.
+
+If DIR is a volume, such as the data directory of 'strake serve', its journal is
+replayed into its logs, which then no longer need it. Do that after a crash, before
+Kafka or an earlier release gets the logs. Of a damaged journal a copy is kept, and what
+is intact is replayed. Logs that have lost their journal are repaired as they are.`,
 		Example: `  strake repair orders-0 --dry-run
-  strake repair orders-0`,
+  strake repair orders-0
+  strake repair data`,
 		RunE: func(cmd *cobra.Command, args []string) error { return repair(cmd, args[0], dryRun) },
 	})
 	addDryRunFlag(cmd, &dryRun)
@@ -32,9 +38,20 @@ func repair(cmd *cobra.Command, dir string, dryRun bool) error {
 	if err := checkDir(dir); err != nil {
 		return err
 	}
-	if isDataDir(dir) {
+	volume, err := surveyVolume(dir)
+	switch {
+	case err != nil:
+		return err
+	case volume != nil:
+		return repairVolume(cmd, volume, dryRun)
+	case isDataDir(dir):
 		return errDataDir(dir)
 	}
+	return repairLog(cmd, dir, dryRun)
+}
+
+func repairLog(cmd *cobra.Command, dir string, dryRun bool) error {
+	wasMember := isMember(dir)
 	bar := newProgress(cmd, "checking")
 	opts := changeOptions(dryRun)
 	opts.Tier.Open, opts.Progress = openStore, bar.update
@@ -45,15 +62,15 @@ func repair(cmd *cobra.Command, dir string, dryRun bool) error {
 	} else if err != nil {
 		return err
 	}
-	for _, warning := range done.Warnings {
-		notef(cmd, "warning: %v", warning)
-	}
+	noteWarnings(cmd, done.Warnings)
 	list := listRepairs(done, dryRun)
 	switch {
 	case len(list) > 0:
 		_, err = cmd.OutOrStdout().Write(list)
 	case len(done.Warnings) > 0:
 		notef(cmd, "%s %s, with no loss that can be placed", tense(dryRun, "repaired", "would repair"), dir)
+	case wasMember && !isMember(dir):
+		notef(cmd, "%s has no damage, and no longer needs its volume's journal", dir)
 	default:
 		notef(cmd, "%s needs no repair", dir)
 	}

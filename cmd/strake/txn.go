@@ -38,6 +38,9 @@ func newTxnListCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
+				if slices.ContainsFunc(open, isLocal) {
+					noteUnrecoveredCommits(cmd, args[0])
+				}
 				return cmp.Or(knownDamage(l), printTransactions(cmd, open, asJSON))
 			})
 		},
@@ -54,6 +57,15 @@ func openTransactions(ctx context.Context, l *log.Log) ([]log.Producer, error) {
 	return producers, err
 }
 
+func isLocal(p log.Producer) bool { return p.ID >= txn.FirstLocalID }
+
+// noteUnrecoveredCommits says when a local transaction may only seem open.
+func noteUnrecoveredCommits(cmd *cobra.Command, dir string) {
+	if volumeDir, ok := awaitsRecovery(dir); ok {
+		notef(cmd, "the volume's journal may have committed a local transaction that seems open; 'strake repair %s' writes its marker", volumeDir)
+	}
+}
+
 type transactionJSON struct {
 	ProducerID    int64 `json:"producer_id"`
 	ProducerEpoch int16 `json:"producer_epoch"`
@@ -63,7 +75,7 @@ type transactionJSON struct {
 }
 
 func newTransactionJSON(p log.Producer) transactionJSON {
-	return transactionJSON{p.ID, p.Epoch, p.TxnFirstOffset, millis(p.TxnStart), p.ID >= txn.FirstLocalID}
+	return transactionJSON{p.ID, p.Epoch, p.TxnFirstOffset, millis(p.TxnStart), isLocal(p)}
 }
 
 func printTransactions(cmd *cobra.Command, open []log.Producer, asJSON bool) error {
@@ -114,6 +126,7 @@ other partitions would be aborted in this one.`,
 
 func (a *txnAbortCommand) run(cmd *cobra.Command, dir string) error {
 	// A writable open aborts local transactions unasked, so only a read can find one.
+	var doubtful *log.Producer // a volume's journal may have committed it
 	err := withLog(cmd, dir, readOptions(false), func(l *log.Log) error {
 		p, found, err := a.find(cmd.Context(), l)
 		if err != nil {
@@ -121,7 +134,11 @@ func (a *txnAbortCommand) run(cmd *cobra.Command, dir string) error {
 		} else if !found {
 			return fmt.Errorf("producer %d has no open transaction; 'strake txn list %s' shows those that do", a.producerID, dir)
 		}
-		notef(cmd, "%s the transaction of producer %d, open since offset %d", tense(a.dryRun, "aborting", "would abort"), p.ID, p.TxnFirstOffset)
+		unless := ""
+		if _, ok := awaitsRecovery(dir); ok && isLocal(p) {
+			doubtful, unless = &p, ", unless the volume's journal has committed it"
+		}
+		notef(cmd, "%s the transaction of producer %d, open since offset %d%s", tense(a.dryRun, "aborting", "would abort"), p.ID, p.TxnFirstOffset, unless)
 		return nil
 	})
 	if err != nil || a.dryRun {
@@ -132,6 +149,8 @@ func (a *txnAbortCommand) run(cmd *cobra.Command, dir string) error {
 		if found {
 			marker := record.Marker{ProducerID: p.ID, ProducerEpoch: p.Epoch, CoordinatorEpoch: max(p.CoordinatorEpoch, 0)}
 			_, err = l.EndTransaction(marker, txn.SameEpoch)
+		} else if err == nil && doubtful != nil {
+			err = checkAborted(cmd.Context(), l, *doubtful)
 		}
 		if err == nil {
 			o := l.Offsets()
@@ -139,6 +158,20 @@ func (a *txnAbortCommand) run(cmd *cobra.Command, dir string) error {
 		}
 		return err
 	})
+}
+
+// checkAborted returns an error if recovery has committed a transaction instead.
+func checkAborted(ctx context.Context, l *log.Log, p log.Producer) error {
+	first := max(p.TxnFirstOffset, l.Offsets().LogStart)
+	committed := false
+	err := l.Scan(ctx, first, log.ReadCommitted, func(v *record.View) bool {
+		committed = v.Offset == p.TxnFirstOffset
+		return false
+	})
+	if committed {
+		return fmt.Errorf("the transaction of producer %d is committed, as the volume's journal had decided", p.ID)
+	}
+	return err
 }
 
 func (a *txnAbortCommand) find(ctx context.Context, l *log.Log) (_ log.Producer, found bool, err error) {

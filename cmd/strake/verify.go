@@ -2,7 +2,9 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -17,18 +19,41 @@ func newVerifyCommand() *cobra.Command {
 		Short: "Check every byte of logs, and exit 1 on damage",
 		Long: `Read every byte of each log, in its object store too, and list what is damaged.
 
-DIR is a partition directory or a broker's data directory. The exit status is 1
-if records, or files that can be rebuilt, are damaged. A write that a crash left
+DIR is a partition directory, a broker's data directory or a volume. The exit status
+is 1 if records, or files that can be rebuilt, are damaged. A write that a crash left
 unfinished is only mentioned: it was never acknowledged, and the next writer cuts
-it off. Nothing is changed, and a writer may be running.`,
+it off. Nothing is changed, and a writer may be running.
+
+A volume's journal is checked too, unless the volume is running. If it is damaged or
+lost, that is reported once, and the logs that need it are not checked.`,
 		Example: `  strake verify orders-0
   strake verify /var/lib/kafka/data --json | jq 'select(.ok | not)'`,
-		RunE: func(cmd *cobra.Command, dirs []string) error {
-			return eachPartition(cmd, findPartitions(cmd, dirs), func(p partitionDir) error { return verify(cmd, p, asJSON) })
-		},
+		RunE: func(cmd *cobra.Command, dirs []string) error { return verifyAll(cmd, dirs, asJSON) },
 	})
 	addJSONFlag(cmd, &asJSON)
 	return cmd
+}
+
+func verifyAll(cmd *cobra.Command, dirs []string, asJSON bool) (outcome error) {
+	var partitions []partitionDir
+	for _, dir := range dirs {
+		left, err := verifyVolume(cmd, dir, findPartitions(cmd, []string{dir}), asJSON)
+		if err != nil {
+			outcome = errReported
+			if !errors.Is(err, errReported) {
+				report(cmd, err)
+			}
+		}
+		partitions = append(partitions, left...)
+	}
+	if outcome != nil && len(partitions) == 0 {
+		return outcome
+	}
+	err := eachPartition(cmd, partitions, func(p partitionDir) error { return verify(cmd, p, asJSON) })
+	if errors.Is(err, errPipeClosed) {
+		return cmp.Or(outcome, err)
+	}
+	return cmp.Or(err, outcome)
 }
 
 func verify(cmd *cobra.Command, p partitionDir, asJSON bool) error {
@@ -41,6 +66,9 @@ func verify(cmd *cobra.Command, p partitionDir, asJSON bool) error {
 		return err
 	}
 	v := verification{p, found}
+	if p.quiet && v.ok() {
+		return nil
+	}
 	if asJSON {
 		err = json.NewEncoder(cmd.OutOrStdout()).Encode(v.json())
 	} else {
@@ -100,6 +128,7 @@ type verificationJSON struct {
 	Rebuildable  []placeJSON `json:"rebuildable"`
 	Torn         []placeJSON `json:"torn"`
 	Warnings     []string    `json:"warnings"`
+	Journal      bool        `json:"journal,omitempty"`
 }
 
 type placeJSON struct {
