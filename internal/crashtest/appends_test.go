@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"path"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/vfs/simfs"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/txn"
@@ -209,7 +212,7 @@ func (p *process) appendDuring(name string, call func() error) error {
 	return p.attempt(promises{during}, func() error {
 		var appendErr error
 		p.interjection = func() {
-			if lastStep(p.disk).Path != stateFile { // whose lock an append may wait for
+			if p.mayAppendDuring(lastStep(p.disk)) {
 				_, appendErr = p.log.Append(b.records()...)
 			}
 		}
@@ -217,6 +220,12 @@ func (p *process) appendDuring(name string, call func() error) error {
 		p.interjection = nil
 		return cmp.Or(err, appendErr)
 	}, during)
+}
+
+// mayAppendDuring reports whether an unsynced append needs no lock that a step holds. It may
+// need that of the log's state, and those of any other log, to park it.
+func (p *process) mayAppendDuring(step simfs.Step) bool {
+	return strings.HasPrefix(step.Path, p.dir) && path.Base(step.Path) != layout.StateFile
 }
 
 // appendOnTimer waits for the sync that an interval starts.

@@ -7,5 +7,7 @@
 //
 //	go test ./internal/crashtest -long -v -timeout 1h
 //
-// A failure names its subtest, whose name holds the seed that replays it.
+// A failure names its subtest, whose name holds the seed that replays it. With a
+// volume the calls come again, but not always in the same steps: it draws ids that
+// order the logs of a commit, and some histories append from several goroutines.
 package crashtest

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"path"
 	"slices"
 	"syscall"
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs/simfs"
 	"github.com/strake/strake/log"
 )
@@ -105,10 +107,10 @@ func (e *explorer) follow(image *simfs.FS, left legacy, crashes int, killedInSyn
 	}
 }
 
-// isSyncing reports whether the step under way syncs names or the log's state.
+// isSyncing reports whether the step under way syncs names, a log's state or a journal.
 func isSyncing(disk *simfs.FS) bool {
 	step := lastStep(disk)
-	return step.Op == simfs.SyncDir || step.Op == simfs.Sync && step.Path == stateFile
+	return step.Op == simfs.SyncDir || step.Op == simfs.Sync && (path.Base(step.Path) == layout.StateFile || isJournal(step.Path))
 }
 
 func lastStep(disk *simfs.FS) simfs.Step {

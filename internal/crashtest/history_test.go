@@ -150,6 +150,16 @@ func (h history) markerOf(i int) (marker batch, ended bool) {
 	return batch{}, false
 }
 
+// outcome returns the kind of marker that has ended a local transaction.
+func (h history) outcome(id int64) (marker kind, ended bool) {
+	for _, b := range h {
+		if b.isMarker() && b.producer == id {
+			return b.kind, true
+		}
+	}
+	return plain, false
+}
+
 func (h history) isAborted(i int) bool {
 	if h[i].kind != transactional {
 		return false

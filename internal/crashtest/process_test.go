@@ -16,6 +16,8 @@ type legacy struct {
 	promises promises
 	// created says that an Open has returned, so that there is a log to find.
 	created bool
+	// removing says that a removal has begun since, so that there may be none after all.
+	removing bool
 
 	leaderEpoch int32
 	values      int   // how many have been written
@@ -29,9 +31,12 @@ type process struct {
 	profile *profile
 	disk    *simfs.FS
 	random  *rand.Rand
+	dir     string // of the log
+	host    *host  // nil unless the log is one of a volume's
 
-	log  *log.Log // nil while closed
-	txns []localTxn
+	log      *log.Log // nil while closed
+	openedAt int      // the last step of its opening
+	txns     []localTxn
 
 	// beforeStep runs before each step of the disk, and interjection before the next only.
 	beforeStep   func(simfs.Step)
@@ -54,31 +59,41 @@ func newLegacy() legacy { return legacy{promises: promises{emptyAt(0, false)}} }
 
 // newProcess needs the disk to be mounted.
 func newProcess(profile *profile, disk *simfs.FS, before legacy, seed uint64) *process {
-	p := &process{legacy: before, profile: profile, disk: disk, random: rand.New(rand.NewPCG(seed, 0))}
+	p := &process{legacy: before, profile: profile, disk: disk, dir: logDir, random: rand.New(rand.NewPCG(seed, 0))}
 	p.story = slices.Clip(p.story)
 	disk.BeforeStep(func(step simfs.Step) {
 		if p.beforeStep != nil {
 			p.beforeStep(step)
 		}
-		if interjection := p.interjection; interjection != nil {
-			p.interjection = nil
-			interjection()
-		}
+		p.interject()
 	})
 	return p
 }
 
+func (p *process) interject() {
+	if interjection := p.interjection; interjection != nil {
+		p.interjection = nil
+		interjection()
+	}
+}
+
 func (p *process) tell(format string, args ...any) {
+	if p.host != nil {
+		p.host.tell(p.dir+": "+format, args...)
+		return
+	}
 	p.story = append(p.story, fmt.Sprintf(format, args...))
 }
 
 // explain adds to an error all that led to it.
-func (p *process) explain(err error) error {
+func (p *process) explain(err error) error { return explain(err, p.story, p.disk) }
+
+func explain(err error, story []string, disk *simfs.FS) error {
 	if err == nil {
 		return nil
 	}
-	trace := p.disk.Trace()
-	return fmt.Errorf("%w\nafter:\n  %s\nlast steps:\n%v", err, strings.Join(p.story, "\n  "), trace[max(len(trace)-25, 0):])
+	trace := disk.Trace()
+	return fmt.Errorf("%w\nafter:\n  %s\nlast steps:\n%v", err, strings.Join(story, "\n  "), trace[max(len(trace)-25, 0):])
 }
 
 // now returns the promise between two calls.
@@ -135,10 +150,15 @@ func (p *process) openAs(mode log.Mode) (err error) {
 		switched.replicated, switched.highWatermark = mode == log.Replicated, exactly(switched.end)
 		p.promises, after = append(slices.Clip(p.promises), switched), promises{switched}
 	}
-	if p.log, err = open(p.disk, options); err != nil {
+	if p.host != nil {
+		p.log, err = p.host.openLog(p.profile.name, options)
+	} else {
+		p.log, err = open(p.disk, options)
+	}
+	if err != nil {
 		return err
 	}
-	p.created, p.promises = true, after
+	p.created, p.removing, p.promises, p.openedAt = true, false, after, p.disk.Steps()
 	if err := p.look(); err != nil {
 		return err
 	}
@@ -152,13 +172,20 @@ func (p *process) close() error {
 	p.tell("close")
 	err := p.log.Close()
 	p.log, p.txns = nil, nil
-	if leak := checkLeaks(p.disk); leak != nil {
+	if leak := p.checkLeaks(); leak != nil {
 		return leak
 	}
 	if err == nil {
 		p.promises = promises{p.now().synced()}
 	}
 	return err
+}
+
+// closeAfterError adds no promise, since the model cannot tell how much a failed call has done.
+func (p *process) closeAfterError() error {
+	before := p.promises
+	defer func() { p.promises = before }()
+	return p.close()
 }
 
 // stop frees what the process holds, and writes nothing.
@@ -168,6 +195,15 @@ func (p *process) stop() {
 		p.disk.DieAt(1)
 		_ = p.log.Close() // the disk is dead
 	}
+}
+
+// checkLeaks leaves out what the other logs of a volume hold.
+func (p *process) checkLeaks() error {
+	leaks := slices.DeleteFunc(p.disk.Leaks(), func(leak string) bool { return p.host != nil && !strings.Contains(leak, p.dir) })
+	if len(leaks) > 0 {
+		return broken("leaked: %v", leaks)
+	}
+	return nil
 }
 
 func checkLeaks(disk *simfs.FS) error {

@@ -31,6 +31,10 @@ type promise struct {
 	highWatermark span // if replicated
 	// compactedBelow is where a compaction under way stops.
 	compactedBelow int64
+
+	// decided are the local transactions that a volume has committed, and deciding those
+	// that it may have. The log writes their markers by itself.
+	decided, deciding []int64
 }
 
 func emptyAt(offset int64, replicated bool) promise {
@@ -75,10 +79,10 @@ func (ps promises) keptBy(o *observation) (promise, error) {
 }
 
 func (p promise) keptBy(o *observation) (promise, error) {
-	found, aborts := p.splitAborts(o.batches)
+	found, own := p.splitOwnMarkers(o.batches)
 	end := o.LogEnd
-	if len(aborts) > 0 {
-		end = aborts[0].first
+	if len(own) > 0 {
+		end = own[0].first
 	}
 	h := p.written.below(end)
 	switch {
@@ -101,9 +105,9 @@ func (p promise) keptBy(o *observation) (promise, error) {
 	if err != nil {
 		return p, err
 	}
-	for _, marker := range aborts {
-		if !slices.Contains(h.openLocal(), marker.producer) {
-			return p, fmt.Errorf("the marker at %d aborts no open transaction", marker.first)
+	for _, marker := range own {
+		if err := p.checkOwnMarker(h, marker); err != nil {
+			return p, err
 		}
 		h = append(h, marker)
 	}
@@ -116,17 +120,29 @@ func (p promise) keptBy(o *observation) (promise, error) {
 	return p, nil
 }
 
-// splitAborts takes off the markers with which the log itself has ended local
+// splitOwnMarkers takes off the markers with which the log itself has ended local
 // transactions, since no caller wrote them.
-func (p promise) splitAborts(batches history) (rest, aborts history) {
+func (p promise) splitOwnMarkers(batches history) (rest, own history) {
 	n := len(batches)
-	for ; n > 0; n-- {
-		last := batches[n-1]
-		if last.kind != abortMarker || !last.isLocal() || slices.ContainsFunc(p.written, func(b batch) bool { return b.header == last.header }) {
-			break
+	for i := n - 1; i >= 0 && batches[i].isMarker() && batches[i].isLocal(); i-- {
+		if !slices.ContainsFunc(p.written, func(b batch) bool { return b.header == batches[i].header }) {
+			n = i
 		}
 	}
 	return batches[:n], batches[n:]
+}
+
+// checkOwnMarker requires the log to commit what has been decided, and to abort the rest.
+func (p promise) checkOwnMarker(before history, marker batch) error {
+	switch decided := slices.Contains(p.decided, marker.producer); {
+	case !slices.Contains(before.openLocal(), marker.producer):
+		return fmt.Errorf("the marker at %d ends no open transaction", marker.first)
+	case marker.kind == abortMarker && decided:
+		return fmt.Errorf("the marker at %d aborts a transaction that was committed", marker.first)
+	case marker.kind == commitMarker && !decided && !slices.Contains(p.deciding, marker.producer):
+		return fmt.Errorf("the marker at %d commits a transaction that was not", marker.first)
+	}
+	return nil
 }
 
 // match returns h without the records that compaction has rightly dropped.

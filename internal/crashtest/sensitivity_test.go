@@ -1,6 +1,7 @@
 package crashtest
 
 import (
+	"math"
 	"regexp"
 	"slices"
 	"strings"
@@ -36,6 +37,39 @@ func TestADiskThatSkipsACallIsCaught(t *testing.T) {
 			require.ErrorContains(t, err, c.want)
 		})
 	}
+}
+
+func TestAVolumeThatSkipsASyncIsCaught(t *testing.T) {
+	skip := func(pattern string) hostAction {
+		return func(h *host) error {
+			h.disk.IgnoreFor(pattern, simfs.Sync)
+			return nil
+		}
+	}
+	const journal, segments, lost = "strake-journal.?", "*.log", "acknowledged records are lost|are missing"
+	for _, c := range []struct {
+		name   string
+		before []hostAction
+		last   hostAction
+		want   string
+	}{
+		{"the journal's, for an append", []hostAction{skip(journal)}, onLog(0, appendPlain), lost},
+		{"the journal's, for a commit", []hostAction{beginBoth, skip(journal)}, commitEverything, "aborts a transaction that was committed"},
+		{"the segments', before a checkpoint", []hostAction{onLog(0, appendPlain), skip(segments)}, runTimers, lost},
+		{"the segments', before a commit", []hostAction{beginBoth, skip(segments)}, commitEverything, lost},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			// Only the end is crashed, where it is plain what has been promised.
+			_, err := crashVolumeDuring(pair, math.MaxInt, c.before, c.last)
+			require.Error(t, err)
+			verdict, _, _ := strings.Cut(err.Error(), "\nafter:")
+			require.Regexp(t, c.want, verdict)
+		})
+	}
+	t.Run("until a checkpoint, the journal's is enough", func(t *testing.T) {
+		_, err := crashVolumeDuring(pair, 1, []hostAction{skip(segments)}, onLog(0, appendPlain))
+		require.NoError(t, err)
+	})
 }
 
 func TestOneSeedReplaysOneRun(t *testing.T) {

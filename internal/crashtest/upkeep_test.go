@@ -112,6 +112,10 @@ func (p *process) truncateTo(offset int64) error {
 	before, after := p.now(), p.now()
 	after.written, after.end, after.acked, after.durable = before.written.below(offset), offset, offset, offset
 	after.highWatermark = before.highWatermark.within(0, offset)
+	after.decided = slices.DeleteFunc(slices.Clone(before.decided), func(id int64) bool {
+		_, stays := after.written.outcome(id)
+		return !stays
+	})
 	// Until it returns, any prefix will do that has all the batches which stay.
 	kept := before.start.lowest
 	if n := len(after.written); n > 0 {
@@ -120,6 +124,7 @@ func (p *process) truncateTo(offset int64) error {
 	shrinking := before
 	shrinking.acked, shrinking.durable = kept, min(before.durable, kept)
 	shrinking.highWatermark.lowest = after.highWatermark.lowest
+	shrinking.decided, shrinking.deciding = after.decided, before.decided // a marker that goes takes its commit along
 	cut := after
 	cut.acked, cut.durable = shrinking.acked, shrinking.durable
 

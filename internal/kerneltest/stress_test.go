@@ -27,11 +27,10 @@ import (
 
 var stressRounds = flag.Int64("stress.rounds", 8, "how often every kind of worker must have run before the log is closed")
 
-// A stress runs workers until each has done its rounds, and then closes the log
+// A stress runs workers until each has done its rounds, and then closes the logs
 // under them.
 type stress struct {
 	*testing.T
-	log     *log.Log
 	ctx     context.Context
 	running sync.WaitGroup
 	warm    sync.WaitGroup
@@ -77,8 +76,8 @@ func (s *stress) check(last *int64, offset int64, key, value []byte, isolation l
 	s.seen.Add(1)
 }
 
-func (s *stress) transact(random *rand.Rand) error {
-	tx, err := s.log.Begin()
+func transact(l *log.Log, random *rand.Rand) error {
+	tx, err := l.Begin()
 	if err != nil {
 		return err
 	}
@@ -155,31 +154,31 @@ func (s *stress) readers(l *log.Log) {
 }
 
 // paced keeps unsynced writers from burying the cleaner in segments.
-func (s *stress) paced(round func(*rand.Rand) error) func(*rand.Rand) error {
+func (s *stress) paced(l *log.Log, round func(*rand.Rand) error) func(*rand.Rand) error {
 	return func(random *rand.Rand) error {
-		if s.log.Stats().Bytes > 256<<10 {
-			_, err := s.log.Clean(s.ctx)
+		if l.Stats().Bytes > 256<<10 {
+			_, err := l.Clean(s.ctx)
 			return err
 		}
 		return round(random)
 	}
 }
 
-func (s *stress) writers() {
+func (s *stress) writers(l *log.Log) {
 	for range 2 {
-		s.worker("append", s.paced(func(random *rand.Rand) error {
-			_, err := s.log.Append(sealedRecord(random, "plain"), sealedRecord(random, "plain"))
+		s.worker("append", s.paced(l, func(random *rand.Rand) error {
+			_, err := l.Append(sealedRecord(random, "plain"), sealedRecord(random, "plain"))
 			return err
 		}))
-		s.worker("transact", s.paced(s.transact))
+		s.worker("transact", s.paced(l, func(random *rand.Rand) error { return transact(l, random) }))
 	}
 	s.worker("clean", func(*rand.Rand) error {
-		_, err := s.log.Clean(s.ctx)
-		return errors.Join(err, s.log.Sync())
+		_, err := l.Clean(s.ctx)
+		return errors.Join(err, l.Sync())
 	})
 	s.worker("cut", func(random *rand.Rand) error {
 		// Waiting for the log to grow keeps it from being cut down to nothing.
-		for r, err := range s.log.Follow(s.ctx, log.Latest, log.ReadUncommitted) {
+		for r, err := range l.Follow(s.ctx, log.Latest, log.ReadUncommitted) {
 			if err != nil {
 				return err
 			}
@@ -187,11 +186,11 @@ func (s *stress) writers() {
 				break
 			}
 		}
-		o := s.log.Offsets()
+		o := l.Offsets()
 		if random.IntN(4) == 0 {
-			return s.log.DeleteBefore(o.LogStart + random.Int64N(o.HighWatermark-o.LogStart+1)/4)
+			return l.DeleteBefore(o.LogStart + random.Int64N(o.HighWatermark-o.LogStart+1)/4)
 		}
-		return s.log.TruncateTo(max(o.LogStart, o.LogEnd-random.Int64N(40)))
+		return l.TruncateTo(max(o.LogStart, o.LogEnd-random.Int64N(40)))
 	})
 }
 
@@ -216,32 +215,44 @@ func held(t *testing.T, dir string) (found []string) {
 	return found
 }
 
+// stressOptions has a log with the policy of that name be compacted, or tiered to a store in root.
+func stressOptions(t *testing.T, root, policy string) log.Options {
+	opts := log.Options{Sync: policies[policy], SegmentBytes: 16 << 10, IndexInterval: 256, Retention: log.Retention{Bytes: 128 << 10}}
+	opts.OnEvent = func(e log.Event) {
+		if failure, ok := e.(log.BackgroundFailure); ok {
+			t.Errorf("%s: %v", failure.Task, failure.Err)
+		}
+	}
+	if opts.Compaction.Enabled = policy != "interval"; !opts.Compaction.Enabled {
+		opts.Tier = log.Tier{URL: "file://" + filepath.Join(root, "store"), Local: log.Retention{Bytes: 64 << 10}}
+	}
+	return opts
+}
+
+func requireWhole(t *testing.T, dir string) {
+	found, err := log.Verify(t.Context(), dir, log.Options{})
+	require.NoError(t, err)
+	require.Empty(t, found.Damage)
+	require.Empty(t, found.Rebuildable)
+}
+
 func TestEverythingAtOnceKeepsRecordsIntactAndLeaksNothing(t *testing.T) {
 	// With a thread each, busy workers neither starve those in system calls nor
 	// are interrupted only where Go would.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(16))
-	for name, policy := range policies {
+	for name := range policies {
 		t.Run(name, func(t *testing.T) {
 			defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
 			root := quarantinedDir(t)
-			opts := log.Options{Sync: policy, SegmentBytes: 16 << 10, IndexInterval: 256, Retention: log.Retention{Bytes: 128 << 10}}
-			opts.OnEvent = func(e log.Event) {
-				if failure, ok := e.(log.BackgroundFailure); ok {
-					t.Errorf("%s: %v", failure.Task, failure.Err)
-				}
-			}
-			if opts.Compaction.Enabled = name != "interval"; !opts.Compaction.Enabled {
-				opts.Tier = log.Tier{URL: "file://" + filepath.Join(root, "store"), Local: log.Retention{Bytes: 64 << 10}}
-			}
-			l, err := log.Open(filepath.Join(root, "log"), opts)
+			l, err := log.Open(filepath.Join(root, "log"), stressOptions(t, root, name))
 			require.NoError(t, err)
 			observer, err := log.Open(l.Dir(), log.Options{ReadOnly: true})
 			require.NoError(t, err)
 
 			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
 			defer cancel()
-			s := &stress{T: t, log: l, ctx: ctx}
-			s.writers()
+			s := &stress{T: t, ctx: ctx}
+			s.writers(l)
 			s.readers(l)
 			s.readers(observer)
 			s.warm.Wait()
@@ -251,10 +262,7 @@ func TestEverythingAtOnceKeepsRecordsIntactAndLeaksNothing(t *testing.T) {
 
 			require.Positive(t, s.seen.Load())
 			require.Empty(t, held(t, root))
-			found, err := log.Verify(t.Context(), l.Dir(), log.Options{})
-			require.NoError(t, err)
-			require.Empty(t, found.Damage)
-			require.Empty(t, found.Rebuildable)
+			requireWhole(t, l.Dir())
 		})
 	}
 }

@@ -2,6 +2,7 @@ package simfs
 
 import (
 	"errors"
+	"path/filepath"
 	"slices"
 	"syscall"
 )
@@ -72,10 +73,28 @@ func (s *FS) Heal() {
 // Ignore makes some of Sync, SyncDir and Truncate succeed without doing
 // anything, to show that a test notices. It replaces the previous set, and holds
 // for later incarnations too.
-func (s *FS) Ignore(ops Op) {
+func (s *FS) Ignore(ops Op) { s.IgnoreFor("*", ops) }
+
+// IgnoreFor is Ignore for the paths whose last element matches a pattern, as
+// [filepath.Match] has it.
+func (s *FS) IgnoreFor(pattern string, ops Op) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ignored = ops & (Sync | SyncDir | Truncate)
+	s.ignored = omission{ops & (Sync | SyncDir | Truncate), pattern}
+}
+
+// An omission is the steps that do nothing.
+type omission struct {
+	ops     Op
+	pattern string
+}
+
+func (o omission) covers(step Step) bool {
+	if o.ops&step.Op == 0 {
+		return false
+	}
+	matched, _ := filepath.Match(o.pattern, filepath.Base(step.Path)) // a malformed pattern matches nothing
+	return matched
 }
 
 // DieAt makes the step of that number, and every call after it, fail with

@@ -161,6 +161,16 @@ func TestIgnoredStepsDoNothingInLaterIncarnationsToo(t *testing.T) {
 	}
 }
 
+func TestStepsAreIgnoredOnlyForTheNamesThatMatch(t *testing.T) {
+	for pattern, want := range map[string]string{"[ef]": "f=ab", "g": "f=a"} {
+		sim, file := withFile(t, "ab")
+		sim.IgnoreFor(pattern, simfs.Sync)
+		require.NoError(t, file.Truncate(sector))
+		require.NoError(t, file.Sync())
+		require.Equal(t, want, state(sim.Crash(simfs.LoseAll)), pattern)
+	}
+}
+
 func TestBackgroundWorkWaitsToBeRun(t *testing.T) {
 	sim := simfs.New(1)
 	var order []int

@@ -64,7 +64,7 @@ type machine struct {
 	now           time.Time
 	lastID        uint64
 	capacity      int64
-	ignored       Op
+	ignored       omission
 	copiesOnWrite bool
 }
 

@@ -147,7 +147,7 @@ func (s *FS) finish(step Step, path string, effect func(Fault) error) error {
 	switch {
 	case s.dead:
 		err = ErrDead
-	case s.ignored&step.Op == 0:
+	case !s.ignored.covers(step):
 		err = effect(s.stepFaults.strike(step.Number, step.Op))
 	}
 	if step.Number > 0 {

@@ -1,0 +1,161 @@
+package kerneltest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
+)
+
+// commitAcross adds a record to each log, and commits all or aborts all.
+func commitAcross(v *log.Volume, logs []*log.Log, r record.Record, commit bool) (err error) {
+	var txns []*log.Txn
+	for _, l := range logs {
+		var tx *log.Txn
+		if tx, err = l.Begin(); err != nil {
+			break
+		}
+		txns = append(txns, tx)
+		if _, err = tx.Append(r); err != nil {
+			break
+		}
+	}
+	if err == nil && commit {
+		if err = v.Commit(txns...); err == nil {
+			return nil
+		}
+	}
+	for _, tx := range txns {
+		err = errors.Join(err, tx.Abort())
+	}
+	return err
+}
+
+func (s *stress) commitWorker(v *log.Volume, logs []*log.Log) {
+	s.worker("commit across logs", func(random *rand.Rand) error {
+		kind, order := "committed", random.Perm(len(logs))
+		if random.IntN(4) == 0 {
+			kind = "aborted"
+		}
+		return commitAcross(v, []*log.Log{logs[order[0]], logs[order[1]]}, sealedRecord(random, kind), kind == "committed")
+	})
+}
+
+// ledgers are logs that nothing cuts, so that each must end with exactly what was committed.
+type ledgers struct {
+	logs []*log.Log
+
+	mu        sync.Mutex
+	committed []string
+}
+
+func (b *ledgers) commit(v *log.Volume, random *rand.Rand) error {
+	r, commit := sealedRecord(random, "entry"), random.IntN(4) > 0
+	err := commitAcross(v, b.logs, r, commit)
+	if err == nil && commit {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.committed = append(b.committed, string(r.Value))
+	}
+	return err
+}
+
+func (b *ledgers) requireBalanced(t *testing.T) {
+	require.NotEmpty(t, b.committed)
+	for _, closed := range b.logs {
+		l, err := log.Open(closed.Dir(), log.Options{ReadOnly: true})
+		require.NoError(t, err)
+		var found []string
+		for r, err := range l.Records(log.Earliest, log.ReadCommitted) {
+			require.NoError(t, err)
+			found = append(found, string(r.Value))
+		}
+		require.NoError(t, l.Close())
+		require.ElementsMatch(t, b.committed, found, closed.Dir())
+	}
+}
+
+// comeAndGo makes a log, which must be empty, and removes it.
+func (s *stress) comeAndGo(v *log.Volume, random *rand.Rand) error {
+	const name = "passing-0"
+	l, err := v.Open(name, log.Options{SegmentBytes: 16 << 10})
+	if err != nil {
+		return err
+	}
+	if _, err := l.AppendAt(0, sealedRecord(random, "plain")); err != nil {
+		return err
+	}
+	if err := l.Close(); err != nil {
+		return err
+	}
+	return v.Remove(s.ctx, name, log.Options{})
+}
+
+func TestEverythingAtOnceInAVolumeKeepsRecordsIntactAndLeaksNothing(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(16))
+	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
+	root := quarantinedDir(t)
+	var complaints strings.Builder
+	logger := slog.New(slog.NewTextHandler(&complaints, nil))
+	v, err := log.OpenVolume(filepath.Join(root, "volume"), log.VolumeOptions{JournalBytes: 16 << 10, MaxAwake: 2, Logger: logger})
+	require.NoError(t, err)
+	open := func(name string, opts log.Options) *log.Log {
+		l, err := v.Open(name, opts)
+		require.NoError(t, err)
+		return l
+	}
+	var busy []*log.Log
+	for policy := range policies {
+		busy = append(busy, open(fmt.Sprint(policy, "-0"), stressOptions(t, root, policy)))
+	}
+	books := &ledgers{logs: []*log.Log{open("debit-0", log.Options{SegmentBytes: 16 << 10}), open("credit-0", log.Options{SegmentBytes: 16 << 10, Sync: log.SyncNever})}}
+	observer, err := log.Open(filepath.Join(v.Dir(), "always-0"), log.Options{ReadOnly: true})
+	require.NoError(t, err)
+
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+	defer cancel()
+	s := &stress{T: t, ctx: ctx}
+	for _, l := range busy {
+		s.writers(l)
+		s.readers(l)
+	}
+	s.readers(observer)
+	for range 2 {
+		s.commitWorker(v, busy)
+		s.worker("keep the books", func(random *rand.Rand) error { return books.commit(v, random) })
+	}
+	s.worker("come and go", func(random *rand.Rand) error { return s.comeAndGo(v, random) })
+	s.warm.Wait()
+	stats := v.Stats()
+	assert.NoError(t, errors.Join(ctx.Err(), stats.Err, v.Close(), observer.Close()))
+	cancel()
+	s.running.Wait()
+
+	t.Logf("%+v", stats)
+	require.Positive(t, s.seen.Load())
+	require.Positive(t, stats.Parkings)
+	require.Positive(t, stats.Checkpoints)
+	require.Empty(t, complaints.String())
+	require.Empty(t, held(t, root))
+	books.requireBalanced(t)
+	for _, l := range append(busy, books.logs...) {
+		requireWhole(t, l.Dir())
+		volume, err := log.VolumeOf(l.Dir())
+		require.NoError(t, err)
+		require.Empty(t, volume, "%s is no plain log", l.Dir())
+	}
+}
