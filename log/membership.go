@@ -151,9 +151,6 @@ func (v *Volume) release(name string) error {
 	if err != nil {
 		return err
 	}
-	if err := v.journal.Err(); err != nil {
-		return err
-	}
 	lock, err := l.dir.Lock(true)
 	if err != nil {
 		return err

@@ -1,10 +1,12 @@
 package log
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
+	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/log/internal/appender"
 	"github.com/strake/strake/log/internal/journal"
 	"github.com/strake/strake/log/internal/repair"
@@ -238,8 +240,12 @@ func (l *Log) remove(ctx context.Context, j *journal.Journal) error {
 	if spared != nil {
 		l.reporter.Warn("left the folder in the store as it is", spared)
 	}
-	if err != nil || j == nil || stored.Membership.Volume != j.Volume() {
+	if j == nil || stored.Membership.Volume != j.Volume() {
 		return err
 	}
-	return j.Forget(stored.Membership.Incarnation)
+	// The log may be gone though its directory, with someone else's files, is not.
+	if stays, statErr := l.dir.Has(layout.OwnerFile); stays || statErr != nil {
+		return cmp.Or(err, statErr)
+	}
+	return cmp.Or(err, j.Forget(stored.Membership.Incarnation))
 }

@@ -207,6 +207,9 @@ func (v *Volume) Close() error { return v.close() }
 
 func (v *Volume) shutDown() error {
 	err := closeLogs(v.roster.shut())
+	if v.journal.Err() != nil { // the members stay, for the next open
+		return errors.Join(err, v.journal.Close(false))
+	}
 	allPlain := true
 	for _, name := range v.roster.members() {
 		releaseErr := v.release(name)

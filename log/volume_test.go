@@ -326,6 +326,7 @@ func TestFailedSyncOfTheJournalFailsTheAppendsAndLosesNothing(t *testing.T) {
 	disk, v := newVolume(t, log.VolumeOptions{})
 	orders, audit := must(v.Open("orders-0", log.Options{})), must(v.Open("audit-0", log.Options{}))
 	fill(orders, 2)
+	fill(must(v.Open("healthy-0", log.Options{})), 1)
 	disk.Inject(simfs.Fault{Only: simfs.Sync})
 	for _, l := range []*log.Log{orders, audit} {
 		_, err := l.Append(value("refused"))
@@ -335,6 +336,20 @@ func TestFailedSyncOfTheJournalFailsTheAppendsAndLosesNothing(t *testing.T) {
 	require.Equal(t, span(0, 2), offsetsIn(orders, log.ReadCommitted))
 	require.Error(t, v.Close())
 	require.Equal(t, span(0, 2), offsetsIn(openLog(t, powerCut(t, disk).Path("v/orders-0"), log.Options{}), log.ReadCommitted))
+	require.Empty(t, must(log.RepairVolume(v.Dir(), log.VolumeOptions{})))
+	require.Equal(t, ownFiles, volumeFiles(disk))
+}
+
+func TestRemovingAFailedLogDropsItsEntriesThoughItsDirectoryStays(t *testing.T) {
+	disk, v := newVolume(t, log.VolumeOptions{})
+	l := must(v.Open("orders-0", log.Options{}))
+	fill(l, 3)
+	check(vfs.At(l.Dir()).WriteFile(".DS_Store", nil))
+	disk.Inject(simfs.Fault{Only: simfs.Sync})
+	disk.RunTimers()
+	require.Error(t, l.Close())
+	require.ErrorIs(t, v.Remove(t.Context(), "orders-0", log.Options{}), syscall.ENOTEMPTY)
+	require.Equal(t, ownFiles, volumeFiles(disk))
 }
 
 func TestFailedLogKeepsItsEntriesWithoutHoldingUpTheJournal(t *testing.T) {

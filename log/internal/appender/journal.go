@@ -129,11 +129,11 @@ func (a *Appender) leaveVolume() bool {
 	if a.Err() != nil || len(a.decided) > 0 || a.view.Current().Synced < a.end() {
 		return false
 	}
-	if a.member != nil {
-		a.hasLeft.Store(true)
-		a.member.Leave()
+	if a.member == nil {
+		return true
 	}
-	return true
+	a.hasLeft.Store(true)
+	return a.member.Leave()
 }
 
 // vacate gives up the place in the volume of a log that has closed its files.

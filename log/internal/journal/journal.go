@@ -269,12 +269,15 @@ func (m *Member) hasEntries() bool { return m.in[0].Load() || m.in[1].Load() }
 // Bypass counts an append that has synced its own segment instead.
 func (m *Member) Bypass() { m.Journal.bypasses.Add(1) }
 
-// Leave says that the log's segments have all that its entries do, and that it writes
-// no more. If that goes unrecorded, a crash only leaves the entries to be set aside.
-func (m *Member) Leave() {
-	if m.hasEntries() {
-		_ = m.Journal.Write(&Request{Entries: []journalfile.Entry{{Kind: journalfile.Leave, Log: m.ID}}})
+// Leave says that the log's segments have all that its entries do, and that it writes no
+// more. If there is no room to record that, a crash only leaves the entries to be set aside.
+// It reports false if the journal has failed, and the next replay will look for the log.
+func (m *Member) Leave() bool {
+	if !m.hasEntries() {
+		return true
 	}
+	err := m.Journal.Write(&Request{Entries: []journalfile.Entry{{Kind: journalfile.Leave, Log: m.ID}}})
+	return err == nil || errors.Is(err, ErrNoRoom)
 }
 
 // Abandon says that the log has stopped short of that, and writes no more. Its entries
