@@ -104,7 +104,10 @@ func recoverGroups(t *testing.T, disk *simfs.FS, names []string, alone bool, con
 }
 
 func TestPowerLossKeepsWhatEachGroupInAVolumeCountsOn(t *testing.T) {
-	const stepsForEachCrash = 6
+	stepsForEachCrash := 6
+	if testing.Short() {
+		stepsForEachCrash = 30
+	}
 	names := []string{"one", "raft/two"}
 	for seed := range uint64(3) {
 		random, disk := rand.New(rand.NewPCG(seed, 1)), newDisk(t)
