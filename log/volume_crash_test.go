@@ -113,6 +113,11 @@ func TestShortWriteOfAJournalsHeaderIsNoDamage(t *testing.T) {
 	})
 	disk.RunTimers()
 	require.Positive(t, v.Stats().PendingBytes, "the checkpoint has failed")
+	for seed := range uint64(20) {
+		after := disk.Crash(seed)
+		t.Cleanup(after.Mount())
+		require.Equal(t, span(0, 3), offsetsIn(openLog(t, after.Path("v/orders-0"), log.Options{}), log.ReadCommitted))
+	}
 	killed, _ := kill(t, disk)
 	require.Equal(t, span(0, 3), offsetsIn(openLog(t, killed.Path("v/orders-0"), log.Options{}), log.ReadCommitted))
 }

@@ -95,11 +95,14 @@ func (j *Journal) empty(index int) (err error) {
 // reuse voids a file's frames, and returns the salt for its next ones.
 func (j *Journal) reuse(f *file, closed bool) (salt uint64, err error) {
 	header := journalfile.Header{Volume: j.volume, Salt: rand.Uint64(), Checkpointed: f.last, Closed: closed}
-	if err := f.replaceHeader(header); err != nil {
-		return 0, err
+	touched, err := f.replaceHeader(header)
+	if touched { // even if that has been undone, since the disk could get it all the same
+		if err := f.Sync(); err != nil {
+			return 0, j.fail(err)
+		}
 	}
-	if err := f.Sync(); err != nil {
-		return 0, j.fail(err)
+	if err != nil {
+		return 0, err
 	}
 	_ = f.shrink(j.fileLimit()) // an earlier run may have had a higher limit, and the next tries again
 	return header.Salt, nil

@@ -51,17 +51,17 @@ func (f *file) write(frame []byte, limit int64) error {
 }
 
 // replaceHeader undoes a short write, since a part of each header would be damage.
-func (f *file) replaceHeader(header journalfile.Header) error {
+func (f *file) replaceHeader(header journalfile.Header) (touched bool, err error) {
 	next := header.Append(nil)
 	old := make([]byte, len(next))
 	if _, err := f.ReadAt(old, 0); err != nil {
-		return err
+		return false, err
 	}
 	written, err := f.WriteAt(next, 0)
 	if err != nil && written > 0 {
 		_, _ = f.WriteAt(old[:written], 0) // or else the next attempt mends it
 	}
-	return err
+	return written > 0, err
 }
 
 func (f *file) grow(size int64) error {
