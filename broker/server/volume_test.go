@@ -176,6 +176,23 @@ func TestTheBatchesOfARequestAndTheMarkersOfATransactionShareSyncs(t *testing.T)
 	require.Equal(t, []string{"v"}, n.stored("t", partitions-1, log.ReadCommitted))
 }
 
+func TestTheCoordinatorsFollowAVolumeThatTheEmbedderHasReplaced(t *testing.T) {
+	t.Parallel()
+	disk := simfs.New(1)
+	n := startSimulated(t, disk, inVolume(log.VolumeOptions{}))
+	n.create("t", 1, nil)
+	require.NoError(t, n.commitOffset(1))
+	require.NoError(t, n.produceOnce("before"))
+	disk.Inject(simfs.Fault{Only: simfs.Sync})
+	_, err := n.log("t", 0).Append(record.Record{})
+	require.ErrorIs(t, err, log.ErrFailed)
+	require.NoError(t, n.Catalog().Reopen("t", 0))
+
+	// No client has met the failure, and nobody asks for the broker's health.
+	n.retry(func() error { return n.commitOffset(2) })
+	n.requireOffset(2)
+}
+
 func TestAFailedJournalIsReopenedOnceItsDiskWorks(t *testing.T) {
 	t.Parallel()
 	dir, disk := t.TempDir(), new(troubledDisk)

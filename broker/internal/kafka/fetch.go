@@ -41,7 +41,7 @@ func (n *Node) fetch(ctx context.Context, req *kmsg.FetchRequest) kmsg.Response 
 	waiting, cancel := context.WithTimeout(ctx, min(millis(req.MaxWaitMillis), maxFetchWait))
 	defer cancel()
 	for {
-		resp, ready := n.fetchNow(context.WithoutCancel(ctx), req)
+		resp, ready := n.fetchNow(context.WithoutCancel(ctx), req, maxFetchParts)
 		if ready || waiting.Err() != nil {
 			return resp
 		}
@@ -54,8 +54,9 @@ func (n *Node) fetch(ctx context.Context, req *kmsg.FetchRequest) kmsg.Response 
 	}
 }
 
-// fetchNow also reports whether the response is worth sending before the time is up.
-func (n *Node) fetchNow(ctx context.Context, req *kmsg.FetchRequest) (resp *wire.FetchResponse, ready bool) {
+// fetchNow takes the batches of at most maxParts partitions. It also reports whether the
+// response is worth sending before the time is up.
+func (n *Node) fetchNow(ctx context.Context, req *kmsg.FetchRequest, maxParts int) (resp *wire.FetchResponse, ready bool) {
 	resp = &wire.FetchResponse{FetchResponse: kmsg.NewPtrFetchResponse()}
 	budget, taken := int64(min(req.MaxBytes, maxFetchBytes)), int64(0)
 	parts := 0
@@ -87,7 +88,7 @@ func (n *Node) fetchNow(ctx context.Context, req *kmsg.FetchRequest) (resp *wire
 				if fetched.Size() > 0 {
 					parts++
 				}
-				if parts == maxFetchParts {
+				if parts == maxParts {
 					budget = taken
 				}
 				// Waiting adds nothing to a fetch that a limit or a segment's end cut short.

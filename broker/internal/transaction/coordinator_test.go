@@ -2,7 +2,9 @@ package transaction
 
 import (
 	"errors"
+	"math"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -99,6 +101,21 @@ func (c *cluster) visible() (counts [2]int) {
 		}
 	}
 	return counts
+}
+
+func TestTheLargestTransactionCanBeStored(t *testing.T) {
+	c := newCluster(t)
+	p := c.init(nil)
+	partitions, longest := make([]table.Partition, maxPartitions+1), strings.Repeat("t", 249)
+	for i := range partitions {
+		partitions[i] = table.Partition{Topic: longest, Index: math.MaxInt32 - int32(i)}
+	}
+	groups := make([]string, maxGroups)
+	for i := range groups {
+		groups[i] = strings.Repeat("\x00", 1020) + strconv.Itoa(i)
+	}
+	require.ErrorIs(t, c.Add("x", p, partitions, nil), kerr.InvalidRequest)
+	require.NoError(t, c.Add("x", p, partitions[1:], groups))
 }
 
 func TestACommitThatReachedOnePartitionIsFinishedAfterARestart(t *testing.T) {

@@ -21,8 +21,9 @@ const (
 	MaxProduceBytes = 100 << 20
 	MaxRequestBytes = 1 << 20
 	// MaxProduceEntries counts topics and partitions together. An entry takes 6
-	// bytes to send and many times that to decode and answer.
-	MaxProduceEntries = 100_000
+	// bytes to send and many times that to decode and answer. It lets one request
+	// reach every partition of a volume's default limit, each in a topic of its own.
+	MaxProduceEntries = 200_000
 )
 
 // Errors after which the rest of a connection cannot be understood.
