@@ -102,7 +102,10 @@ func (c *Catalog) Reopen(topic string, partition int32) error {
 		l, err = c.openExisting(tp, opts)
 	}
 	reopened := newReplica(l, err)
-	c.publish(topic, e.with(partition, reopened))
+	// Publishing copies the topic's replicas, of which thousands may fail again and again.
+	if old.err == nil || reopened.err == nil || reopened.err.Error() != old.err.Error() {
+		c.publish(topic, e.with(partition, reopened))
+	}
 	return reopened.err
 }
 
