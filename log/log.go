@@ -38,6 +38,8 @@ type Log struct {
 	// the volume that it has closed.
 	incarnation int64
 	departed    func()
+	// forget, unless nil, drops the entries that an earlier run has left, once it is closed.
+	forget func()
 
 	reconfiguring sync.Mutex // keeps the parts' options the same as the reporter's
 }
@@ -139,6 +141,9 @@ func (l *Log) shutDown() error {
 	}
 	if l.departed != nil {
 		defer l.departed()
+	}
+	if l.forget != nil {
+		defer l.forget()
 	}
 	l.cleaner.Stop()
 	defer l.dir.Remote.Cache.Clear()

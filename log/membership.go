@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -117,27 +118,37 @@ func (l *Log) openWritable(ctx context.Context, lock *state.Lock, j *journal.Jou
 		return errors.Join(err, lock.Release())
 	}
 	seat.Decided, seat.Was = decided, was
-	needsEntries := len(decided) > 0 || unsecured
-	switch {
-	case needsEntries: // they must be found again until the batches and the markers are durable
-		seat.Becomes = was
-	case seat.Journal != nil:
-		seat.Becomes = state.Membership{Volume: j.Volume(), Incarnation: journal.NewID()}
+	if seat.Journal != nil {
+		seat.Joins = j.NewMembership(l.dir.Dir)
 	}
-	l.incarnation = seat.Becomes.Incarnation
-	if err := l.open(ctx, lock, seat, warnings); err != nil {
+	seat.Becomes = seat.Joins
+	if len(decided) > 0 || unsecured { // the entries must be found again until they have done their work
+		seat.Becomes = was
+	}
+	l.incarnation = seat.Joins.Incarnation
+	if err := l.open(ctx, lock, seat, warnings); err != nil || was.Volume == 0 {
 		return err
 	}
-	if was.Volume == 0 || needsEntries && l.appender.FinishRecovery() != nil {
-		return nil // Close tries again
+	forget := func() {
+		if l.appender.Superblock().Membership == was {
+			return
+		}
+		if err := j.Forget(l.dir.Dir, was); err != nil {
+			l.reporter.Warn("cannot remove the journal's entries for the log", err)
+		}
 	}
-	if err := j.Forget(was.Incarnation); err != nil {
-		l.reporter.Warn("cannot remove the journal's entries for the log", err)
+	if l.appender.FinishRecovery() == nil {
+		forget()
+	} else { // it syncs by itself until a commit or Close has finished that
+		l.forget = forget
 	}
 	return nil
 }
 
 func (l *Log) isMember() bool { return l.appender.Superblock().Membership.Volume != 0 }
+
+// errStaysWhole says that a log's segments have everything, and that there is no room to say so.
+var errStaysWhole = errors.New("no room to leave the volume")
 
 // release makes a plain log of a member that is not open. Only one with a commit to
 // finish is recovered for that, since any other is then what a kill leaves of a log alone.
@@ -159,13 +170,16 @@ func (v *Volume) release(name string) error {
 	if err == nil && len(decided) > 0 {
 		return l.finishCommits(lock, v.journal)
 	}
-	if err == nil {
-		err = state.LeaveVolume(dir)
+	if err != nil {
+		return errors.Join(err, lock.Release())
 	}
+	err = state.LeaveVolume(dir)
 	if err == nil {
-		err = v.journal.Forget(was.Incarnation)
+		err = v.journal.Forget(dir, was)
+	} else if vfs.IsFull(err) {
+		err = errStaysWhole
 	}
-	return errors.Join(err, lock.Release())
+	return cmp.Or(lock.Release(), err)
 }
 
 func (l *Log) finishCommits(lock *state.Lock, j *journal.Journal) error {
@@ -195,6 +209,13 @@ func VolumeOf(dir string) (string, error) {
 	}
 	volume, err := journal.Locate(vfs.At(path), stored.Membership.Volume)
 	return volume.Path, err
+}
+
+func init() {
+	seam.Incarnation = func(dir string) int64 {
+		stored, _ := readMembership(vfs.At(dir)) // whoever asks can do without
+		return stored.Membership.Incarnation
+	}
 }
 
 // RepairVolume is [OpenVolume] and [Volume.Close] for a volume whose journal may be

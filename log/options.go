@@ -115,8 +115,8 @@ type Options struct {
 	// Logger, unless nil, gets each event, and warnings.
 	Logger *slog.Logger
 	// OnEvent, unless nil, gets each event. It may be called from any goroutine, and
-	// between two appends, so it must be quick, and must neither write to the log, or to
-	// another of its [Volume], nor call [Log.Producers].
+	// between two appends, so it must be quick, and must neither write to the log nor
+	// call [Log.Producers].
 	OnEvent func(Event)
 	// Progress, unless nil, is told how many bytes [Log.Clean], [Verify] or
 	// [Repair] has been through, of how many. It runs on the goroutine that does

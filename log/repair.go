@@ -236,6 +236,11 @@ func (l *Log) remove(ctx context.Context, j *journal.Journal) error {
 	if err != nil {
 		return err
 	}
+	if other := stored.Membership.Volume; j != nil && other != 0 && other != j.Volume() {
+		if err := errOtherVolume(l.dir.Dir, other); !errors.Is(err, journal.ErrLost) {
+			return err
+		}
+	}
 	spared, err := repair.Remove(ctx, l.dir)
 	if spared != nil {
 		l.reporter.Warn("left the folder in the store as it is", spared)
@@ -247,5 +252,5 @@ func (l *Log) remove(ctx context.Context, j *journal.Journal) error {
 	if stays, statErr := l.dir.Has(layout.OwnerFile); stays || statErr != nil {
 		return cmp.Or(err, statErr)
 	}
-	return cmp.Or(err, j.Forget(stored.Membership.Incarnation))
+	return cmp.Or(err, j.Forget(l.dir.Dir, stored.Membership))
 }

@@ -17,6 +17,9 @@ type roster struct {
 	logs map[string]*Log
 	busy sync.WaitGroup
 	open map[int64]*Log // by incarnation
+	// places has the path without links of each name in use, and taken is the set of those.
+	places map[string]string
+	taken  map[string]bool
 	// left has the names that are not in use, and may still be members.
 	left   map[string]bool
 	closed bool
@@ -24,28 +27,29 @@ type roster struct {
 
 func (r *roster) init(members []string) {
 	r.logs, r.open, r.left = make(map[string]*Log), make(map[int64]*Log), make(map[string]bool)
+	r.places, r.taken = make(map[string]string), make(map[string]bool)
 	for _, name := range members {
 		r.left[name] = true
 	}
 }
 
 // reserve must be followed by arrive or depart.
-func (r *roster) reserve(name string) error {
+func (r *roster) reserve(name, place string) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed {
 		return ErrClosed
 	}
-	if _, inUse := r.logs[name]; inUse {
+	if _, inUse := r.logs[name]; inUse || r.taken[place] {
 		return fmt.Errorf("%w: it is open in the volume", ErrLocked)
 	}
-	r.logs[name] = nil
+	r.logs[name], r.places[name], r.taken[place] = nil, place, true
 	r.busy.Add(1)
 	return nil
 }
 
-// checkAlias refuses a directory that is open under another name, as through a link. A
-// copy of one has its incarnation too, and is let through.
+// checkAlias refuses a directory that is open under another name, as in another letter
+// case. A copy of one has its incarnation too, and is let through.
 func (r *roster) checkAlias(dir vfs.Dir) error {
 	stored, err := readMembership(dir)
 	if err != nil {
@@ -81,6 +85,8 @@ func (r *roster) depart(name string, stillMember bool) {
 	} else {
 		r.busy.Done()
 	}
+	delete(r.taken, r.places[name])
+	delete(r.places, name)
 	delete(r.logs, name)
 	delete(r.left, name)
 	if stillMember {

@@ -44,7 +44,7 @@ type VolumeOptions struct {
 	// are parked, those unused for longest first, and wake when they are changed. By
 	// default it is as many as take a third of the process's descriptors and a quarter of
 	// its address space, and at most 8,192. A log stays awake beyond it while it is being
-	// compacted, is short of room, or has failed.
+	// compacted, is short of room or has failed, and if a link leads to it from the volume.
 	MaxAwake int
 	// Logger, unless nil, gets the warnings of [OpenVolume], and failed checkpoints.
 	Logger *slog.Logger
@@ -74,7 +74,7 @@ func openVolume(dir string, opts VolumeOptions, salvage bool) (*Volume, error) {
 	if err := checkIsNoLog(v.dir); err != nil {
 		return nil, err
 	}
-	failed := func(err error) { v.log(slog.LevelError, "a checkpoint has failed", err) }
+	failed := func(err error) { v.log(slog.LevelError, "the journal cannot be written or emptied", err) }
 	var found journal.Recovered
 	if v.journal, found, err = journal.Open(v.dir, journal.Config{Bytes: opts.JournalBytes, Salvage: salvage, Failed: failed}); err != nil {
 		return nil, err
@@ -115,7 +115,7 @@ func (v *Volume) Open(name string, opts Options) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	seat := appender.Seat{Journal: v.journal, Slot: v.budget.NewSlot()}
+	seat := appender.Seat{Journal: v.journal, Slot: v.budget.NewSlot(), StaysAwake: !v.encloses(l.dir.Dir)}
 	seat.Slot.Take()
 	lock, err := l.dir.Lock(opts.MustExist)
 	if err == nil {
@@ -147,7 +147,7 @@ func (v *Volume) reserve(name string, opts Options) (_ *Log, cleaned string, err
 	if err != nil {
 		return nil, "", err
 	}
-	if err := v.roster.reserve(cleaned); err != nil {
+	if err := v.roster.reserve(cleaned, l.dir.Real().Path); err != nil {
 		return nil, "", fmt.Errorf("%s: %w", l.dir.Path, err)
 	}
 	if err = v.journal.Err(); err != nil {
@@ -160,6 +160,12 @@ func (v *Volume) reserve(name string, opts Options) (_ *Log, cleaned string, err
 		return nil, "", err
 	}
 	return l, cleaned, nil
+}
+
+// encloses reports whether the volume is found above a directory by any path to that.
+func (v *Volume) encloses(dir vfs.Dir) bool {
+	name, err := filepath.Rel(v.dir.Real().Path, dir.Real().Path)
+	return err == nil && filepath.IsLocal(name) && strings.Count(name, string(filepath.Separator)) < journal.MaxDepth
 }
 
 func (v *Volume) hasMember(name string) bool {
@@ -214,7 +220,7 @@ func (v *Volume) shutDown() error {
 	for _, name := range v.roster.members() {
 		releaseErr := v.release(name)
 		allPlain = allPlain && releaseErr == nil
-		if releaseErr != nil && !vfs.IsFull(releaseErr) {
+		if releaseErr != nil && !errors.Is(releaseErr, errStaysWhole) {
 			err = errors.Join(err, fmt.Errorf("%s still needs the volume: %w", v.dir.Join(name), releaseErr))
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/cespare/xxhash/v2"
@@ -137,7 +138,6 @@ func TestJournalFindsALogThatWasRenamedCopiedOrAwayAtTheReplay(t *testing.T) {
 		for _, name := range names {
 			require.Equal(t, span(0, 5), offsetsIn(must(v.Open(name, log.Options{})), log.ReadCommitted))
 		}
-		require.Len(t, must(filepath.Glob(root+"/v/strake-*")), len(ownFiles))
 	}
 	t.Run("renamed and copied", func(t *testing.T) {
 		root := crashedOnRealDisk(t)
@@ -154,6 +154,26 @@ func TestJournalFindsALogThatWasRenamedCopiedOrAwayAtTheReplay(t *testing.T) {
 		require.ErrorContains(t, errorOf(log.Open(root+"/unmounted", log.Options{})), "lost its journal")
 		require.ErrorContains(t, must(log.RepairVolume(root+"/v", log.VolumeOptions{}))[0], "moved or removed")
 		check(os.Rename(root+"/unmounted", root+"/mounted"))
+		require.Empty(t, must(log.RepairVolume(root+"/v", log.VolumeOptions{})))
+		require.Empty(t, must(log.VolumeOf(root+"/mounted")))
+		require.Len(t, must(filepath.Glob(root+"/v/strake-*")), len(ownFiles))
+		requireWhole(t, root, "orders-0")
+	})
+	t.Run("away while a copy was there", func(t *testing.T) {
+		root := crashedOnRealDisk(t)
+		check(os.CopyFS(root+"/v/copy-0", os.DirFS(root+"/v/orders-0")))
+		check(os.Rename(root+"/v/orders-0", root+"/away"))
+		for range 2 {
+			require.ErrorContains(t, must(log.RepairVolume(root+"/v", log.VolumeOptions{}))[0], "moved or removed")
+		}
+		check(os.Rename(root+"/away", root+"/v/orders-0"))
+		requireWhole(t, root, "copy-0", "orders-0")
+	})
+	t.Run("beside what cannot be read", func(t *testing.T) {
+		root := crashedOnRealDisk(t)
+		check(os.MkdirAll(root+"/v/odd/"+layout.StateFile, 0o755))
+		check(os.WriteFile(root+"/v/odd/"+layout.OwnerFile, nil, 0o644))
+		require.ErrorContains(t, must(log.RepairVolume(root+"/v", log.VolumeOptions{}))[0], "/v/odd needs the journal")
 		requireWhole(t, root, "orders-0")
 	})
 	t.Run("named through a link", func(t *testing.T) {
@@ -167,4 +187,89 @@ func TestJournalFindsALogThatWasRenamedCopiedOrAwayAtTheReplay(t *testing.T) {
 		must(v.Open("other-0", log.Options{}))
 		require.ErrorIs(t, errorOf(v.Open("alias-0", log.Options{})), log.ErrLocked)
 	})
+}
+
+// copyTree copies a directory of one simulated disk to another, durably.
+func copyTree(from *simfs.FS, source string, to *simfs.FS, destination string) {
+	for path, data := range from.Files() {
+		if name, within := strings.CutPrefix(path, source+"/"); within {
+			dir := vfs.At(to.Path(filepath.Join(destination, filepath.Dir(name))))
+			check(dir.Make())
+			check(dir.Replace(filepath.Base(name), data))
+		}
+	}
+}
+
+func TestCopyOfALogTakesNothingFromTheOriginal(t *testing.T) {
+	disk, v := newVolume(t, log.VolumeOptions{})
+	orders, outbox := openParticipants(v, log.Options{})
+	check(v.Commit(written(orders), written(outbox)))
+	after := powerCut(t, disk)
+	for _, name := range []string{"v/a-backup", "v/a-spare"} {
+		copyTree(after, "v/orders-0", after, name)
+	}
+	v = openVolume(t, after.Path("v"), log.VolumeOptions{})
+	check(v.Remove(t.Context(), "a-spare", log.Options{}))
+	backup := must(v.Open("a-backup", log.Options{}))
+	fill(backup, 5)
+	orders = must(v.Open("orders-0", log.Options{}))
+	must(orders.Append(value("only here")))
+
+	v = openVolume(t, powerCut(t, after).Path("v"), log.VolumeOptions{})
+	for name, want := range map[string][]int64{"orders-0": {0, 2}, "outbox-0": {0}, "a-backup": {0, 2, 3, 4}} {
+		require.Equal(t, want, offsetsIn(must(v.Open(name, log.Options{})), log.ReadCommitted), name)
+	}
+}
+
+func TestOlderCopyOfALogEndsWhereItDid(t *testing.T) {
+	disk, v := newVolume(t, log.VolumeOptions{})
+	l := must(v.Open("orders-0", log.Options{}))
+	fill(l, 2)
+	copyTree(disk, "v/orders-0", disk, "v/backup")
+	fill(l, 4)
+	disk.RunTimers()
+	fill(l, 6)
+	require.Equal(t, span(0, 2), offsetsIn(openLog(t, powerCut(t, disk).Path("v/backup"), log.Options{ReadOnly: true}), log.ReadCommitted))
+	require.Equal(t, span(0, 2), offsetsIn(openLog(t, powerCut(t, disk).Path("v/backup"), log.Options{}), log.ReadCommitted))
+}
+
+func TestCopyOfAClosedVolumePassesForNoLaterJournal(t *testing.T) {
+	disk, v := newVolume(t, log.VolumeOptions{})
+	check(v.Close())
+	copyTree(disk, "v", disk, "clone")
+	fill(must(openVolume(t, v.Dir(), log.VolumeOptions{}).Open("orders-0", log.Options{})), 3)
+	after := powerCut(t, disk)
+	copyTree(after, "v/orders-0", after, "clone/orders-0")
+	for _, err := range refusals(t, after.Path("clone/orders-0")) {
+		require.ErrorContains(t, err, "lost its journal")
+	}
+}
+
+func TestRepairReplaysTheFramesBehindDamagedHeaders(t *testing.T) {
+	for _, names := range [][]string{ownFiles[:1], ownFiles[1:2], ownFiles[:2]} {
+		disk, dir := crashedVolume(t)
+		for _, name := range names {
+			overwrite(disk.Path("v/"+name), 20, []byte("rot"))
+		}
+		require.ErrorIs(t, errorOf(log.Open(dir, log.Options{})), log.ErrCorrupt)
+		require.Len(t, must(log.RepairVolume(disk.Path("v"), log.VolumeOptions{})), len(names))
+		require.Equal(t, span(0, 5), offsetsIn(openLog(t, dir, log.Options{}), log.ReadCommitted))
+	}
+}
+
+func TestCloseSaysThatALogIsNotWhole(t *testing.T) {
+	disk, _ := crashedVolume(t)
+	disk.SetCapacity(0)
+	_, err := log.RepairVolume(disk.Path("v"), log.VolumeOptions{})
+	require.ErrorContains(t, err, "orders-0 still needs the volume")
+}
+
+func TestLogInsideAnotherIsReplayed(t *testing.T) {
+	disk, v := newVolume(t, log.VolumeOptions{})
+	fill(must(v.Open("a", log.Options{})), 1)
+	fill(must(v.Open("a/b", log.Options{})), 2)
+	after := powerCut(t, disk)
+	require.Empty(t, must(log.RepairVolume(after.Path("v"), log.VolumeOptions{})))
+	require.Empty(t, must(log.VolumeOf(after.Path("v/a/b"))))
+	require.Equal(t, span(0, 2), offsetsIn(openLog(t, after.Path("v/a/b"), log.Options{}), log.ReadCommitted))
 }

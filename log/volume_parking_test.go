@@ -1,7 +1,9 @@
 package log_test
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"runtime"
 	"syscall"
@@ -116,6 +118,46 @@ func TestParkedLogNoticesThatItsFileWasChanged(t *testing.T) {
 	_, err := logs[0].Append(value("v"))
 	require.ErrorIs(t, err, log.ErrFailed)
 	require.ErrorContains(t, err, "another program has changed its length")
+}
+
+func TestParkedLogNoticesAnotherWriter(t *testing.T) {
+	_, v := newVolume(t, log.VolumeOptions{MaxAwake: 1})
+	l := openMany(v, 2, log.Options{})[0]
+	check(vfs.At(l.Dir()).Remove(layout.OwnerFile)) // as Kafka would
+	require.ErrorIs(t, errorOf(l.Append(value("v"))), log.ErrFailed)
+}
+
+func TestLogThatALinkLeadsToIsGuardedByEveryPath(t *testing.T) {
+	elsewhere, v := t.TempDir(), openVolume(t, t.TempDir(), log.VolumeOptions{MaxAwake: 1})
+	check(os.Symlink(elsewhere, filepath.Join(v.Dir(), "orders-0")))
+	logs := openMany(v, 3, log.Options{})
+	require.ErrorIs(t, errorOf(log.Repair(t.Context(), elsewhere, log.Options{})), log.ErrLocked)
+	require.ErrorIs(t, log.Remove(t.Context(), elsewhere, log.Options{}), log.ErrLocked)
+	fill(logs[0], 2)
+
+	// Neither name has been opened before, so that the directory has no state to go by.
+	check(os.Mkdir(filepath.Join(v.Dir(), "twice-0"), 0o755))
+	check(os.Symlink("twice-0", filepath.Join(v.Dir(), "twice-1")))
+	outcomes := make(chan error)
+	for i := range 2 {
+		go func() { outcomes <- errorOf(v.Open(fmt.Sprint("twice-", i), log.Options{})) }()
+	}
+	require.ErrorIs(t, errors.Join(receive(t, outcomes), receive(t, outcomes)), log.ErrLocked)
+}
+
+func TestWakingDoesNotWaitForALogThatStaysBusy(t *testing.T) {
+	_, v := newVolume(t, log.VolumeOptions{MaxAwake: 1})
+	asked, answer := make(chan struct{}), make(chan error)
+	logs := openMany(v, 2, log.Options{VerifyTransaction: func(int64, int16) error {
+		close(asked)
+		return <-answer
+	}})
+	outcome := make(chan error)
+	go func() { outcome <- errorOf(logs[1].AppendBatch(transactional(7, 0, 0, value("v")))) }()
+	receive(t, asked)
+	fill(logs[0], 2)
+	answer <- nil
+	require.NoError(t, receive(t, outcome))
 }
 
 func TestParkedLogTakesLittleHeap(t *testing.T) {

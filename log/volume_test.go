@@ -285,9 +285,11 @@ func TestRunningVolumeGuardsItsParkedLogs(t *testing.T) {
 	_, twice := v.Open("./orders-0", log.Options{})
 	_, repaired := log.Repair(t.Context(), parked.Dir(), log.Options{})
 	_, second := log.OpenVolume(v.Dir(), log.VolumeOptions{})
-	_, outer := openVolume(t, filepath.Join(v.Dir(), ".."), log.VolumeOptions{}).Open("v/orders-0", log.Options{})
+	around := openVolume(t, filepath.Join(v.Dir(), ".."), log.VolumeOptions{})
+	_, outer := around.Open("v/orders-0", log.Options{})
 	for _, err := range []error{
 		alone, twice, repaired, second, outer, log.Remove(t.Context(), parked.Dir(), log.Options{}), v.Remove(t.Context(), "orders-0", log.Options{}),
+		around.Remove(t.Context(), "v/orders-0", log.Options{}),
 	} {
 		require.ErrorIs(t, err, log.ErrLocked)
 	}

@@ -59,8 +59,10 @@ type dumper struct {
 	out              *bufio.Writer
 	decoder          record.Decoder
 	damaged          int
-	// noted has the directories whose membership has been looked at.
+	// noted has the directories whose membership has been looked at, and names the logs
+	// of each volume whose journal has been printed.
 	noted map[string]bool
+	names map[string]map[int64]string
 }
 
 // notef keeps a note in its place among the lines, on a terminal.
@@ -74,7 +76,7 @@ type dumpFunc func(ctx context.Context, path string, base int64) error
 
 func (d *dumper) run(cmd *cobra.Command, paths []string) (outcome error) {
 	d.cmd, d.out = cmd, bufio.NewWriter(cmd.OutOrStdout())
-	d.noted = make(map[string]bool)
+	d.noted, d.names = make(map[string]bool), make(map[string]map[int64]string)
 	var writeErr error
 	for _, path := range paths {
 		err := d.dumpPath(cmd.Context(), path)

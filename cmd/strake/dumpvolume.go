@@ -10,6 +10,7 @@ import (
 
 	"github.com/strake/strake/internal/journalfile"
 	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/record"
 )
 
@@ -41,7 +42,7 @@ func (d *dumper) dumpJournal(ctx context.Context, path string, _ int64) error {
 		} else if frame.Position > end {
 			d.damagef(end, "%s: no intact frame is there", countOf(frame.Position-end, "byte"))
 		}
-		d.dumpFrame(frame)
+		d.dumpFrame(frame, d.logNames(dir))
 		end = frame.End
 		if _, err := d.out.Write(nil); err != nil || ctx.Err() != nil {
 			return ctx.Err()
@@ -86,10 +87,26 @@ func (d *dumper) noteLostFiles(dir string) error {
 	return err
 }
 
-func (d *dumper) dumpFrame(frame journalfile.Frame) {
+// logNames returns the names of the logs in a volume, by incarnation.
+func (d *dumper) logNames(dir string) map[int64]string {
+	if d.names[dir] == nil {
+		d.names[dir] = make(map[int64]string)
+		for _, name := range logsBelow(dir) {
+			if id := seam.Incarnation(filepath.Join(dir, name)); id != 0 && d.names[dir][id] == "" {
+				d.names[dir][id] = name
+			}
+		}
+	}
+	return d.names[dir]
+}
+
+func (d *dumper) dumpFrame(frame journalfile.Frame, names map[int64]string) {
 	fmt.Fprintf(d.out, "frame position=%d sequence=%d size=%d\n", frame.Position, frame.Sequence, frame.End-frame.Position)
 	for e := range frame.Entries() {
 		owner := fmt.Sprintf("incarnation=%016x", e.Log)
+		if name, known := names[e.Log]; known {
+			owner += fmt.Sprintf(" log=%q", name)
+		}
 		switch e.Kind {
 		case journalfile.Write:
 			fmt.Fprintf(d.out, "write %s truncations=%d segment=%d position=%d size=%d end_offset=%d leader_epoch=%d\n",

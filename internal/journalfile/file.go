@@ -2,6 +2,7 @@ package journalfile
 
 import (
 	"bytes"
+	"errors"
 	"iter"
 
 	"github.com/cespare/xxhash/v2"
@@ -35,13 +36,16 @@ type File struct {
 }
 
 // Parse reads the bytes of a file. Its error is about the header, and matches
-// errors.ErrUnsupported if that has a newer version.
+// errors.ErrUnsupported if that has a newer version. If the header is damaged, it still
+// returns the frames that have the salt of the first.
 func Parse(data []byte) (f File, err error) {
-	if err := parseBlock(data, &f.Header); err != nil {
-		return File{}, err
+	err = parseBlock(data, &f.Header)
+	if err == nil {
+		f.Frames = FindFrames(data, f.Salt)
+	} else if _, ok := parseFrame(data, min(HeaderSize, len(data))); ok && errors.Is(err, errChecksum) {
+		f.Frames = FindFrames(data, be.Uint64(data[HeaderSize:]))
 	}
-	f.Frames = FindFrames(data, f.Salt)
-	return f, nil
+	return f, err
 }
 
 // FindFrames returns the intact frames in the bytes of a file. It goes by the salt, which

@@ -15,7 +15,7 @@ import (
 
 // A Journal is what the two files of a volume hold together.
 type Journal struct {
-	// Volume is 0 if the directory has no journal, or none with an intact header.
+	// Volume is 0 if the directory has no journal, or nothing intact that names it.
 	Volume int64
 	Closed bool
 	// Frames are the intact ones that are still needed, in order.
@@ -52,15 +52,17 @@ func Read(dir vfs.Dir) (*Journal, error) {
 			j.Damage = append(j.Damage, damage)
 		case err != nil:
 			return nil, err
-		case j.Volume != 0 && file.Volume != j.Volume:
+		case !j.adopt(file.Header):
 			j.Damage = append(j.Damage, damageAt(dir.Join(name), 0, 0, "it belongs to another volume than "+layout.JournalFiles[0]))
-		default:
-			j.Volume, j.Closed = file.Volume, j.Closed && file.Closed
-			checkpointed = max(checkpointed, file.Checkpointed)
-			for _, frame := range file.Frames {
-				j.Frames = append(j.Frames, Placed{frame, i})
-			}
+			continue
 		}
+		checkpointed = max(checkpointed, file.Checkpointed)
+		for _, frame := range file.Frames {
+			j.Frames = append(j.Frames, Placed{frame, i})
+		}
+	}
+	if j.Volume == 0 && len(j.Damage) > 0 {
+		j.Volume = mark.Volume
 	}
 	j.Frames = slices.DeleteFunc(j.Frames, func(f Placed) bool { return f.Sequence <= checkpointed })
 	slices.SortStableFunc(j.Frames, func(a, b Placed) int { return cmp.Compare(a.Sequence, b.Sequence) })
@@ -168,6 +170,33 @@ func ReadHeader(dir vfs.Dir, name string) (header Header, err error) {
 	}
 	err = parseBlock(data[:n], &header)
 	return header, headerError(dir.Join(name), err)
+}
+
+// Identify returns the id that Read would, as far as the headers tell, or 0 if the directory
+// has no journal. Its error is that of a header which it has had to do without.
+func Identify(dir vfs.Dir) (volume int64, err error) {
+	j := Journal{Closed: true}
+	for _, name := range layout.JournalFiles {
+		if header, headerErr := ReadHeader(dir, name); headerErr == nil {
+			j.adopt(header)
+		} else {
+			err = cmp.Or(err, vfs.IgnoreMissing(headerErr))
+		}
+	}
+	return j.Volume, err
+}
+
+// adopt reports false for a header of another journal. A closed volume takes a new id when
+// it is opened, one file after the other, so a closed header yields to an open one.
+func (j *Journal) adopt(h Header) bool {
+	if !j.Closed && !h.Closed && h.Volume != j.Volume {
+		return false
+	}
+	if j.Volume == 0 || !h.Closed {
+		j.Volume = h.Volume
+	}
+	j.Closed = j.Closed && h.Closed
+	return true
 }
 
 // ReadSetAside returns the entries in a file that [Format] has made. A missing one

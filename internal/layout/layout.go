@@ -67,6 +67,12 @@ var JournalFiles = [...]string{"strake-journal.a", "strake-journal.b"}
 // once the journal has gone on without it.
 func SetAsideFile(incarnation int64) string { return fmt.Sprintf("strake-journal.%016x", incarnation) }
 
+// ParseSetAsideFile is the inverse of SetAsideFile.
+func ParseSetAsideFile(name string) (incarnation int64, ok bool) {
+	incarnation, err := strconv.ParseInt(strings.TrimPrefix(name, "strake-journal."), 16, 64)
+	return incarnation, err == nil && name == SetAsideFile(incarnation)
+}
+
 var volumeFile = regexp.MustCompile(`^strake-(volume|journal\.([ab]|[0-9a-f]{16})(\.\d+\.damaged)?(\.tmp)?)$`)
 
 // IsVolumeFile reports whether a name in a volume's directory is one of its own files.

@@ -63,9 +63,12 @@ func (d Dir) Target() (Dir, bool) {
 	return At(filepath.Join(parent, target)), err == nil
 }
 
-// Real returns the directory by a path with no links in it, or else d.
+// Real returns the directory by a path with no links in it, as far as it exists.
 func (d Dir) Real() Dir {
 	path, err := filepath.EvalSymlinks(d.Path)
+	if errors.Is(err, fs.ErrNotExist) && d.Parent().Path != d.Path {
+		return At(d.Parent().Real().Join(filepath.Base(d.Path)))
+	}
 	if err != nil {
 		return d
 	}

@@ -11,6 +11,11 @@ func IsFull(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
+// IsShortage reports whether err means that descriptors or memory have run out.
+func IsShortage(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM)
+}
+
 // IsUnopened reports whether an error of [Dir.Sync] came before the sync, from
 // opening the directory. Nothing is then lost, and the sync can be tried again.
 func IsUnopened(err error) bool {

@@ -76,6 +76,11 @@ type Seat struct {
 	Journal *journal.Journal
 	Slot    *park.Slot
 	manifest.Memberships
+	// Joins is the membership under which the log journals. If recovery stores another, the
+	// log has it only from FinishRecovery on.
+	Joins state.Membership
+	// StaysAwake says that the volume's lock would not guard it.
+	StaysAwake bool
 	// Decided are the transactions that recovery must commit if they are open.
 	Decided []int64
 }
@@ -93,8 +98,10 @@ type Appender struct {
 	sealDue, syncDue atomic.Bool
 
 	// member and slot are nil unless the log is in a volume.
-	member    *journal.Member
-	slot      *park.Slot
+	member *journal.Member
+	slot   *park.Slot
+	// joining, unless nil, is the membership that the superblock has yet to take.
+	joining   atomic.Pointer[state.Membership]
 	keptAwake atomic.Int32
 	suspended atomic.Bool // see trySuspend
 	hasLeft   atomic.Bool // the log needs the journal no more
@@ -147,7 +154,10 @@ func Open(dir *load.Dir, found *load.Result, v *view.View, m *manifest.Manifest,
 		slot: seat.Slot, truncations: found.Truncations,
 	}
 	if seat.Journal != nil {
-		a.member = seat.Journal.Join(seat.Becomes.Incarnation, a)
+		a.member = seat.Journal.Join(seat.Joins.Incarnation, a)
+	}
+	if seat.Joins != seat.Becomes {
+		a.joining.Store(new(seat.Joins))
 	}
 	a.decided = slices.DeleteFunc(seat.Decided, func(id int64) bool {
 		_, open := a.producers.Producer(id)
@@ -162,6 +172,8 @@ func Open(dir *load.Dir, found *load.Result, v *view.View, m *manifest.Manifest,
 	if err != nil {
 		_ = m.Fail(err) // so that closing writes nothing
 		_ = a.Close()
+	} else if seat.StaysAwake {
+		a.slot.Free()
 	} else if a.slot != nil {
 		a.slot.Offer(a)
 	}
@@ -198,7 +210,7 @@ func (a *Appender) start(found *load.Result) (aborted int, err error) {
 	}
 	if a.dir.Replicated && a.mode != state.Replicated {
 		// A replicated log never aborts a local transaction, even after a crash.
-		return aborted, steps.InOrder(a.catchUp, a.endOrphans, a.syncer.syncPublished, func() error { return a.setMode(state.Replicated) })
+		return aborted, steps.InOrder(a.catchUp, a.writeOwedMarkers, a.syncer.syncPublished, func() error { return a.setMode(state.Replicated) })
 	}
 	if len(a.orphans) > 0 {
 		found.Warnings = append(found.Warnings, fmt.Errorf(

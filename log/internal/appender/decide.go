@@ -92,7 +92,7 @@ func decide(j *journal.Journal, txns []*Txn) error {
 // prepare makes sure that a transaction is whole and durable. The caller keeps
 // truncations away, and holds no other lock of the appender's.
 func (a *Appender) prepare(t *Txn) error {
-	err := a.Err()
+	err := steps.InOrder(a.Err, a.FinishRecovery)
 	if err == nil && (a.isBehind() || !t.survived.IsLast()) {
 		err = a.callCaughtUp(func() error { return a.checkLocal(t, nil) })
 	}
@@ -138,12 +138,20 @@ func (a *Appender) callBetweenCommits(change func() error) error {
 	return a.callCaughtUp(func() error { return steps.InOrder(a.finishCommits, change) })
 }
 
-// FinishRecovery makes the markers of the decisions that recovery has found durable. A log
-// that has opened alone then needs its volume no more. It holds no lock.
+// FinishRecovery makes durable all for which recovery has needed the journal's entries, and
+// then gives the log its new membership. It holds no lock.
 func (a *Appender) FinishRecovery() error {
-	err := steps.InOrder(a.awaitWriters, a.syncer.syncPublished)
-	if err != nil || a.member != nil {
-		return err
+	joins := a.joining.Load()
+	if joins == nil {
+		return nil
 	}
-	return a.manifest.SavePlain()
+	err := steps.InOrder(
+		func() error { return a.callParked(a.finishCommits) },
+		a.syncer.syncPublished,
+		func() error { return a.manifest.SaveMembership(*joins) },
+	)
+	if err == nil {
+		a.joining.Store(nil)
+	}
+	return err
 }

@@ -185,7 +185,7 @@ func (a *Appender) catchUp() error {
 	if a.cause != nil {
 		return a.cause
 	}
-	a.cause = a.endOrphans() // they hold up no other change
+	a.cause = a.writeOwedMarkers() // they hold up no other change
 	a.owed.Store(a.cause != nil)
 	return a.manifest.Err()
 }

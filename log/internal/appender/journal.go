@@ -71,14 +71,21 @@ func (a *Appender) secureStage() error {
 	case a.readyDraft():
 		return a.afterJournal(a.member.Journal.Write(&a.draft.Request))
 	}
-	return a.afterJournal(journal.ErrNoRoom)
+	return a.bypass()
+}
+
+// bypass makes the stage durable in its segment.
+func (a *Appender) bypass() error {
+	a.dropDraft()
+	a.member.Bypass()
+	return a.syncer.sync(a.end(), a.stage.gap)
 }
 
 // readyDraft completes the draft, if that can stand for the stage. It must go on from what
 // is durable already, since replay fills no hole.
 func (a *Appender) readyDraft() bool {
 	d := a.draft
-	if d == nil || a.stage.gap > 0 || d.from > a.journaled && d.from > a.view.Current().Synced {
+	if d == nil || a.stage.gap > 0 || a.joining.Load() != nil || d.from > a.journaled && d.from > a.view.Current().Synced {
 		return false
 	}
 	e := &d.entry[0]
@@ -92,8 +99,7 @@ func (a *Appender) afterJournal(err error) error {
 	defer a.dropDraft()
 	switch {
 	case errors.Is(err, journal.ErrNoRoom):
-		a.member.Bypass()
-		return a.syncer.sync(a.end(), a.stage.gap)
+		return a.bypass()
 	case err != nil:
 		return a.manifest.Fail(err)
 	}

@@ -2,6 +2,7 @@ package appender
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/strake/strake/log/internal/steps"
 )
@@ -11,8 +12,9 @@ import (
 //
 // It syncs first: the kernel may forget a failed write to a file that nobody has open.
 func (a *Appender) Park() {
-	a.hurry()
-	a.mu.Lock()
+	if !a.lockSoon() {
+		return
+	}
 	defer a.leave(nil)
 	if a.parked || a.keptAwake.Load() > 0 || a.isBehind() {
 		return
@@ -32,6 +34,21 @@ func (a *Appender) Park() {
 	_ = a.syncer.syncPublished() // the batches are synced, and a checkpoint does the rest if this cannot
 	a.manifest.Park()
 	a.slot.Free()
+}
+
+// lockSoon gives up on a log that stays busy. Its change may be a long one, or be waiting in
+// one of the options' functions for a lock that the caller's caller holds.
+func (a *Appender) lockSoon() bool {
+	const patience, longestPause = 100 * time.Millisecond, 2 * time.Millisecond
+	started := time.Now()
+	for pause := 20 * time.Microsecond; !a.mu.TryLock(); pause = min(2*pause, longestPause) {
+		if time.Since(started) > patience {
+			return false
+		}
+		a.hurry()
+		time.Sleep(pause)
+	}
+	return true
 }
 
 func (a *Appender) parkWriter() error {

@@ -31,7 +31,7 @@ func (a *Appender) trySuspend(r *request) (ticket commit.Ticket, taken bool) {
 		a.suspended.Store(true)
 		a.member.Journal.Submit(&a.draft.Request, a)
 	default:
-		go a.resume(journal.ErrNoRoom)
+		go func() { a.resume(a.bypass()) }()
 	}
 	return ticket, true
 }
@@ -57,14 +57,14 @@ func (a *Appender) stageAlone(r *request) (staged bool) {
 func (a *Appender) Written(err error) {
 	a.suspended.Store(false)
 	if errors.Is(err, journal.ErrNoRoom) {
-		go a.resume(err) // its own sync must not hold up the journal
+		go func() { a.resume(a.bypass()) }() // its own sync must not hold up the journal
 	} else {
-		a.resume(err)
+		a.resume(a.afterJournal(err))
 	}
 }
 
-func (a *Appender) resume(journalErr error) {
-	_ = a.concludeStage(a.afterJournal(journalErr)) // it tells the request
+func (a *Appender) resume(err error) {
+	_ = a.concludeStage(err) // it tells the request
 	a.reopenDoor()
 }
 

@@ -148,8 +148,8 @@ func (a *Appender) findOrphans(before *txn.State) {
 	}
 }
 
-// endOrphans commits the transactions that have been decided, and aborts the orphans.
-func (a *Appender) endOrphans() error {
+// writeOwedMarkers commits the transactions that have been decided, and aborts the orphans.
+func (a *Appender) writeOwedMarkers() error {
 	if len(a.decided)+len(a.orphans) == 0 {
 		return nil
 	}

@@ -54,16 +54,16 @@ func (q *Queue[R]) Submit(r R) Ticket {
 	return ticket
 }
 
-// Leave queues r and starts no commit, so that more can join it. It reports whether the
+// Deposit queues r and starts no commit, so that more can join it. It reports whether the
 // caller must see to it that Push is called.
-func (q *Queue[R]) Leave(r R) (needsPush bool) {
+func (q *Queue[R]) Deposit(r R) (needsPush bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.waiting = append(q.waiting, r)
 	return len(q.waiting) == 1 && !q.busy.Load()
 }
 
-// Push commits what has been left, on the calling goroutine, unless another is committing.
+// Push commits what has been deposited, on the calling goroutine, unless another is committing.
 func (q *Queue[R]) Push() {
 	q.mu.Lock()
 	lead := len(q.waiting) > 0 && !q.busy.Swap(true)

@@ -17,8 +17,7 @@ import (
 // with a commit to finish. A checkpoint moves each log's to a file of its own, so that
 // no log holds the journal up. It is safe for concurrent use.
 type backlog struct {
-	dir    vfs.Dir
-	volume int64
+	dir vfs.Dir
 	// read returns the entries that are in the journal's files, by log.
 	read func() (map[int64][]journalfile.Entry, error)
 
@@ -27,12 +26,14 @@ type backlog struct {
 	// whose entries have yet to be read for that.
 	waiting  map[int64][]journalfile.Entry
 	expected []int64
+	// abandoned has the logs that have been expected in this run.
+	abandoned map[int64]bool
 }
 
 func (b *backlog) expect(id int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.expected = append(b.expected, id)
+	b.expected, b.abandoned[id] = append(b.expected, id), true
 }
 
 func (b *backlog) collectLocked() error {
@@ -69,7 +70,7 @@ func (b *backlog) entriesLocked(id int64) ([]journalfile.Entry, error) {
 }
 
 // setAside makes the backlog durable without the journal's files.
-func (b *backlog) setAside() error {
+func (b *backlog) setAside(volume int64) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err := b.collectLocked(); err != nil {
@@ -80,7 +81,7 @@ func (b *backlog) setAside() error {
 		if err != nil {
 			return err
 		}
-		header := journalfile.Header{Volume: b.volume, Salt: uint64(id)}
+		header := journalfile.Header{Volume: volume, Salt: uint64(id)}
 		if err := b.dir.Replace(layout.SetAsideFile(id), journalfile.Format(header, entries)); err != nil {
 			return err
 		}
@@ -89,12 +90,14 @@ func (b *backlog) setAside() error {
 	return nil
 }
 
-// forget drops a log's entries.
-func (b *backlog) forget(id int64) error {
+// forget drops a log's entries, and reports whether it was abandoned in this run.
+func (b *backlog) forget(id int64) (abandoned bool, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	abandoned = b.abandoned[id]
 	b.expected = slices.DeleteFunc(b.expected, func(other int64) bool { return other == id })
 	delete(b.waiting, id)
+	delete(b.abandoned, id)
 	name := layout.SetAsideFile(id)
 	for _, name := range [...]string{name, name + layout.Temp} {
 		has, err := b.dir.Has(name)
@@ -102,10 +105,10 @@ func (b *backlog) forget(id int64) error {
 			err = cmp.Or(b.dir.Remove(name), b.dir.Sync())
 		}
 		if err != nil {
-			return err
+			return abandoned, err
 		}
 	}
-	return nil
+	return abandoned, nil
 }
 
 var errUnreadable = errors.New("the journal no longer holds what was written to it")

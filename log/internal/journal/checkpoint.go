@@ -73,7 +73,7 @@ func (j *Journal) empty(index int) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := j.backlog.setAside(); err != nil {
+	if err := j.backlog.setAside(j.volume); err != nil {
 		return err
 	}
 	salt, err := j.reuse(f, false)

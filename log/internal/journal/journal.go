@@ -41,8 +41,10 @@ type Journal struct {
 	dir    vfs.Dir
 	volume int64
 	config Config
-	lock   *state.VolumeLock
-	queue  *commit.Queue[*Request]
+	// mayHaveOthers says that opening could not look everywhere for members.
+	mayHaveOthers bool
+	lock          *state.VolumeLock
+	queue         *commit.Queue[*Request]
 	// lingering pushes the queue.
 	lingering *time.Timer
 	// stopped holds the reason why the journal takes no more entries.
@@ -55,12 +57,13 @@ type Journal struct {
 	checkpointing sync.Mutex
 	backlog       backlog
 
-	mu       sync.Mutex // guards all below, and is held over a frame's write and sync
-	files    [2]file
-	active   int
-	sequence int64 // of the last frame
-	buffer   []byte
-	running  bool // see showRunning
+	mu         sync.Mutex // guards all below, and is held over a frame's write and sync
+	files      [2]file
+	active     int
+	sequence   int64 // of the last frame
+	buffer     []byte
+	running    bool // see showRunning
+	writesFail bool // which has been reported
 }
 
 // Config is the part of log.VolumeOptions that a journal goes by.
@@ -72,7 +75,7 @@ type Config struct {
 	// Borrowed says that the journal is opened for the sake of one log, so that
 	// Recovered.Members is not wanted.
 	Borrowed bool
-	// Failed, unless nil, is told of a checkpoint that has failed in the background.
+	// Failed, unless nil, is told of a checkpoint or a write that has failed with no caller to hear.
 	Failed func(error)
 }
 
@@ -139,7 +142,7 @@ const linger = 200 * time.Microsecond
 // Submit is Write without waiting. The sync begins at the next Write or Push, or else soon.
 func (j *Journal) Submit(r *Request, s Submitter) {
 	r.submitter = s
-	if j.queue.Leave(r) {
+	if j.queue.Deposit(r) {
 		j.lingering.Reset(linger)
 	}
 }
@@ -188,6 +191,7 @@ func (j *Journal) writeFrame(group []*Request) (settled int, err error) {
 	}
 	switch {
 	case fit > 0 && err == nil:
+		j.writesFail = false
 		return fit, j.syncFrame(f, group[:fit])
 	case !f.isEmpty() && (fit == 0 || vfs.IsFull(err)):
 		f.full = true
@@ -195,6 +199,9 @@ func (j *Journal) writeFrame(group []*Request) (settled int, err error) {
 		return 0, nil
 	case fit == 0:
 		return 1, ErrTooLarge
+	case !vfs.IsFull(err) && !j.writesFail:
+		j.writesFail = true
+		j.dir.FS.Go(func() { j.report(err) })
 	}
 	return fit, fmt.Errorf("%w: %w", ErrNoRoom, err)
 }
@@ -276,8 +283,12 @@ func (m *Member) Leave() bool {
 	if !m.hasEntries() {
 		return true
 	}
-	err := m.Journal.Write(&Request{Entries: []journalfile.Entry{{Kind: journalfile.Leave, Log: m.ID}}})
+	err := m.Journal.Write(leaving(m.ID))
 	return err == nil || errors.Is(err, ErrNoRoom)
+}
+
+func leaving(id int64) *Request {
+	return &Request{Entries: []journalfile.Entry{{Kind: journalfile.Leave, Log: id}}}
 }
 
 // Abandon says that the log has stopped short of that, and writes no more. Its entries

@@ -38,15 +38,13 @@ func Locate(dir vfs.Dir, volume int64) (vfs.Dir, error) {
 	for _, above := range slices.Compact([]vfs.Dir{dir, dir.Real()}) {
 		for range MaxDepth {
 			above = above.Parent()
-			for _, name := range layout.JournalFiles {
-				switch header, err := journalfile.ReadHeader(above, name); {
-				case err == nil && header.Volume == volume:
-					return above, nil
-				case errors.Is(err, segment.ErrCorrupt):
-					damaged = append(damaged, above)
-				case vfs.IgnoreMissing(err) != nil && !vfs.IsNoDir(err):
-					unreadable = cmp.Or(unreadable, newer(err))
-				}
+			switch id, err := journalfile.Identify(above); {
+			case id == volume:
+				return above, nil
+			case errors.Is(err, segment.ErrCorrupt):
+				damaged = append(damaged, above)
+			case err != nil && !vfs.IsNoDir(err):
+				unreadable = cmp.Or(unreadable, newer(err))
 			}
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -53,7 +52,7 @@ func Open(dir vfs.Dir, config Config) (_ *Journal, r Recovered, err error) {
 		func() error { return j.judge(found, &r) },
 		func() error { return j.openFiles(found) },
 		func() error { return j.replayAll(found, &r) },
-		func() error { return j.begin(&r) },
+		func() error { return j.begin(found, &r) },
 	)
 	if err != nil {
 		return nil, r, errors.Join(err, j.release())
@@ -99,10 +98,12 @@ func (j *Journal) judge(found *journalfile.Journal, r *Recovered) error {
 
 // openFiles leaves both files full, since either may end with a torn frame.
 func (j *Journal) openFiles(found *journalfile.Journal) error {
-	j.volume, j.sequence = cmp.Or(found.Volume, NewID()), found.Last
-	j.backlog = backlog{dir: j.dir, volume: j.volume, read: j.readFrames}
+	j.volume, j.sequence = cmp.Or(found.Volume, newID()), found.Last
+	j.backlog = backlog{dir: j.dir, read: j.readFrames, abandoned: make(map[int64]bool)}
 	for i, name := range layout.JournalFiles {
-		if header, err := journalfile.ReadHeader(j.dir, name); found.Volume == 0 || len(found.Damage) > 0 && (err != nil || header.Volume != j.volume) {
+		header, err := journalfile.ReadHeader(j.dir, name)
+		hasFrames := slices.ContainsFunc(found.Frames, func(f journalfile.Placed) bool { return f.File == i })
+		if found.Volume == 0 || len(found.Damage) > 0 && !hasFrames && (err != nil || header.Volume != j.volume) {
 			if err := j.makeFile(name, found.Volume == 0); err != nil {
 				return err
 			}
@@ -134,9 +135,6 @@ func (j *Journal) makeFile(name string, isNew bool) error {
 	return j.dir.Replace(name, data)
 }
 
-// NewID draws the id of a volume or an incarnation, which is never 0.
-func NewID() int64 { return 1 + rand.Int64N(math.MaxInt64) }
-
 // replayAll leaves in the backlog what the logs' segments have not taken.
 func (j *Journal) replayAll(found *journalfile.Journal, r *Recovered) error {
 	byLog := journalfile.ByLog(found.Frames)
@@ -149,40 +147,60 @@ func (j *Journal) replayAll(found *journalfile.Journal, r *Recovered) error {
 			return err
 		}
 	}
-	// A copy of a log has its incarnation until it is opened, so an id may come twice.
-	unseen, failed, undecided := maps.Clone(byLog), make(map[int64]bool), make(map[int64]bool)
-	err := j.visitMembers("", 0, func(name string, stored state.Stored) {
+	// left has what each log that is where it joined has not taken.
+	left := make(map[int64][]journalfile.Entry)
+	s := search{volume: j.dir, id: j.volume, visit: func(name string, stored state.Stored) {
 		r.Members = append(r.Members, name)
-		id := stored.Membership.Incarnation
-		if len(byLog[id]) == 0 {
-			return
-		}
-		delete(unseen, id)
-		// Entries that were set aside are earlier than these.
-		earlier, err := j.backlog.entries(id)
-		writes, decided := needed(append(earlier, byLog[id]...), &stored.Superblock)
-		if err == nil {
-			err = replay(vfs.At(j.dir.Join(name)), stored, writes)
-		}
+		dir, id := vfs.At(j.dir.Join(name)), stored.Membership.Incarnation
+		rest, err := j.replayInto(dir, stored, byLog[id])
 		if err != nil {
-			failed[id] = true
-			r.Warnings = append(r.Warnings, fmt.Errorf("cannot replay the journal into %s before that is opened: %w", j.dir.Join(name), err))
+			r.Warnings = append(r.Warnings, fmt.Errorf("cannot replay the journal into %s before that is opened: %w", dir.Path, err))
 		}
-		undecided[id] = undecided[id] || len(decided) > 0
-	})
-	for _, id := range slices.Sorted(maps.Keys(byLog)) {
-		switch entries := byLog[id]; {
-		case unseen[id] != nil:
+		if isOriginal(j.dir, dir, stored.Membership) {
+			left[id] = rest
+		}
+	}}
+	if err := s.below("", 0); err != nil {
+		return err
+	}
+	j.mayHaveOthers, r.Warnings = s.incomplete, append(r.Warnings, s.warnings...)
+	ids, err := setAsideLogs(j.dir)
+	ids = slices.AppendSeq(ids, maps.Keys(byLog))
+	slices.Sort(ids)
+	for _, id := range slices.Compact(ids) {
+		rest, seen := left[id]
+		if !seen {
+			rest = byLog[id]
 			r.Warnings = append(r.Warnings, fmt.Errorf(
 				"the journal has entries for a log that has been moved or removed, or that Kafka has opened; they are kept in %s", j.dir.Join(layout.SetAsideFile(id))))
-			j.backlog.waiting[id] = entries
-		case failed[id]:
-			j.backlog.waiting[id] = entries
-		case undecided[id]:
-			j.backlog.waiting[id] = slices.DeleteFunc(entries, func(e journalfile.Entry) bool { return e.Kind != journalfile.Commit })
+		}
+		if len(rest) > 0 {
+			j.backlog.waiting[id] = rest
 		}
 	}
 	return err
+}
+
+// replayInto returns those of the entries that a log still needs afterwards.
+func (j *Journal) replayInto(dir vfs.Dir, stored state.Stored, entries []journalfile.Entry) ([]journalfile.Entry, error) {
+	if len(entries) == 0 {
+		return nil, nil
+	}
+	earlier, err := j.backlog.entries(stored.Membership.Incarnation)
+	if err != nil {
+		return entries, err
+	}
+	writes, _ := needed(append(earlier, entries...), &stored.Superblock)
+	if err := j.replay(dir, stored, writes); err != nil {
+		return entries, err
+	}
+	var decisions []journalfile.Entry
+	for _, e := range entries {
+		if e.Kind == journalfile.Commit && e.Truncations == stored.Truncations {
+			decisions = append(decisions, e)
+		}
+	}
+	return decisions, nil
 }
 
 // secure makes sure of the last frame, which may be in memory alone, before any log
@@ -200,9 +218,19 @@ func (j *Journal) secure(last journalfile.Placed) error {
 
 // begin empties the files. If it cannot, as on a full disk, the logs sync by themselves
 // until it can, since only an open log can free space.
-func (j *Journal) begin(r *Recovered) error {
-	err := j.Checkpoint()
-	j.checkpoints.Store(0)
+func (j *Journal) begin(found *journalfile.Journal, r *Recovered) error {
+	// With a new id, a copy of the closed volume passes for no later journal.
+	former := j.volume
+	if found.Closed {
+		j.volume = newID()
+	}
+	err := j.emptyFullFiles()
+	if emptied := j.checkpoints.Swap(0); emptied == 0 {
+		j.volume = former
+	}
+	if err != nil {
+		j.retryLater()
+	}
 	if err != nil && j.Err() == nil {
 		r.Warnings = append(r.Warnings, fmt.Errorf("cannot yet empty the journal: %w", err))
 	}
@@ -225,15 +253,25 @@ func (j *Journal) Admit(dir vfs.Dir, stored state.Stored) (decided []int64, err 
 		return nil, err
 	}
 	writes, decided := needed(entries, &stored.Superblock)
-	err = replay(dir, stored, writes)
+	err = j.replay(dir, stored, writes)
 	if vfs.IsFull(err) && seemsReplayed(dir, writes) {
 		err = fmt.Errorf("%w: %w", ErrUnsecured, err)
 	}
 	return decided, err
 }
 
-// Forget drops the entries that were kept for a log, which no longer needs them.
-func (j *Journal) Forget(incarnation int64) error { return j.backlog.forget(incarnation) }
+// Forget drops the entries that were kept for the log in dir, which had that membership
+// and no longer needs them.
+func (j *Journal) Forget(dir vfs.Dir, was state.Membership) error {
+	if !isOriginal(j.dir, dir, was) {
+		return nil
+	}
+	abandoned, err := j.backlog.forget(was.Incarnation)
+	if abandoned { // so that the files may still have them
+		_ = j.Write(leaving(was.Incarnation)) // or else a crash sets them aside again
+	}
+	return err
+}
 
 // Close lets go of the volume, whose logs must be closed. If they are all plain logs
 // again, the next open need not look for any.
@@ -241,6 +279,10 @@ func (j *Journal) Close(allPlain bool) error {
 	err := j.Checkpoint()
 	j.checkpointing.Lock()
 	defer j.checkpointing.Unlock()
+	if allPlain = allPlain && !j.mayHaveOthers; allPlain {
+		away, listErr := setAsideLogs(j.dir)
+		allPlain = listErr == nil && len(away) == 0
+	}
 	for i := range j.files {
 		if err == nil && allPlain {
 			_, err = j.reuse(&j.files[i], true)

@@ -45,8 +45,11 @@ func NewOverlay(dir vfs.Dir, salvage bool) *Overlay {
 // would. The warnings are of what it has gone on without.
 func (o *Overlay) Update(s *state.Superblock) (warnings []error, err error) {
 	var entries []journalfile.Entry
+	var volume vfs.Dir
 	if s.Membership.Volume != 0 {
-		entries, err = readEntries(o.dir, s.Membership)
+		if volume, err = Locate(o.dir, s.Membership.Volume); err == nil {
+			entries, err = readEntries(volume, s.Membership)
+		}
 	}
 	if o.salvage && errors.Is(err, segment.ErrCorrupt) {
 		warnings, err = []error{GivenUp(err, "")}, nil
@@ -55,7 +58,9 @@ func (o *Overlay) Update(s *state.Superblock) (warnings []error, err error) {
 		return nil, err
 	}
 	writes, _ := needed(entries, s)
-	noteReplayed(s, writes)
+	if len(writes) > 0 && isOriginal(volume, o.dir, s.Membership) {
+		noteReplayed(s, writes)
+	}
 	patches := make(map[string]patch)
 	for _, e := range writes {
 		path := o.dir.Join(layout.Name(e.Base, layout.Log))

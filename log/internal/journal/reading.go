@@ -13,11 +13,7 @@ import (
 )
 
 // readEntries returns what it could read, even beside damage.
-func readEntries(dir vfs.Dir, m state.Membership) ([]journalfile.Entry, error) {
-	volume, err := Locate(dir, m.Volume)
-	if err != nil {
-		return nil, err
-	}
+func readEntries(volume vfs.Dir, m state.Membership) ([]journalfile.Entry, error) {
 	// The entries that a running volume writes are in the segments first. It is asked
 	// before the rest, since by then it has set aside what it could not replay.
 	found := new(reading)

@@ -5,8 +5,6 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"io/fs"
-	"path/filepath"
 	"slices"
 
 	"github.com/strake/strake/internal/journalfile"
@@ -36,7 +34,7 @@ func needed(entries []journalfile.Entry, s *state.Superblock) (writes []journalf
 
 // replay makes a log's writes durable in its segments, and can be repeated. It writes
 // even what the files seem to have, which after a failed sync may be in memory alone.
-func replay(dir vfs.Dir, stored state.Stored, writes []journalfile.Entry) error {
+func (j *Journal) replay(dir vfs.Dir, stored state.Stored, writes []journalfile.Entry) error {
 	if len(writes) == 0 {
 		return nil
 	}
@@ -50,7 +48,7 @@ func replay(dir vfs.Dir, stored state.Stored, writes []journalfile.Entry) error 
 		}
 		rest = rest[n:]
 	}
-	if err := dir.Sync(); err != nil {
+	if err := dir.Sync(); err != nil || !isOriginal(j.dir, dir, stored.Membership) {
 		return err
 	}
 	file, err := state.Open(dir, stored)
@@ -109,43 +107,4 @@ func seemsReplayed(dir vfs.Dir, writes []journalfile.Entry) bool {
 		_, err = file.ReadAt(shown, e.Position)
 		return err != nil || !bytes.Equal(shown, e.Data)
 	})
-}
-
-// MaxDepth is how many elements the name of a log in a volume may have.
-const MaxDepth = 3
-
-// visitMembers calls visit for each log of the volume in and below a directory, which
-// has that name in it. A log that cannot be read is passed over, and keeps its entries.
-func (j *Journal) visitMembers(name string, depth int, visit func(name string, stored state.Stored)) error {
-	children, err := j.dir.FS.List(j.dir.Join(name))
-	if err != nil {
-		return unlessForeign(err)
-	}
-	slices.Sort(children)
-	for _, child := range children {
-		child = filepath.Join(name, child)
-		stored, isLog, err := state.ReadOwned(vfs.At(j.dir.Join(child)))
-		switch {
-		case err != nil:
-			err = unlessForeign(err)
-		case isLog && stored.Membership.Volume == j.volume:
-			visit(child, stored)
-		case !isLog && depth+1 < MaxDepth:
-			err = j.visitMembers(child, depth+1, visit)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// unlessForeign drops the errors that a stray file, or a log beyond use, would cause.
-func unlessForeign(err error) error {
-	for _, foreign := range [...]error{fs.ErrNotExist, fs.ErrPermission, state.ErrLost, state.ErrNewer} {
-		if errors.Is(err, foreign) || vfs.IsNoDir(err) {
-			return nil
-		}
-	}
-	return err
 }

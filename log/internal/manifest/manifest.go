@@ -150,9 +150,9 @@ func (m *Manifest) NoteEpoch(epoch int32) {
 // Save makes all that has been noted durable.
 func (m *Manifest) Save() error { return m.save(func(*state.Superblock) {}) }
 
-// SavePlain records that the log is in no volume.
-func (m *Manifest) SavePlain() error {
-	return m.save(func(s *state.Superblock) { s.Membership = state.Membership{} })
+// SaveMembership records the log's place in a volume, or with the zero value that it has none.
+func (m *Manifest) SaveMembership(membership state.Membership) error {
+	return m.save(func(s *state.Superblock) { s.Membership = membership })
 }
 
 // SaveGap records where offsets go on after a gap. Recovery takes any other gap
@@ -243,7 +243,17 @@ func (m *Manifest) Park() {
 
 // Wake undoes Park. After an error the caller must Park again.
 func (m *Manifest) Wake() error {
-	return steps.InOrder(func() error { return m.lock.Retake(m.dir.Dir) }, m.file.Wake)
+	return steps.InOrder(func() error { return m.lock.Retake(m.dir.Dir) }, m.checkUntouched, m.file.Wake)
+}
+
+// checkUntouched fails a log that another writer has had, by a path that does not lead
+// through the volume. The journal would no longer be replayed into it.
+func (m *Manifest) checkUntouched() error {
+	stored, _, err := state.ReadOwned(m.dir.Dir)
+	if err == nil && stored.Membership.Volume != m.Superblock().Membership.Volume {
+		return m.Fail(fmt.Errorf("another program has written or removed %s while it was parked", m.dir.Path))
+	}
+	return err
 }
 
 // Stop saves the superblock, as that of a plain log if leavesVolume, and refuses all
@@ -259,7 +269,7 @@ func (m *Manifest) Stop(leavesVolume bool) error {
 	}
 	save := m.Save
 	if leavesVolume {
-		save = m.SavePlain
+		save = func() error { return m.SaveMembership(state.Membership{}) }
 	}
 	err := steps.InOrder(m.Err, m.SyncNames, save)
 	// Of what may lag in the superblock, only the high watermark is promised to last.

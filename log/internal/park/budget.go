@@ -10,7 +10,7 @@ import (
 
 // A Sleeper is a log that can be parked.
 type Sleeper interface {
-	// Park waits for the change under way, and then frees the log's slot if it can.
+	// Park waits a little for the change under way, and then frees the log's slot if it can.
 	Park()
 }
 
@@ -55,8 +55,8 @@ type Slot struct {
 // NewSlot returns a slot that is not taken.
 func (b *Budget) NewSlot() *Slot { return &Slot{budget: b} }
 
-// maxRefusals is how many logs may refuse to be parked, as one does that is being
-// compacted or is short of room, before the budget is exceeded instead.
+// maxRefusals is how many logs may refuse to be parked, as one does that stays
+// busy, is being compacted or is short of room, before the budget is exceeded instead.
 const maxRefusals = 16
 
 // Take parks other logs until this one may open its files. It must be followed by

@@ -74,6 +74,8 @@ type Membership struct {
 	// Volume is the journal's id. Incarnation is drawn whenever the log joins, and is
 	// what entries know it by.
 	Volume, Incarnation int64
+	// Name is a hash of the name under which it joined, which tells it from its copies.
+	Name int64
 }
 
 // A Claim is what a log has recorded of its claims to its folder in the store. Its
