@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -261,7 +262,10 @@ func TestAPartitionThatWasRenamedAfterACrashKeepsItsRecords(t *testing.T) {
 	create(t, c, broker.NewTopic{Name: "old"})
 	require.Zero(t, logOf(t, c, "old", 0).Offsets().LogEnd)
 	require.NoError(t, c.Close())
-	requireNothingSetAside(t, dir)
+	// The volume cannot tell it from a copy, and so keeps the entries for the original.
+	kept, err := filepath.Glob(filepath.Join(dir, "strake-journal."+strings.Repeat("?", 16)))
+	require.NoError(t, err)
+	require.Len(t, kept, 1)
 
 	moved := filepath.Join(t.TempDir(), "old-0")
 	require.NoError(t, os.Rename(renamed, moved))
