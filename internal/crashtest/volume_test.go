@@ -38,6 +38,7 @@ func TestACrashOfAVolumeAtAnyStepLosesNothingThatWasPromised(t *testing.T) {
 		e.stepsPerCrash = share(70, 1)
 		require.NoError(t, e.explore(simfs.New(seed), newEstate(plan), 0, func(h *host) error { return h.live(60) }))
 		inRecovery.Add(int64(e.inRecovery))
+		t.Logf("%d crash states", e.states)
 		return e.states
 	})
 	t.Logf("%d crash states, of which %d follow an earlier crash", states, inRecovery.Load())

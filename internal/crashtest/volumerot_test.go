@@ -18,6 +18,7 @@ import (
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/internal/vfs/simfs"
 	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
 )
 
 // A wreck is a volume that has crashed with frames in both files of its journal, stale ones
@@ -207,12 +208,13 @@ func (w *wreck) checkRepair(disk *simfs.FS, b blemish) error {
 	if damage, ok := errors.AsType[*log.CorruptionError](err); err != nil && (!ok || isJournal(damage.Path)) { // one log's is for Repair
 		return fmt.Errorf("RepairVolume: %w", err)
 	}
+	losses := make([][]log.Loss, len(trio.logs))
 	for i := range trio.logs {
 		repaired, err := log.Repair(context.Background(), disk.Path(dirOf(&trio.logs[i])), on(disk, log.Options{}))
 		if err != nil {
 			return fmt.Errorf("Repair: %w", err)
 		}
-		warnings = append(warnings, repaired.Warnings...)
+		warnings, losses[i] = append(warnings, repaired.Warnings...), repaired.Losses
 	}
 	if !slices.ContainsFunc(warnings, func(warning error) bool { return errors.Is(warning, log.ErrCorrupt) }) {
 		return fmt.Errorf("no warning tells of the damage: %v", warnings)
@@ -227,7 +229,7 @@ func (w *wreck) checkRepair(disk *simfs.FS, b blemish) error {
 	for i, member := range trio.logs {
 		l, openErr := volume.Open(member.name, on(disk, member.options))
 		if openErr == nil {
-			openErr = w.checkSurvivors(l, w.left.logs[i].promises[0], b)
+			openErr = w.checkSurvivors(l, w.left.logs[i].promises[0], b, losses[i])
 		}
 		if openErr != nil {
 			err = errors.Join(err, fmt.Errorf("%s after the repair: %w", member.name, openErr))
@@ -248,8 +250,9 @@ func (w *wreck) atRisk(b blemish) []byte {
 	return w.files[b.name]
 }
 
-// checkSurvivors requires the records that were written and no others, but for those at risk.
-func (w *wreck) checkSurvivors(l *log.Log, promised promise, b blemish) error {
+// checkSurvivors requires the records that were written and no others, but for those at risk, and
+// those that the repair has listed because their transaction may have lost its marker.
+func (w *wreck) checkSurvivors(l *log.Log, promised promise, b blemish, losses []log.Loss) error {
 	found, err := read(l, log.Earliest, log.ReadUncommitted)
 	if err != nil {
 		return err
@@ -263,7 +266,10 @@ func (w *wreck) checkSurvivors(l *log.Log, promised promise, b blemish) error {
 	}
 	atRisk := w.atRisk(b)
 	for _, e := range written {
-		if !slices.Contains(found, e) && !bytes.Contains(atRisk, []byte(e.value)) {
+		listed := slices.ContainsFunc(losses, func(loss log.Loss) bool {
+			return loss.ProducerID != record.NoProducer && loss.Damage.Offset <= e.offset && e.offset < loss.Damage.EndOffset
+		})
+		if !listed && !slices.Contains(found, e) && !bytes.Contains(atRisk, []byte(e.value)) {
 			return fmt.Errorf("record %v is lost", e)
 		}
 	}
