@@ -121,3 +121,19 @@ func TestShortWriteOfAJournalsHeaderIsNoDamage(t *testing.T) {
 	killed, _ := kill(t, disk)
 	require.Equal(t, span(0, 3), offsetsIn(openLog(t, killed.Path("v/orders-0"), log.Options{}), log.ReadCommitted))
 }
+
+func TestReplayDropsNoEntryForAResetThatMayYetBeUndone(t *testing.T) {
+	disk, v := newVolume(t, log.VolumeOptions{})
+	l := must(v.Open("orders-0", log.Options{}))
+	fill(l, 3)
+	var killed *simfs.FS
+	disk.BeforeStep(func(s simfs.Step) {
+		if killed == nil && s.Op == simfs.Sync && filepath.Base(s.Path) == layout.StateFile {
+			killed = disk.Clone()
+		}
+	})
+	check(l.ResetAt(10))
+	t.Cleanup(killed.Mount())
+	openVolume(t, killed.Path("v"), log.VolumeOptions{})
+	requireOffsets(t, openLog(t, powerCut(t, killed).Path("v/orders-0"), log.Options{}), 10, 10, 10, 10)
+}

@@ -191,6 +191,11 @@ func (j *Journal) replayInto(dir vfs.Dir, stored state.Stored, entries []journal
 		return entries, err
 	}
 	writes, _ := needed(append(earlier, entries...), &stored.Superblock)
+	if slices.ContainsFunc(entries, func(e journalfile.Entry) bool { return isVoid(&e, &stored.Superblock) }) {
+		if err := secureSuperblock(dir, stored); err != nil {
+			return entries, err
+		}
+	}
 	if err := j.replay(dir, stored, writes); err != nil {
 		return entries, err
 	}

@@ -21,15 +21,30 @@ import (
 func needed(entries []journalfile.Entry, s *state.Superblock) (writes []journalfile.Entry, decided []int64) {
 	for _, e := range entries {
 		switch {
-		case e.Truncations != s.Truncations:
+		case isVoid(&e, s):
 		case e.Kind == journalfile.Commit:
 			decided = append(decided, e.Producer)
-		case e.End > s.Durable && e.Base >= s.LocalStart:
+		case e.End > s.Durable:
 			writes = append(writes, e)
 		}
 	}
 	slices.Sort(decided)
 	return writes, slices.Compact(decided)
+}
+
+// isVoid reports whether a superblock has dropped what an entry is about.
+func isVoid(e *journalfile.Entry, s *state.Superblock) bool {
+	return e.Truncations != s.Truncations || e.Kind == journalfile.Write && e.Base < s.LocalStart
+}
+
+// secureSuperblock comes before entries are given up as void. A killed writer may not have
+// synced the superblock, and a power loss would then bring back one that needs them.
+func secureSuperblock(dir vfs.Dir, stored state.Stored) error {
+	file, err := state.Open(dir, stored)
+	if err != nil {
+		return err
+	}
+	return file.Close()
 }
 
 // replay makes a log's writes durable in its segments, and can be repeated. It writes
