@@ -46,6 +46,8 @@ var (
 var (
 	// ErrOffsetOutOfRange is OFFSET_OUT_OF_RANGE.
 	ErrOffsetOutOfRange = view.ErrOutOfRange
+	// ErrNoRecord means that an offset within the log has no record to show.
+	ErrNoRecord = view.ErrNoRecord
 	// ErrUnexpectedOffset means that the log does not end where [Log.AppendAt]
 	// or [Log.AppendReplica] needs it to.
 	ErrUnexpectedOffset = appender.ErrUnexpectedOffset

@@ -244,6 +244,9 @@ func (c *Cursor) Skip(header record.Batch) {
 
 // Next returns the next batch, checked in full, or nil at the end.
 func (c *Cursor) Next() (record.Batch, error) {
+	if b := c.nextInWindow(); b != nil {
+		return b, nil
+	}
 	b, err := c.Peek()
 	if b == nil || err != nil {
 		return nil, err
@@ -260,6 +263,27 @@ func (c *Cursor) Next() (record.Batch, error) {
 	}
 	c.Skip(b)
 	return b, nil
+}
+
+// nextInWindow is Next, with the same checks, for an intact batch that follows on from the
+// last and lies in the window. It returns nil for any other.
+func (c *Cursor) nextInWindow() record.Batch {
+	skip, s := c.position-c.start, &c.summary
+	if skip < 0 || skip+record.HeaderSize > int64(len(c.bytes)) || c.indexed {
+		return nil
+	}
+	b := record.Batch(c.bytes[skip:])
+	size, epoch := b.Size(), b.LeaderEpoch()
+	if size < record.HeaderSize || size > int64(len(b)) || size > c.limit-c.position || size > s.largest ||
+		b.BaseOffset() != c.next || epoch < s.MinEpoch || epoch > s.MaxEpoch {
+		return nil
+	}
+	b = b[:size:size]
+	if b.CheckCRC() != nil {
+		return nil
+	}
+	c.position, c.next, c.seeking = c.position+size, b.LastOffset()+1, false
+	return b
 }
 
 // Aborts returns the transactions whose abort markers lie in the segment.

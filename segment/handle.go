@@ -26,6 +26,7 @@ type handle struct {
 	heapBytes     int
 	// abortsErr says why indexes.Aborts may be incomplete.
 	abortsErr error
+	positions positions
 
 	place *list.Element // in the budget, under its lock
 }
@@ -42,6 +43,7 @@ func (h *handle) release() {
 	}
 	// Nothing was written through these, so a failure loses nothing.
 	h.unmapIndexes()
+	tables.drop(&h.positions)
 	if h.data != nil {
 		_ = h.data.mapping.Unmap()
 	}
@@ -74,7 +76,7 @@ func (s *Segment) pin(ctx context.Context, c *Cursor) error {
 		h, life := s.handle, s.life
 		if h != nil && life != retired {
 			h.references.Add(1)
-			c.handle, c.summary, c.damage, c.indexes = h, s.summary, s.damage, h.indexes
+			c.handle, c.summary, c.damage, c.indexes = h, *s.summaryLocked(), s.damage, h.indexes
 			if life < finished {
 				c.indexes = s.indexes.Set
 			}

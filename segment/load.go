@@ -242,7 +242,7 @@ func (s *Segment) compare(found, expected *Summary) []*CorruptionError {
 // known of it. It uses neither indexes nor mappings.
 func (s *Segment) Scan(ctx context.Context, visit func(Piece) bool) error {
 	s.mu.Lock()
-	summary, rules, trust, damage := s.summary, s.rules, s.trust, s.damage
+	summary, rules, trust, damage := *s.summaryLocked(), s.rules, s.trust, s.damage
 	s.mu.Unlock()
 
 	var end int64 // that the batches must reach

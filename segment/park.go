@@ -10,6 +10,7 @@ import (
 // space. The segment can still be read. Nothing may be staged, and until
 // [Writer.Wake] has succeeded the writer takes no call but Staged, Sync and Close.
 func (w *Writer) Park() error {
+	w.publishExtended()
 	w.syncing.Lock()
 	untouched := w.synced == w.staged.Size && w.space.end.Load() == w.staged.Size && !w.littered && w.syncErr == nil
 	w.syncing.Unlock()

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/strake/strake/index"
 	"github.com/strake/strake/internal/layout"
@@ -76,6 +77,9 @@ type Segment struct {
 	base   int64
 	remote Remote
 	fileID uint64 // 0 if there is no local file
+	// reach, unless 0, has the summary's End and Size as [Writer.Extend] has left them: the
+	// one relative to base in its upper half. So the summary is read by summaryLocked.
+	reach atomic.Uint64
 
 	mu           sync.Mutex // guards all below, and is never held over I/O
 	suffix       string     // follows ".log" in the file's name
@@ -210,14 +214,14 @@ func (s *Segment) name(extension string) string {
 func (s *Segment) Summary() (summary Summary, known bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.summary, s.trust != unread
+	return *s.summaryLocked(), s.trust != unread
 }
 
 // vouched returns the summary, and whether its writer made it.
 func (s *Segment) vouched() (Summary, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.summary, s.trust >= vouching
+	return *s.summaryLocked(), s.trust >= vouching
 }
 
 // Summarize returns the summary, scanning the segment first if need be.

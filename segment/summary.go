@@ -153,6 +153,9 @@ func emptySummary(base int64) Summary {
 func (s *Segment) publishLocked(t *tally) {
 	s.summary = t.Summary
 	*s.indexes = t.indexes
+	if s.reach.Load() != 0 {
+		s.reach.Store(0)
+	}
 }
 
 // published is the reverse.

@@ -44,6 +44,8 @@ type Writer struct {
 	pager   pager
 	// littered says that a failed write may have left bytes after the batches.
 	littered bool
+	// extended says that Extend has added batches since the last Publish.
+	extended bool
 
 	// trickleEnd is the position up to which batches are written by system calls,
 	// because the last sync had little to do. See Buffered for the reason.
@@ -123,6 +125,7 @@ func (w *Writer) IndexFull(limit int64) bool { return w.staged.indexes.Full(limi
 // the first holds at least the header, so that a caller can stamp a copy of that.
 // After an error the caller must Discard.
 func (w *Writer) Stage(head record.Batch, rest []byte) error {
+	w.publishExtended()
 	position, size := w.staged.Size, int64(len(head)+len(rest))
 	if size != head.Size() || head.BaseOffset() < w.staged.End || !w.Fits(size, head.LastOffset()) {
 		return fmt.Errorf("a batch of %d bytes at offset %d does not fit %s", size, head.BaseOffset(), w.segment.Path())
@@ -212,7 +215,7 @@ func (w *Writer) releaseBuffer() {
 // Publish shows readers the batches that have been flushed, and sets the
 // modification time, in milliseconds.
 func (w *Writer) Publish(modTime int64) {
-	w.staged.ModTime = modTime
+	w.staged.ModTime, w.extended = modTime, false
 	s := w.segment
 	s.mu.Lock()
 	s.publishLocked(&w.staged)
@@ -222,6 +225,7 @@ func (w *Writer) Publish(modTime int64) {
 // Discard forgets the batches staged since the last Publish, and durably erases
 // what reached the file. If that fails, Stage, Discard and Trim try again.
 func (w *Writer) Discard() error {
+	w.publishExtended()
 	written := w.staged.Size
 	if w.buffer != nil {
 		written -= int64(len(*w.buffer))
@@ -291,6 +295,7 @@ func (w *Writer) SyncErr() error {
 // Trim ends the appending: it gives back the reserved space, syncs, and sets
 // the file's modification time to the published one. Nothing may be staged.
 func (w *Writer) Trim() error {
+	w.publishExtended()
 	if err := errors.Join(w.pager.close(), w.trim()); err != nil {
 		return err
 	}
@@ -300,6 +305,7 @@ func (w *Writer) Trim() error {
 // Close lets go of the file without changing it, and must be the last call. The
 // segment remains, as a finished one.
 func (w *Writer) Close() error {
+	w.publishExtended()
 	if w.handle == nil {
 		w.segment.finishParked()
 		return nil

@@ -64,37 +64,34 @@ func appendKey(key []byte, entry *raft.Log) []byte {
 }
 
 // decode copies the entry with an index out of the first record from there on.
-func decode(v *record.View, index uint64, entry *raft.Log) error {
-	if v.Offset != int64(index) {
-		return fmt.Errorf("%w: entries %d to %d are missing", log.ErrCorrupt, index, v.Offset-1)
-	}
-	key := v.Key
-	if err := checkKey(v, extensionsAt); err != nil {
+func decode(r *record.Record, entry *raft.Log) error {
+	key := r.Key
+	if err := checkKey(key, r.Offset, extensionsAt); err != nil {
 		return err
 	}
 	*entry = raft.Log{
-		Index: index,
+		Index: uint64(r.Offset),
 		Term:  binary.BigEndian.Uint64(key[termAt:]),
 		Type:  raft.LogType(key[typeAt]),
-		Data:  bytes.Clone(v.Value),
+		Data:  r.Value,
 	}
 	seconds, nanoseconds := binary.BigEndian.Uint64(key[secondsAt:]), binary.BigEndian.Uint32(key[nanosecondsAt:])
 	if at := time.Unix(int64(seconds), int64(nanoseconds)); !at.IsZero() {
 		entry.AppendedAt = at
 	}
 	if len(key) > extensionsAt {
-		entry.Extensions = bytes.Clone(key[extensionsAt:])
+		entry.Extensions = key[extensionsAt:]
 	}
 	return nil
 }
 
 // checkKey requires a key of this version with at least size bytes.
-func checkKey(v *record.View, size int) error {
+func checkKey(key []byte, offset int64, size int) error {
 	switch {
-	case len(v.Key) > 0 && v.Key[0] > version:
-		return fmt.Errorf("%w: the record at offset %d is of version %d", log.ErrNewerFormat, v.Offset, v.Key[0])
-	case len(v.Key) < size || v.Key[0] != version:
-		return fmt.Errorf("%w: the record at offset %d was not written by a Raft store", log.ErrCorrupt, v.Offset)
+	case len(key) > 0 && key[0] > version:
+		return fmt.Errorf("%w: the record at offset %d is of version %d", log.ErrNewerFormat, offset, key[0])
+	case len(key) < size || key[0] != version:
+		return fmt.Errorf("%w: the record at offset %d was not written by a Raft store", log.ErrCorrupt, offset)
 	}
 	return nil
 }

@@ -49,16 +49,14 @@ func (s *Store) GetLog(index uint64, entry *raft.Log) error {
 	if index > maxIndex {
 		return raft.ErrLogNotFound
 	}
-	outcome := raft.ErrLogNotFound // never wrapped, since Raft compares with ==
-	err := s.entries.Scan(context.Background(), int64(index), log.ReadReplica, func(v *record.View) bool {
-		outcome = decode(v, index, entry)
-		return false
-	})
+	r, err := s.entries.Get(context.Background(), int64(index), log.ReadReplica)
 	switch {
 	case err == nil:
-		return outcome
-	case errors.Is(err, log.ErrOffsetOutOfRange) || errors.Is(err, log.ErrTruncated):
-		return raft.ErrLogNotFound
+		return decode(&r, entry)
+	case errors.Is(err, log.ErrOffsetOutOfRange):
+		return raft.ErrLogNotFound // never wrapped, since Raft compares with ==
+	case errors.Is(err, log.ErrNoRecord):
+		return fmt.Errorf("%w: entry %d is missing: %w", log.ErrCorrupt, index, err)
 	}
 	return err
 }

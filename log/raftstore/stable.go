@@ -58,7 +58,7 @@ func openStable(openLog opener, opts log.Options) (*stable, error) {
 	s := &stable{log: l, values: make(map[string][]byte)}
 	var keyErr error
 	err = l.Scan(context.Background(), log.Earliest, log.ReadUncommitted, func(v *record.View) bool {
-		if keyErr = checkKey(v, 1); keyErr == nil {
+		if keyErr = checkKey(v.Key, v.Offset, 1); keyErr == nil {
 			s.remember(v.Key[1:], v.Value)
 		}
 		return keyErr == nil

@@ -24,7 +24,7 @@ func (a *Appender) do(r *request) (Info, error) {
 	case a.queues(r):
 		a.hurry()
 		a.queue.Do(r)
-	default:
+	case !a.tryExtend(r):
 		a.commit([]*request{r})
 	}
 	return r.finish(&a.latency)

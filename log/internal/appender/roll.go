@@ -18,6 +18,16 @@ func (a *Appender) capacity() int64 { return max(a.config.Load().SegmentBytes, m
 // makeRoom rolls if the active segment should not take size more bytes, with
 // the offsets from first to last. It then settles the earlier requests first.
 func (a *Appender) makeRoom(r *request, size, first, last, timestamp int64) error {
+	if a.hasRoom(r, size, last, timestamp) {
+		return nil
+	}
+	if err := a.settle(); err != nil {
+		return err
+	}
+	return a.roll(first, max(r.config.SegmentBytes, markerBytes))
+}
+
+func (a *Appender) hasRoom(r *request, size, last, timestamp int64) bool {
 	c, active := r.config, a.active.Staged()
 	age := r.now - a.firstAppendAt
 	if active.FirstTimestamp != record.NoTimestamp {
@@ -27,13 +37,7 @@ func (a *Appender) makeRoom(r *request, size, first, last, timestamp int64) erro
 	horizon := r.now + time.Hour.Milliseconds()
 	setBack := c.DistrustsFuture && active.FirstTimestamp > horizon && timestamp != record.NoTimestamp && timestamp <= horizon
 	aged := age > c.RollAge.Milliseconds() || setBack
-	if a.active.Fits(size, last) && (active.Size == 0 || active.Size+size <= c.SegmentBytes && !aged && !a.active.IndexFull(c.IndexBytes)) {
-		return nil
-	}
-	if err := a.settle(); err != nil {
-		return err
-	}
-	return a.roll(first, max(c.SegmentBytes, markerBytes))
+	return a.active.Fits(size, last) && (active.Size == 0 || active.Size+size <= c.SegmentBytes && !aged && !a.active.IndexFull(c.IndexBytes))
 }
 
 // Roll starts a new segment, unless the last one is empty.

@@ -179,7 +179,7 @@ func (s *stage) clear() {
 func (a *Appender) publish() {
 	end := a.end()
 	a.tail.Set(end, a.highWatermarkAt(end), a.producers, a.epochs)
-	a.tail.Journaled = a.journaled
+	a.tail.Journaled, a.tail.Growth = a.journaled, a.growth()
 	a.view.Publish(&a.tail, a.active, a.stage.added, a.appendedAt)
 	a.announce()
 }

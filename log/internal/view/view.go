@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/google/btree"
 
@@ -54,12 +56,13 @@ type Tail struct {
 	Epochs                   epoch.History
 	// Journaled is how far a volume's journal makes the log durable, or 0.
 	Journaled int64
+	Growth    Growth
 }
 
 // Set fills in the tail, and lets producers forget the transactions that have
 // become stable.
 func (t *Tail) Set(end, highWatermark int64, producers *txn.State, epochs epoch.History) {
-	*t = Tail{end, min(highWatermark, end), math.MaxInt64, math.MaxInt64, epochs, 0}
+	*t = Tail{end, min(highWatermark, end), math.MaxInt64, math.MaxInt64, epochs, 0, Fixed}
 	producers.Advance(t.HighWatermark)
 	if first, ok := producers.FirstUnstable(); ok {
 		t.FirstUnstable = first
@@ -81,6 +84,11 @@ func (t *Throughput) Add(batches, records, bytes int64) {
 
 // A View holds a log's latest snapshot. It is safe for concurrent use.
 type View struct {
+	// extension adds to the tail and to appended. It is cleared only under mu.
+	extension atomic.Uint64
+	// awaited says that there are watchers, or stirred. It changes under mu.
+	awaited atomic.Bool
+
 	mu sync.Mutex // guards all below, and is never held over I/O
 	// The log start, the tail and the durable offset move unaware of each other.
 	// A snapshot puts them in order.
@@ -110,8 +118,8 @@ func (v *View) Snapshot() (Snapshot, error) {
 
 func (v *View) snapshotLocked() (Snapshot, error) {
 	start := v.version.logStart
-	end := max(v.tail.End, start)
-	highWatermark := max(v.tail.HighWatermark, start)
+	end, highWatermark := v.tail.extended(extension(v.extension.Load()))
+	end, highWatermark = max(end, start), max(highWatermark, start)
 	stable := min(max(v.tail.FirstUnstable, start), highWatermark)
 	synced := min(v.durable, end)
 	now := Snapshot{Offsets{start, stable, highWatermark, end, max(synced, v.tail.Journaled)}, v.version, v.tail.Epochs, synced}
@@ -139,15 +147,27 @@ type Details struct {
 func (v *View) Details() (Details, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	now, err := v.snapshotLocked()
-	summary, _ := now.Active.Summary()
-	return Details{now, v.tail.FirstOpen, v.appended, summary}, err
+	for {
+		e := extension(v.extension.Load())
+		now, err := v.snapshotLocked()
+		summary, _ := now.Active.Summary()
+		// An append that extends the log shows in the segment first, and here at once after.
+		end, _ := v.tail.extended(e)
+		if midway := v.tail.Growth != Fixed && summary.Size > 0 && summary.End > end; midway {
+			runtime.Gosched()
+			continue
+		}
+		appended := v.appended
+		appended.Add(e.batches(), e.records(), e.bytes())
+		return Details{now, v.tail.FirstOpen, appended, summary}, err
+	}
 }
 
 // Publish shows readers a new tail, with the batches that have been added to the
 // active segment, if any, at a time in milliseconds.
 func (v *View) Publish(tail *Tail, active *segment.Writer, added Throughput, at int64) {
 	v.mu.Lock()
+	v.absorbLocked()
 	if added.Batches > 0 {
 		active.Publish(at)
 		v.appended.Add(added.Batches, added.Records, added.Bytes)
@@ -187,6 +207,7 @@ func (v *View) Install(c Change) {
 	next, left := v.version.apply(&c)
 	v.version = next
 	if c.Tail != nil {
+		v.absorbLocked()
 		v.tail, v.durable = *c.Tail, c.Stored.Durable
 	}
 	v.wakeLocked()
@@ -208,6 +229,8 @@ func (v *View) Close() {
 func (v *View) OnChange(was Snapshot, stirred func()) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	v.awaited.Store(true)
+	defer v.noteAwaitedLocked()
 	now, err := v.snapshotLocked()
 	if err != nil || now.Offsets != was.Offsets || now.Version != was.Version {
 		return false
@@ -227,8 +250,11 @@ func (v *View) stirLocked() {
 	if v.stirred != nil {
 		v.stirred()
 		v.stirred = nil
+		v.noteAwaitedLocked()
 	}
 }
+
+func (v *View) noteAwaitedLocked() { v.awaited.Store(len(v.watchers) > 0 || v.stirred != nil) }
 
 func (v *View) wakeLocked() {
 	v.stirLocked()
@@ -245,11 +271,13 @@ func (v *View) Watch(watcher chan<- struct{}) (stop func()) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.watchers = append(v.watchers, watcher)
+	v.noteAwaitedLocked()
 	return sync.OnceFunc(func() {
 		v.mu.Lock()
 		defer v.mu.Unlock()
 		i := slices.Index(v.watchers, watcher)
 		v.watchers = slices.Delete(v.watchers, i, i+1)
+		v.noteAwaitedLocked()
 	})
 }
 
