@@ -1,7 +1,6 @@
 package raftstore
 
 import (
-	"bytes"
 	"encoding/binary"
 	"fmt"
 	"time"
@@ -63,7 +62,7 @@ func appendKey(key []byte, entry *raft.Log) []byte {
 	return append(key, entry.Extensions...)
 }
 
-// decode copies the entry with an index out of the first record from there on.
+// decode makes an entry of a record, whose memory it takes over.
 func decode(r *record.Record, entry *raft.Log) error {
 	key := r.Key
 	if err := checkKey(key, r.Offset, extensionsAt); err != nil {

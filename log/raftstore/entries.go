@@ -9,7 +9,6 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/strake/strake/log"
-	"github.com/strake/strake/record"
 )
 
 // maxIndex leaves room for the log's end.
