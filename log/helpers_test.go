@@ -267,3 +267,10 @@ func changes(t *testing.T, l *log.Log) map[string]func() error {
 		"Roll":             l.Roll,
 	}
 }
+
+// keepTruncationCopying borrows the last batch, so that a truncation copies what stays and
+// takes the producers from the files.
+func keepTruncationCopying(t *testing.T, l *log.Log) (release func()) {
+	f := must(l.Fetch(t.Context(), log.FetchRequest{Offset: l.Offsets().LogEnd - 1, Isolation: log.ReadReplica}))
+	return func() { check(f.Close()) }
+}

@@ -21,7 +21,10 @@ import (
 func (l *Log) Records(from int64, isolation Isolation) iter.Seq2[record.Record, error] {
 	return func(yield func(record.Record, error) bool) {
 		c := copier{log: l, ctx: context.Background(), Reader: view.Reader{Isolation: view.Isolation(isolation), Next: from, Until: -1}}
-		_, err := c.drain(yield)
+		err := l.begin(c.ctx, isolation)
+		if err == nil {
+			_, err = c.drain(yield)
+		}
 		if err != nil {
 			yield(record.Record{}, err)
 		}
@@ -35,6 +38,11 @@ func (l *Log) Follow(ctx context.Context, from int64, isolation Isolation) iter.
 		changed := make(chan struct{}, 1)
 		defer l.Notify(changed)()
 		c := copier{log: l, ctx: ctx, Reader: view.Reader{Isolation: view.Isolation(isolation), Next: from, Until: math.MaxInt64}}
+		// From here on, whatever brings a read-only log up to date also sends on changed.
+		if err := l.begin(ctx, isolation); err != nil {
+			yield(record.Record{}, err)
+			return
+		}
 		for {
 			stopped, err := c.drain(yield)
 			if err != nil {
@@ -107,7 +115,6 @@ type copier struct {
 
 // drain yields the records up to the bound.
 func (c *copier) drain(yield func(record.Record, error) bool) (stopped bool, err error) {
-	err = c.log.begin(c.ctx, Isolation(c.Isolation))
 	c.decoder.Retain, c.decoder.MaxDecompressedBytes = true, c.log.options().readLimit()
 	// The first chunk is one batch, which is all that a look-up or a tail needs.
 	for size, more := 0, true; more && err == nil; {

@@ -36,6 +36,7 @@ func TestCompactionForgetsNoneOfManyProducers(t *testing.T) {
 	last := must(l.Append(pair("k", "last"))).FirstOffset
 
 	_, killed := kill(t, disk)
+	defer keepTruncationCopying(t, l)()
 	check(l.TruncateTo(last))
 	for _, l := range []*log.Log{l, openLog(t, killed, l.Options())} {
 		require.Equal(t, l.Offsets().LogEnd, l.Offsets().LastStable)
@@ -52,6 +53,7 @@ func TestATrimPastDamageKeepsTheProducersOfTheIntactBatches(t *testing.T) {
 	overwrite(dataFile(l.Dir(), 0), 70, []byte("rot"))
 
 	check(l.DeleteBefore(crowdSize))
+	defer keepTruncationCopying(t, l)()
 	check(l.TruncateTo(crowdSize + 1))
 	require.Len(t, must(l.Producers(t.Context())), crowdSize-1)
 }

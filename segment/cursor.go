@@ -22,6 +22,7 @@ type Cursor struct {
 	summary Summary
 	indexes index.Set
 	damage  []*CorruptionError
+	growing bool
 
 	position int64
 	next     int64            // the offset after the batch before position

@@ -77,7 +77,7 @@ func (s *Segment) pin(ctx context.Context, c *Cursor) error {
 		if h != nil && life != retired {
 			h.references.Add(1)
 			c.handle, c.summary, c.damage, c.indexes = h, *s.summaryLocked(), s.damage, h.indexes
-			if life < finished {
+			if c.growing = life < finished; c.growing {
 				c.indexes = s.indexes.Set
 			}
 			s.mu.Unlock()

@@ -90,6 +90,15 @@ func (p *pager) round() {
 	}
 }
 
+// rewind follows a cut of the file.
+func (p *pager) rewind(position int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.nextRound = position + pageStep
+	p.position.Store(position)
+	p.populated, p.released = min(p.populated, position), min(p.released, position)
+}
+
 func (p *pager) close() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -15,7 +15,9 @@ import (
 type Region struct {
 	position, size int64
 	lender         *handle
-	fetched        []byte // instead of lender, for a remote segment
+	// copies says that another process may cut the file once this one has closed it.
+	copies  bool
+	fetched []byte // instead of lender, for a remote segment
 }
 
 // Region returns the bytes from an earlier position of the cursor up to its
@@ -24,7 +26,7 @@ func (c *Cursor) Region(from int64) (*Region, error) {
 	r, s := &Region{position: from, size: c.position - from}, c.handle.segment
 	if s.remote == nil {
 		c.handle.references.Add(1)
-		r.lender = c.handle
+		r.lender, r.copies = c.handle, s.dir.Unmapped && c.growing
 		return r, nil
 	}
 	r.fetched = make([]byte, r.size)
@@ -42,7 +44,13 @@ func (r *Region) WriteTo(w io.Writer) (int64, error) {
 	switch {
 	case r.lender == nil || r.size == 0:
 		return bytes.NewReader(r.fetched).WriteTo(w)
-	case r.lender.file != nil:
+	case r.copies:
+		return vfs.CopyTo(w, r.lender.file, r.position, r.size)
+	}
+	if vfs.TakesPages(w) {
+		r.lender.segment.noteSent(r.position + r.size)
+	}
+	if r.lender.file != nil {
 		return r.lender.file.SendTo(w, r.position, r.size)
 	}
 	file, _, err := r.lender.segment.openData(vfs.Read)

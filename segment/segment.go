@@ -80,6 +80,9 @@ type Segment struct {
 	// reach, unless 0, has the summary's End and Size as [Writer.Extend] has left them: the
 	// one relative to base in its upper half. So the summary is read by summaryLocked.
 	reach atomic.Uint64
+	// sent is the position below which bytes may have been handed to a socket, by this
+	// process or by the file's last writer. Changing those would change what is received.
+	sent atomic.Int64
 
 	mu           sync.Mutex // guards all below, and is never held over I/O
 	suffix       string     // follows ".log" in the file's name

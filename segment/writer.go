@@ -46,6 +46,8 @@ type Writer struct {
 	littered bool
 	// extended says that Extend has added batches since the last Publish.
 	extended bool
+	marks    []mark // ascending
+	nextMark int64  // the size at which to add one
 
 	// trickleEnd is the position up to which batches are written by system calls,
 	// because the last sync had little to do. See Buffered for the reason.
@@ -100,6 +102,9 @@ func (d *Dir) openWriter(name string, mode vfs.Mode, capacity int64, state *tall
 	}
 	w := &Writer{segment: s, handle: h, staged: s.published(), synced: info.Size, space: space{file: h.file, capacity: capacity}}
 	w.space.end.Store(info.Size)
+	s.sent.Store(info.Size)
+	w.nextMark = max(info.Size, markInterval)
+	w.markIfDue()
 	w.pager = pager{fs: d.files().FS, space: &w.space, nextRound: info.Size + pageStep, released: info.Size}
 	return w, nil
 }
@@ -220,6 +225,7 @@ func (w *Writer) Publish(modTime int64) {
 	s.mu.Lock()
 	s.publishLocked(&w.staged)
 	s.mu.Unlock()
+	w.markIfDue()
 }
 
 // Discard forgets the batches staged since the last Publish, and durably erases

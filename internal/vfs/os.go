@@ -187,6 +187,13 @@ func (f *osFile) SendTo(w io.Writer, position, n int64) (int64, error) {
 	return sent, f.wrap("sendfile", err)
 }
 
+// TakesPages reports whether SendTo may leave w referring to the file's pages, so that a
+// later change to the file changes what comes out of w.
+func TakesPages(w io.Writer) bool {
+	_, ok := w.(syscall.Conn)
+	return ok
+}
+
 func (f *osFile) sendfile(w io.Writer, position, n int64) (sent int64, err error) {
 	conn, ok := w.(syscall.Conn)
 	if !ok {

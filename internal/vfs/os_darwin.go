@@ -18,6 +18,9 @@ const (
 // page of the file for it, those of shared mappings included.
 func (f *osFile) Sync() error { return f.File.Sync() }
 
+// Private cannot be found out here.
+func (f *osFile) Private() bool { return false }
+
 func (m *osMapping) Populate(from, to int64) {
 	_ = unix.Madvise(m.pages(from, to), unix.MADV_WILLNEED)
 }

@@ -17,6 +17,24 @@ func (f *osFile) Sync() error {
 	return f.wrap("fdatasync", uninterrupted(func() error { return unix.Fdatasync(f.fd) }))
 }
 
+// Private takes a write lease, which the kernel grants only for a file that has no other
+// open description, and gives it back.
+func (f *osFile) Private() bool {
+	var stat unix.Stat_t
+	if unix.Fstat(f.fd, &stat) != nil || stat.Nlink != 1 {
+		return false
+	}
+	// An open in that moment sends a signal. Unlike SIGIO, this one ends no process.
+	if _, err := unix.FcntlInt(uintptr(f.fd), unix.F_SETSIG, int(unix.SIGURG)); err != nil {
+		return false
+	}
+	if _, err := unix.FcntlInt(uintptr(f.fd), unix.F_SETLEASE, unix.F_WRLCK); err != nil {
+		return false
+	}
+	_, err := unix.FcntlInt(uintptr(f.fd), unix.F_SETLEASE, unix.F_UNLCK)
+	return err == nil
+}
+
 func (m *osMapping) Populate(from, to int64) {
 	advice := unix.MADV_POPULATE_READ
 	if m.writable {

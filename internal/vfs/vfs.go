@@ -82,6 +82,9 @@ type File interface {
 	Lock(exclusive bool) error
 	// Locked reports whether another open file holds an exclusive lock.
 	Locked() (bool, error)
+	// Private reports whether the file is known to have one name, and to be open or mapped
+	// in no process but through this File.
+	Private() bool
 	// SendTo copies n bytes from position to w, in the kernel where it can.
 	SendTo(w io.Writer, position, n int64) (int64, error)
 }
@@ -96,4 +99,13 @@ type Mapping interface {
 	// stores. It is a hint.
 	Release(from, to int64)
 	Unmap() error
+}
+
+// A Bell is a Mapping through whose aligned 32-bit words processes can wake each other.
+type Bell interface {
+	// Wait sleeps until Wake is called for the word, unless that is no longer what was
+	// seen, or until a time is up. It may also end for no reason, as if woken.
+	Wait(position int64, seen uint32, longest time.Duration) (woken bool, err error)
+	// Wake ends every Wait for the word, and reports whether there was one.
+	Wake(position int64) bool
 }

@@ -165,6 +165,13 @@ func (f *file) Locked() (locked bool, err error) {
 	return locked, err
 }
 
+func (f *file) Private() bool {
+	f.fs.mu.Lock()
+	defer f.fs.mu.Unlock()
+	mappedByOther := func(m *mapping) bool { return m.file != f && m.file.node == f.node }
+	return !f.othersHold(unlocked) && !slices.ContainsFunc(f.fs.mappings, mappedByOther)
+}
+
 func (f *file) othersHold(atLeast lockMode) bool {
 	return slices.ContainsFunc(f.fs.files, func(other *file) bool {
 		return other != f && other.node == f.node && other.lock >= atLeast

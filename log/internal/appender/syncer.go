@@ -188,6 +188,8 @@ func (s *syncer) rewind(edit *manifest.Truncate, tail *segment.Writer) (happened
 	happened, err = s.manifest.Apply(edit)
 	if happened {
 		s.durable, s.named = tail.Staged().End, tail.Staged().Base
+	}
+	if happened && edit.Cut == nil {
 		s.track(tail, nil)
 	}
 	s.syncing.Unlock()

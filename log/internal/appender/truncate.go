@@ -77,6 +77,9 @@ func (a *Appender) truncate(offset int64) error {
 	} else if resets {
 		return a.reset(offset)
 	}
+	if err := a.cutInPlace(now, offset); !errors.Is(err, manifest.ErrInUse) {
+		return err
+	}
 	name := layout.Name(now.At(offset).Base(), layout.Log+layout.Temp)
 	tail, producers, err := a.copyPrefix(now, offset, name)
 	if err != nil {
@@ -135,8 +138,7 @@ func (a *Appender) copyPrefix(now view.Snapshot, offset int64, name string) (*se
 	return writer, producers, err
 }
 
-// replaceTail makes tail the active segment, and aborts the local transactions that
-// have lost records by that.
+// replaceTail makes tail the active segment.
 func (a *Appender) replaceTail(edit *manifest.Truncate, tail *segment.Writer, producers *txn.State) error {
 	now := a.config.Load().Now()
 	tail.Publish(now)
@@ -150,8 +152,15 @@ func (a *Appender) replaceTail(edit *manifest.Truncate, tail *segment.Writer, pr
 		}
 		return err
 	}
+	a.active = tail
+	return a.goOnFrom(edit, producers, now, err)
+}
+
+// goOnFrom follows a truncation that has happened, at a time and perhaps with an error. It
+// aborts the local transactions that have lost records by that.
+func (a *Appender) goOnFrom(edit *manifest.Truncate, producers *txn.State, now int64, err error) error {
 	before := a.producers
-	a.active, a.producers, a.tail = tail, producers, edit.Tail
+	a.producers, a.tail = producers, edit.Tail
 	a.epochs, a.highWatermark, a.cutTo = a.tail.Epochs, a.tail.HighWatermark, a.tail.End
 	a.appendedAt, a.firstAppendAt = now, now
 	a.dropDraft()
@@ -164,11 +173,16 @@ func (a *Appender) replaceTail(edit *manifest.Truncate, tail *segment.Writer, pr
 	return cmp.Or(err, a.cause) // which is why the orphans are still there, if they are
 }
 
-// finishTruncation starts a segment at the new end if the batches stop short of it,
-// and lets readers in other processes go on.
+// finishTruncation erases what was dropped, starts a segment at the new end if the batches
+// stop short of it, and lets readers in other processes go on.
 func (a *Appender) finishTruncation() error {
 	if a.cutTo < 0 {
 		return nil
+	}
+	if err := a.active.Discard(); isFinal(a.active, err) { // which shortens a file that was cut in place
+		return a.manifest.Fail(err)
+	} else if err != nil {
+		return err
 	}
 	if a.end() < a.cutTo {
 		// Recording the gap needs room, and has its own place among the arrears.

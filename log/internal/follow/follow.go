@@ -23,12 +23,8 @@ import (
 	"github.com/strake/strake/txn"
 )
 
-const (
-	// pollInterval is how often a follower looks for news while someone waits.
-	pollInterval = 25 * time.Millisecond
-	// patience is how long it waits for a writer to finish changing the files.
-	patience = 30 * time.Second
-)
+// patience is how long a follower waits for a writer to finish changing the files.
+const patience = 30 * time.Second
 
 // errStale means that the view cannot be brought up to date step by step.
 var errStale = errors.New("the directory keeps changing")
@@ -38,19 +34,21 @@ type Follower struct {
 	dir         *load.Dir
 	view        *view.View
 	refreshedAt atomic.Pointer[time.Time]
+	closing     chan struct{}
+	watcher     sync.WaitGroup
 
 	mu sync.Mutex // guards all below, and is held while the directory is read
 	// log is the last load, of which the status, the tail and all that batches change
 	// have been kept up to date.
-	log    load.Result
-	timer  *time.Timer
-	closed bool
+	log      load.Result
+	watching bool
+	closed   bool
 }
 
 // Open loads the directory and shows it in v. Of the result, the caller may use only
 // what it has found amiss, and the inventory.
 func Open(ctx context.Context, dir *load.Dir, v *view.View) (*Follower, *load.Result, error) {
-	f := &Follower{dir: dir, view: v}
+	f := &Follower{dir: dir, view: v, closing: make(chan struct{})}
 	err := f.reload(ctx, math.MaxInt64)
 	return f, new(f.log), err
 }
@@ -162,24 +160,6 @@ func (f *Follower) loadOnce(ctx context.Context, attempt int) (*load.Result, err
 	return nil, errStale
 }
 
-// Poll keeps refreshing for as long as anyone watches the view.
-func (f *Follower) Poll() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.timer != nil || !f.view.Watched() {
-		return
-	}
-	f.timer = time.AfterFunc(pollInterval, func() {
-		if f.Refresh(context.Background()) != nil {
-			f.view.Install(view.Change{}) // the watchers meet the error themselves
-		}
-		f.mu.Lock()
-		f.timer = nil
-		f.mu.Unlock()
-		f.Poll()
-	})
-}
-
 // Superblock returns what is stored about the log.
 func (f *Follower) Superblock() state.Superblock {
 	f.mu.Lock()
@@ -204,13 +184,12 @@ func (f *Follower) AppendedAt() int64 {
 
 // Close fails new reads, and frees the segments as the last reads end.
 func (f *Follower) Close() error {
+	defer f.watcher.Wait()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.closed = true
+	close(f.closing)
 	f.view.Close()
-	if f.timer != nil {
-		f.timer.Stop()
-	}
 	f.log.Abandon()
 	return nil
 }

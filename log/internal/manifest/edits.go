@@ -211,6 +211,8 @@ type Truncate struct {
 	// Tail ends beyond the segment's batches if the cut is inside one, or inside a gap.
 	Tail  view.Tail
 	Reset bool
+	// Cut, unless nil, makes Segment out of the active one's file, which the caller then shortens.
+	Cut *segment.Cut
 }
 
 func (t *Truncate) commit(m *Manifest, now view.Snapshot) (view.Change, fileChange, error) {
@@ -221,6 +223,7 @@ func (t *Truncate) commit(m *Manifest, now view.Snapshot) (view.Change, fileChan
 	} else if now.LogStart != t.Planned.LogStart || now.LocalStart != t.Planned.LocalStart || !now.Holds(t.Planned.At(from)) {
 		return view.Change{}, fileChange{}, ErrOvertaken
 	}
+	before := m.Superblock()
 	err := m.save(func(s *state.Superblock) {
 		s.Truncated(t.Tail.End)
 		s.Durable, s.HighWatermark, s.GapsBelow = kept.End, t.Tail.HighWatermark, min(s.GapsBelow, kept.End)
@@ -231,6 +234,14 @@ func (t *Truncate) commit(m *Manifest, now view.Snapshot) (view.Change, fileChan
 	})
 	if err != nil {
 		return view.Change{}, fileChange{}, err
+	}
+	// Only now do readers in other processes keep off, so only now can the file be claimed.
+	if t.Cut != nil && !t.Cut.Make() {
+		m.file.Defer(func(s *state.Superblock) {
+			*s = before
+			s.EndChange()
+		})
+		return view.Change{}, fileChange{}, ErrInUse
 	}
 	m.unsealed = slices.DeleteFunc(m.unsealed, func(r *replay.Rolled) bool { return r.Next > from })
 
@@ -249,6 +260,9 @@ func (t *Truncate) commit(m *Manifest, now view.Snapshot) (view.Change, fileChan
 		m.looseSnapshot = -1
 	}
 	incoming := []*segment.Segment{t.Segment}
-	return view.Change{Drop: doomed, Add: incoming, Tail: &t.Tail, Truncated: true, TruncatedTo: t.Tail.End},
-		fileChange{remove: [][]string{snapshots, rest}, rename: incoming, trimEpochs: true}, nil
+	files := fileChange{remove: [][]string{snapshots, rest}, trimEpochs: true}
+	if t.Cut == nil {
+		files.rename = incoming
+	}
+	return view.Change{Drop: doomed, Add: incoming, Tail: &t.Tail, Truncated: true, TruncatedTo: t.Tail.End}, files, nil
 }

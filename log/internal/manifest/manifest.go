@@ -25,6 +25,8 @@ var (
 	// ErrOvertaken means that the log has changed under whoever planned an edit, who
 	// may plan it afresh.
 	ErrOvertaken = errors.New("the log has changed meanwhile")
+	// ErrInUse means that a segment's file cannot be cut, since someone may need its bytes.
+	ErrInUse = errors.New("the segment is in use")
 )
 
 // A Warner is told of what a log can do without.

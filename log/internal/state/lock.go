@@ -44,6 +44,8 @@ type Lock struct {
 	mapping    vfs.Mapping
 	page       *page
 	lastAppend int64
+	bell       vfs.Bell // the mapping, if it is one
+	wakesLeft  int
 }
 
 // Acquire locks a directory against other writers, and against Kafka. It creates
@@ -90,6 +92,7 @@ func lockAgainstKafka(dir vfs.Dir) (vfs.File, error) {
 func (l *Lock) mapPage() (err error) {
 	if l.mapping, err = l.file.Map(pageSize, true); err == nil {
 		l.page = pageIn(l.mapping)
+		l.bell, _ = l.mapping.(vfs.Bell)
 	}
 	return err
 }
@@ -166,6 +169,7 @@ func (l *Lock) InKafkaDir() bool { return l.inKafkaDir }
 
 // Announce tells other processes how far the log has come.
 func (l *Lock) Announce(a Announcement) {
+	clockMoved := false
 	// If someone has cut the file, or the disk has no room for the page, readers
 	// go by the batches and the durable offset instead.
 	_ = vfs.Guard(func() error {
@@ -173,7 +177,7 @@ func (l *Lock) Announce(a Announcement) {
 			store(&l.page.journaled, a.Journaled)
 		}
 		store(&l.page.end, a.End)
-		if l.page.appendedAt.Load() != a.AppendedAt {
+		if clockMoved = l.page.appendedAt.Load() != a.AppendedAt; clockMoved {
 			store(&l.page.appendedAt, a.AppendedAt)
 		}
 		if l.page.version.Load() == 0 {
@@ -181,6 +185,7 @@ func (l *Lock) Announce(a Announcement) {
 		}
 		return nil
 	})
+	l.ring(clockMoved)
 }
 
 // Release lets go of the directory. It may be called again.
@@ -189,7 +194,7 @@ func (l *Lock) Release() (err error) {
 		err = l.mapping.Unmap()
 	}
 	err = errors.Join(err, closeAll(l.file, l.broker))
-	l.file, l.broker, l.mapping, l.page = nil, nil, nil, nil
+	l.file, l.broker, l.mapping, l.page, l.bell = nil, nil, nil, nil, nil
 	return err
 }
 
