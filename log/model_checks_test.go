@@ -3,6 +3,7 @@ package log_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"iter"
 	"math"
 	"reflect"
@@ -150,6 +151,16 @@ func (m *machine) checkReads(t *rapid.T, l *log.Log, from int64, isolation log.I
 		return true
 	}))
 	requireSameRecords(t, want, got, "Scan(%d, %d)", from, isolation)
+
+	got = nil
+	for offset := from; offset < m.end; offset++ {
+		if r, err := l.Get(t.Context(), offset, isolation); err == nil {
+			got = append(got, r)
+		} else if !errors.Is(err, log.ErrNoRecord) {
+			require.ErrorIs(t, err, log.ErrOffsetOutOfRange)
+		}
+	}
+	requireSameRecords(t, want, got, "Get from %d, %d", from, isolation)
 }
 
 // checkFetches goes up to the bound as a Kafka client does.

@@ -23,6 +23,11 @@ func (m *machine) truncateTo(t *rapid.T) {
 		m.wasReset(offset)
 		return
 	}
+	if rapid.Bool().Draw(t, "unobserved") { // so that the file can be cut in place
+		require.NoError(t, m.observer.Close())
+		defer func() { m.observer = must(log.Open(m.dir, log.Options{ReadOnly: true})) }()
+		m.stopFollower()
+	}
 	err := m.writer.TruncateTo(offset)
 	if offset > m.start && !at.Local {
 		require.ErrorIs(t, err, log.ErrOffsetOutOfRange)

@@ -9,7 +9,7 @@ import (
 
 const (
 	chunkSize = 128 << 10
-	// warmFor is how long a chunk is assumed to stay in memory.
+	// warmFor is the longest that a chunk is assumed to stay in memory.
 	warmFor = time.Minute
 )
 
@@ -19,13 +19,27 @@ const (
 // knowing, and so stalls other goroutines. Each chunk is therefore brought in
 // by a system call before it is first touched.
 type mappedData struct {
-	mapping   vfs.Mapping
-	bytes     []byte
-	warmed    []atomic.Uint64 // a bit for each chunk
-	clearedAt atomic.Int64
+	mapping vfs.Mapping
+	bytes   []byte
+	warmed  []atomic.Uint64 // a bit for each chunk
+	era     atomic.Int64    // in which the bits were set
 }
 
-var processStart = time.Now()
+// eras counts the periods of warmFor in which chunks have been brought in. A timer ends
+// each, since reading the clock would cost a read by offset a twentieth of its time.
+var eras struct {
+	present atomic.Int64
+	ending  atomic.Bool
+}
+
+func endEraInTime() {
+	if !eras.ending.Load() && !eras.ending.Swap(true) {
+		time.AfterFunc(warmFor, func() {
+			eras.ending.Store(false)
+			eras.present.Add(1)
+		})
+	}
+}
 
 func mapData(file vfs.File, length int64) (*mappedData, error) {
 	mapping, err := file.Map(length, false)
@@ -33,14 +47,13 @@ func mapData(file vfs.File, length int64) (*mappedData, error) {
 		return nil, err
 	}
 	m := &mappedData{mapping: mapping, bytes: mapping.Bytes(), warmed: make([]atomic.Uint64, length/chunkSize/64+1)}
-	m.clearedAt.Store(int64(time.Since(processStart)))
 	return m, nil
 }
 
 // warm returns the bytes from one position to at least another, up to size.
 func (m *mappedData) warm(from, to, size int64) []byte {
-	if now := time.Since(processStart); now-time.Duration(m.clearedAt.Load()) > warmFor {
-		m.clearedAt.Store(int64(now))
+	if era := eras.present.Load(); era != m.era.Load() {
+		m.era.Store(era)
 		for i := range m.warmed {
 			m.warmed[i].Store(0)
 		}
@@ -51,6 +64,7 @@ func (m *mappedData) warm(from, to, size int64) []byte {
 		if word, bit := &m.warmed[chunk/64], uint64(1)<<(chunk%64); word.Load()&bit == 0 {
 			m.mapping.Populate(chunk*chunkSize, end)
 			word.Or(bit)
+			endEraInTime()
 		}
 	}
 	return m.bytes[from:end:end]

@@ -56,6 +56,8 @@ type tableBudget struct {
 	held  map[*positions]int64
 }
 
+var processStart = time.Now()
+
 var tables = tableBudget{limit: positionsLimit, held: make(map[*positions]int64)}
 
 func (t *tableBudget) mayHaveRoom() bool {
@@ -142,10 +144,19 @@ func (c *Cursor) Find(offset int64) error {
 		if b[i] != 0 { // like an entry of the index, it is checked against the batch
 			c.moveTo(int64(b[i]-1), c.summary.Base+n*blockOffsets+i, true)
 			c.seeking = true
+			c.touchBatch()
 			return nil
 		}
 	}
 	return c.SeekOffset(offset)
+}
+
+// touchBatch has the cache misses of a small batch overlap with that of its header.
+func (c *Cursor) touchBatch() {
+	const cacheLine, lines = 64, 4
+	if data, err := c.at(c.position, 1); err == nil && len(data) >= lines*cacheLine {
+		c.touched = data[0] + data[cacheLine] + data[2*cacheLine] + data[3*cacheLine]
+	}
 }
 
 // buildBlock returns nil if the block is not worth it, or cannot be had. A seek then
