@@ -50,10 +50,22 @@ func TestEveryRowRunsAndRendersFromItsJSON(t *testing.T) {
 	printed, err := bench(t, "-quick", "-json", saved)
 	require.NoError(t, err)
 	require.Contains(t, printed, "Kafka was skipped")
+	require.Contains(t, printed, chronicleName+" was skipped")
+	if runtime.GOOS == "linux" {
+		require.NotContains(t, printed, "not cut in place")
+	}
 
 	rows := loadReport(t, saved).Rows
 	require.Len(t, rows, len(idsOf((&lab{scale: quickScale}).sections())))
 	for _, row := range rows {
+		measures := digests[row.ID].Measures
+		if measures == nil {
+			measures = []string{""}
+		}
+		for _, measure := range measures {
+			shown := slices.ContainsFunc(row.Series, func(s report.Series) bool { return s.Measure == measure })
+			require.True(t, shown || len(row.Series) == 0, "%s has no %q for the table", row.ID, measure)
+		}
 		for _, target := range row.Targets {
 			skipped := slices.ContainsFunc(row.Notes, func(note string) bool { return strings.HasPrefix(note, target.Subject+" was skipped") })
 			uncounted := target.Measure == writtenMeasure && slices.Contains(row.Notes, uncountedNote)
@@ -69,7 +81,8 @@ func TestEveryRowRunsAndRendersFromItsJSON(t *testing.T) {
 	require.Equal(t, printed, again)
 	filled, err := os.ReadFile(page)
 	require.NoError(t, err)
-	require.Contains(t, string(filled), loadReport(t, saved).Markdown())
+	require.Contains(t, string(filled), loadReport(t, saved).Markdown(digests))
+	require.NotRegexp(t, `\b(met|missed)\b`, loadReport(t, saved).Markdown(digests))
 	drawn, err := os.ReadFile(chart)
 	require.NoError(t, err)
 	var svg struct {
@@ -95,6 +108,24 @@ func TestMergeReplacesOnlyTheRowsThatRan(t *testing.T) {
 
 	_, err = bench(t, "-json", saved, "-merge", "-rows", "replica")
 	require.ErrorContains(t, err, "cannot be merged")
+}
+
+func TestALaterFileReplacesTheRowsOfAnEarlierOne(t *testing.T) {
+	dir := t.TempDir()
+	save := func(name, machine string, rows ...report.Row) string {
+		path := filepath.Join(dir, name)
+		require.NoError(t, (&report.Report{Machine: machine, Rows: rows}).Save(path))
+		return path
+	}
+	first := save("first", "here", report.Row{ID: "replica", Title: "old"}, report.Row{ID: "get", Title: "kept"})
+	second := save("second", "here", report.Row{ID: "append-1", Title: "added"}, report.Row{ID: "replica", Title: "new"})
+	printed, err := bench(t, "-from", first+","+second, "-print", "markdown")
+	require.NoError(t, err)
+	require.Regexp(t, `(?s)added.*new.*kept`, printed)
+	require.NotContains(t, printed, "old")
+
+	_, err = bench(t, "-from", first+","+save("third", "there", report.Row{ID: "get"}))
+	require.ErrorContains(t, err, "third: runs on different machines")
 }
 
 func TestCustomRowRunsTheChosenPeers(t *testing.T) {

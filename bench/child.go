@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,11 +18,7 @@ import (
 	"github.com/strake/strake/record"
 )
 
-const (
-	// jobVariable, in the environment, makes the program a child that does that job.
-	jobVariable     = "STRAKE_BENCH_JOB"
-	descriptorLimit = 1024
-)
+const descriptorLimit = 1024
 
 // A job is work on a volume that needs a process of its own, because a hard limit cannot
 // be raised again, and to be killed.
@@ -52,24 +47,8 @@ type findings struct {
 	IdleShare float64
 }
 
-// exitIfChild does the job in the environment and ends the process, if there is one.
-func exitIfChild() {
-	encoded, isChild := os.LookupEnv(jobVariable)
-	if !isChild {
-		return
-	}
-	if err := runChild(encoded); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-	os.Exit(0)
-}
-
-func runChild(encoded string) error {
-	var c child
-	if err := json.Unmarshal([]byte(encoded), &c.job); err != nil {
-		return fmt.Errorf("%s: %w", jobVariable, err)
-	}
+func (j *job) run() error {
+	c := child{job: *j}
 	limit := syscall.Rlimit{Cur: descriptorLimit, Max: descriptorLimit}
 	if err := errors.Join(syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit), syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)); err != nil {
 		return fmt.Errorf("limiting descriptors: %w", err)
@@ -78,7 +57,7 @@ func runChild(encoded string) error {
 	if err := profiled(c.CPUProfile, c.work); err != nil {
 		return err
 	}
-	if err := json.NewEncoder(os.Stdout).Encode(c.found); err != nil {
+	if err := tellParent(c.found); err != nil {
 		return err
 	}
 	if c.Kill {

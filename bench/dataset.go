@@ -25,6 +25,9 @@ type filler struct {
 	values  [][]byte
 	records []record.Record
 	next    int64
+	// producer, unless nil, makes the batches idempotent.
+	producer *record.Producer
+	encoded  record.Batch
 }
 
 func newFiller(l *log.Log, perBatch int) *filler {
@@ -35,14 +38,22 @@ func newFiller(l *log.Log, perBatch int) *filler {
 	return f
 }
 
-func (f *filler) appendBatch() error {
+func (f *filler) appendBatch() (err error) {
 	stamp(f.values, f.next)
 	timestamp := time.UnixMilli(epoch + f.next)
 	for i := range f.records {
 		f.records[i].Timestamp = timestamp
 	}
+	first := f.next
 	f.next += int64(len(f.records))
-	_, err := f.log.Append(f.records...)
+	if f.producer == nil {
+		_, err = f.log.Append(f.records...)
+		return err
+	}
+	f.producer.Sequence = int32(first)
+	if f.encoded, err = record.AppendBatch(f.encoded[:0], record.Encoding{Producer: f.producer}, f.records...); err == nil {
+		_, err = f.log.AppendBatch(f.encoded)
+	}
 	return err
 }
 

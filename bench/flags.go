@@ -21,7 +21,7 @@ const usage = `Measures Strake beside other logs. Run it in the bench directory:
   go run . -json run.json                   the full run
   go run . -json run.json -merge -rows get  measure one row again
   go run . -rows 'volume-*' -logs 10000     the volume rows, with fewer logs
-  go run . -from run.json -svg chart.svg    show earlier results
+  go run . -from a.json,b.json -svg c.svg   show earlier results
   go run . -dir /mnt/disk -sync always -writers 8 -record-size 1024
 
 Flags:
@@ -72,7 +72,7 @@ func parseFlags(args []string, stderr io.Writer) (c config, err error) {
 	flags.StringVar(&c.cpuProfile, "cpuprofile", "", "write a CPU profile to this `file`")
 	flags.StringVar(&c.json, "json", "", "save the results to this `file` after each row")
 	flags.BoolVar(&c.merge, "merge", false, "keep the other rows of the -json file")
-	flags.StringVar(&c.from, "from", "", "measure nothing, and take the results from this JSON `file`")
+	flags.StringVar(&c.from, "from", "", "measure nothing, and take the results from these JSON `files`, such as a.json,b.json: later rows replace earlier ones")
 	flags.StringVar(&c.show, "print", "text", "print the results in this `format`: text, markdown or json")
 	flags.StringVar(&c.markdown, "markdown", "", "fill the marked places of this Markdown `file`")
 	flags.StringVar(&c.svg, "svg", "", "draw the chart in this `file`")

@@ -68,7 +68,7 @@ func (l *lab) kafkaOpens() subject {
 func (l *lab) grown(name string, from source, controls ...control) subject {
 	return subject{name, l.onWarm(from, func(d dataSet, lg *log.Log) ([]figure, error) {
 		end := lg.Offsets().LogEnd
-		gets, getErr := getAtRandom(peer.OfLog(lg), d.records(), l.limit/4)
+		gets, getErr := getAtRandom(seeking(lg), d.records(), l.limit/4)
 		lookUps, lookUpErr := l.lookUpAtRandom(lg, d, l.limit/4)
 		var further []figure
 		for _, measure := range controls {
@@ -93,7 +93,7 @@ type control func(dataSet, *log.Log) (figure, error)
 // of any size then put the same data through the processor's caches.
 func (l *lab) getsWithin(n int) control {
 	return func(d dataSet, lg *log.Log) (figure, error) {
-		t, err := getEach(peer.OfLog(lg), l.limit/4, d.inSpreadBatches(int64(n)))
+		t, err := getEach(seeking(lg), l.limit/4, d.inSpreadBatches(int64(n)))
 		return t.each(fmt.Sprintf("%s, within %d segments", offsetMeasure, n)), err
 	}
 }
@@ -198,7 +198,7 @@ func (l *lab) staysReadable(n int) subject {
 		return d, err
 	}
 	return subject{peer.Strake.Name, l.onWarm(extended, func(_ dataSet, lg *log.Log) ([]figure, error) {
-		if _, err := getAtRandom(peer.OfLog(lg), lg.Offsets().LogEnd, l.limit); err != nil {
+		if _, err := getAtRandom(seeking(lg), lg.Offsets().LogEnd, l.limit); err != nil {
 			return nil, err
 		}
 		held, err := heldByProcess()

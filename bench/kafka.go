@@ -11,6 +11,10 @@ import (
 
 const kafkaName = "Kafka"
 
+// firstWarmUps is how many times as long a new JVM is warmed up, since most of the code
+// is common to all workloads.
+const firstWarmUps = 8
+
 // kafka is the one JVM of a run, started when it is first needed.
 type kafka struct {
 	*interop.Bench
@@ -24,7 +28,7 @@ func (l *lab) warmKafka(w interop.Workload) (*interop.Bench, error) {
 	if k.Bench == nil && k.err == nil {
 		k.Bench, k.err = interop.StartBench(l.ctx)
 		k.warmed = map[interop.Workload]bool{}
-		warmUp *= 8 // most of the code is common to all workloads
+		warmUp *= firstWarmUps
 	}
 	if errors.Is(k.err, interop.ErrNoJava) {
 		return nil, fmt.Errorf("%w: %w", errSkipped, interop.ErrNoJava)
@@ -81,13 +85,13 @@ func inSteps(n, stride int64, limit time.Duration, step func(n int) (interop.Tim
 	return total, nil
 }
 
-// rehearsed returns Kafka as a subject that discards its first trial, in which
+// rehearsed returns a subject that discards its first trial, in which
 // the JVM compiles the very code that is timed.
-func (l *lab) rehearsed(trial func(dir string) ([]figure, error)) subject {
+func (l *lab) rehearsed(name string, trial func(dir string) ([]figure, error)) subject {
 	rehearsed := false
-	return subject{kafkaName, func(dir string) ([]figure, error) {
+	return subject{name, func(dir string) ([]figure, error) {
 		if !rehearsed {
-			if _, err := l.runTrial(subject{kafkaName, trial}); err != nil {
+			if _, err := l.runTrial(subject{name, trial}); err != nil {
 				return nil, err
 			}
 			rehearsed = true
@@ -97,7 +101,7 @@ func (l *lab) rehearsed(trial func(dir string) ([]figure, error)) subject {
 }
 
 func (l *lab) kafkaAppends(w interop.Workload) subject {
-	return l.rehearsed(func(dir string) (_ []figure, err error) {
+	return l.rehearsed(kafkaName, func(dir string) (_ []figure, err error) {
 		p := l.plan(loadOf(w))
 		k, err := l.openKafka(dir, w, p.segmentBytes)
 		if err != nil {
@@ -136,7 +140,7 @@ func (l *lab) kafkaDataSet(w interop.Workload, batches, segmentBytes int64) (str
 
 // kafkaReads opens a log of the standard size, warms it, and times read.
 func (l *lab) kafkaReads(perBatch int, read func(k kafkaLog, records int64) (figure, error)) subject {
-	return l.rehearsed(func(string) (_ []figure, err error) {
+	return l.rehearsed(kafkaName, func(string) (_ []figure, err error) {
 		w, batches := unsynced(perBatch).encoded(), l.records/int64(perBatch)
 		dir, err := l.kafkaDataSet(w, batches, l.segment)
 		if err != nil {

@@ -55,7 +55,8 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		}
 		return nil
 	}
-	results, err := c.startingPoint()
+	order := idsOf(l.sections())
+	results, err := c.startingPoint(order)
 	if err != nil {
 		return err
 	}
@@ -70,7 +71,6 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		}
 		return c.publish(results, stdout)
 	}
-	order := idsOf(l.sections())
 	var failed error
 	err = c.measure(l, sections, func(row report.Row) error {
 		printRow(row)
@@ -89,9 +89,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 }
 
 // startingPoint returns the results that there are before anything is measured.
-func (c *config) startingPoint() (*report.Report, error) {
+func (c *config) startingPoint(order []string) (*report.Report, error) {
 	if c.from != "" {
-		return report.Load(c.from)
+		return report.LoadAll(strings.Split(c.from, ","), order)
 	}
 	machine := append(describeSystem(c.dir), fmt.Sprint(runtime.GOMAXPROCS(0), " cores"), runtime.Version())
 	fresh := &report.Report{Machine: strings.Join(machine, ", "), Quick: c.quick}
@@ -99,13 +99,11 @@ func (c *config) startingPoint() (*report.Report, error) {
 		return fresh, nil
 	}
 	earlier, err := report.Load(c.json)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case earlier.Quick != fresh.Quick:
-		return nil, fmt.Errorf("%s: quick and full runs cannot be merged", c.json)
-	case earlier.Machine != fresh.Machine:
-		return nil, fmt.Errorf("%s was measured on %s, and this is %s", c.json, earlier.Machine, fresh.Machine)
+	}
+	if err := earlier.Comparable(fresh); err != nil {
+		return nil, fmt.Errorf("%s: %w", c.json, err)
 	}
 	return earlier, nil
 }
@@ -169,7 +167,7 @@ func (c *config) publish(results *report.Report, stdout io.Writer) error {
 	case "text":
 		fmt.Fprintf(stdout, "%s\n%s\n", results.Machine, strings.ReplaceAll(results.Summary(), "`", ""))
 	case "markdown":
-		fmt.Fprint(stdout, results.Markdown())
+		fmt.Fprint(stdout, results.Markdown(digests))
 	case "json":
 		data, err := results.JSON()
 		if err != nil {
@@ -197,7 +195,7 @@ func fillPage(path string, results *report.Report) error {
 	if err != nil {
 		return err
 	}
-	filled, err := results.Fill(string(page))
+	filled, err := results.Fill(string(page), digests)
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}

@@ -1,12 +1,7 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"os"
-	"os/exec"
 
 	"github.com/strake/strake/bench/internal/report"
 )
@@ -65,37 +60,11 @@ func (l *lab) reopens(name string, logs int) subject {
 
 // inChild has a copy of this program do a job. The name ends that of its CPU profile.
 func (l *lab) inChild(name string, j job) (found findings, err error) {
-	if j.JournalBytes = l.journalBytes; l.cpuProfile != "" {
-		j.CPUProfile = l.cpuProfile + "." + name
-	}
-	encoded, err := json.Marshal(j)
+	j.JournalBytes, j.CPUProfile = l.journalBytes, l.childProfile(name)
+	child, err := l.start(task{Volume: &j})
 	if err != nil {
 		return found, err
 	}
-	program, err := os.Executable()
-	if err != nil {
-		return found, err
-	}
-	var stderr bytes.Buffer
-	child := exec.CommandContext(l.ctx, program)
-	child.Env, child.Stderr = append(os.Environ(), jobVariable+"="+string(encoded)), &stderr
-	if _, err := child.StdinPipe(); err != nil { // which stays open until the child has ended
-		return found, err
-	}
-	output, err := child.StdoutPipe()
-	if err != nil {
-		return found, err
-	}
-	if err := child.Start(); err != nil {
-		return found, err
-	}
-	err = json.NewDecoder(output).Decode(&found)
-	killed := j.Kill && err == nil && child.Process.Kill() == nil
-	if waitErr := child.Wait(); !killed {
-		err = errors.Join(waitErr, err)
-	}
-	if err != nil {
-		return found, fmt.Errorf("the child process said %q: %w", bytes.TrimSpace(stderr.Bytes()), err)
-	}
-	return found, nil
+	err = child.end(j.Kill, child.receive(&found))
+	return found, err
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"math"
 	"math/rand/v2"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/strake/strake/bench/internal/peer"
 	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
 )
 
 // strakeReads does work on a warm log of the standard size.
@@ -23,24 +25,16 @@ func (l *lab) scans(perBatch int) subject {
 	})
 }
 
-func (l *lab) iterates(perBatch int) subject {
-	return l.strakeReads(perBatch, func(d dataSet, lg *log.Log) ([]figure, error) {
-		t, err := timed(unlimited, func(*atomic.Bool) (n int64, _ error) {
-			for r, err := range lg.Records(log.Earliest, log.ReadUncommitted) {
-				if err != nil || stampOf(r.Value) != n {
-					return n, err
-				}
-				n++
-			}
-			return n, nil
-		})
-		return []figure{t.rate()}, errors.Join(err, expect("records read back intact", t.count, d.records()))
-	})
-}
-
+// gets first reads every record by offset, as the peers do to fill their caches.
 func (l *lab) gets() subject {
 	return l.strakeReads(1, func(d dataSet, lg *log.Log) ([]figure, error) {
-		t, err := getAtRandom(peer.OfLog(lg), d.records(), l.limit/2)
+		store := peer.OfLog(lg)
+		for n := range d.records() {
+			if _, err := store.Get(n); err != nil {
+				return nil, err
+			}
+		}
+		t, err := getAtRandom(store.Get, d.records(), l.limit/2)
 		return []figure{t.each("")}, err
 	})
 }
@@ -52,16 +46,33 @@ func (l *lab) looksUp() subject {
 	})
 }
 
-func getAtRandom(store peer.Store, records int64, limit time.Duration) (timing, error) {
-	return getEach(store, limit, func(random *rand.Rand) int64 { return random.Int64N(records) })
+// A getter returns the value at an offset, which lasts until the next call.
+type getter func(offset int64) ([]byte, error)
+
+// seeking reads one record by Scan, which goes by the indexes on disk, as a consumer's
+// first read does.
+func seeking(lg *log.Log) getter {
+	var value []byte
+	return func(offset int64) ([]byte, error) {
+		value = value[:0]
+		err := lg.Scan(context.Background(), offset, log.ReadUncommitted, func(v *record.View) bool {
+			value = append(value, v.Value...)
+			return false
+		})
+		return value, err
+	}
+}
+
+func getAtRandom(get getter, records int64, limit time.Duration) (timing, error) {
+	return getEach(get, limit, func(random *rand.Rand) int64 { return random.Int64N(records) })
 }
 
 // getEach reads the records that choose names, one after another.
-func getEach(store peer.Store, limit time.Duration, choose func(*rand.Rand) int64) (timing, error) {
+func getEach(get getter, limit time.Duration, choose func(*rand.Rand) int64) (timing, error) {
 	random := rand.New(rand.NewPCG(1, 1))
 	return repeat(math.MaxInt64, limit, func(int64) error {
 		n := choose(random)
-		value, err := store.Get(n)
+		value, err := get(n)
 		if err != nil {
 			return err
 		}
@@ -106,7 +117,8 @@ func (l *lab) peerReads(kind peer.Kind, perBatch int, records int64, work func(p
 		if err := warmFiles(s.dir); err != nil {
 			return nil, err
 		}
-		if _, err := scanStore(s, records, l.limit); err != nil { // for its own caches
+		// This fills its own caches. A store that has any gets to the end well within the time.
+		if _, err := scanStore(s, records, 4*l.limit); err != nil {
 			return nil, err
 		}
 		f, err := work(s)
@@ -126,7 +138,7 @@ func (l *lab) peerScans(kind peer.Kind) subject {
 
 func (l *lab) peerGets(kind peer.Kind, perBatch int, records int64) subject {
 	return l.peerReads(kind, perBatch, records, func(store peer.Store) (figure, error) {
-		t, err := getAtRandom(store, records, l.limit/2)
+		t, err := getAtRandom(store.Get, records, l.limit/2)
 		return t.each(""), err
 	})
 }

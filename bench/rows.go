@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/strake/strake/bench/internal/peer"
@@ -11,10 +12,33 @@ import (
 )
 
 // otherPeers are the words of the peer filter. Each is part of its subjects' names.
-var otherPeers = []string{"kafka", "tidwall", "nats", "raft-wal", "boltdb", "pebble", "limit"}
+var otherPeers = []string{"kafka", "chronicle", "tidwall", "nats", "raft-wal", "boltdb", "pebble", "limit"}
 
 // charted are the rows that the chart shows.
 var charted = []string{"append-1", "append-100", "batch-1", "batch-16k", "synced-1", "scan-150", "get", "recover-1"}
+
+// digests say what the table of results shows of the rows for which that is not the main
+// measure and its ratios.
+var digests = map[string]report.Digest{
+	"truncate":            {Own: true},
+	"truncate-idempotent": {Own: true},
+	"truncate-copy":       {Own: true},
+	"follow":              {Own: true, Measures: []string{"p50", idleTimeMeasure}},
+	"tail-rolls":          {Measures: []string{"p50", "p99", "maximum"}},
+	"tail-followers":      {Measures: []string{"p50", "p99", "maximum"}},
+	"tail-compaction":     {Measures: []string{"p50", "p99", "maximum"}},
+	"tail-ticker":         {Own: true, Measures: []string{gapMeasure}},
+	"volume-tail":         {Measures: []string{"p50", "p99", "maximum"}},
+	"heap-bytes":          {Measures: []string{readHeap}},
+	"heap-segments":       {Measures: []string{readHeap}},
+	"growth-bytes":        {Own: true, Measures: []string{appendMeasure, offsetMeasure}},
+	"growth-segments":     {Own: true, Measures: []string{appendMeasure, offsetMeasure}},
+	"readable":            {Measures: []string{segmentsRead}},
+	"idle":                {Measures: []string{logsMeasure, heapMeasure, descriptorsMeasure}},
+	"stream":              {Measures: []string{produceGrowth, consumeGrowth}},
+	"volume-open":         {Own: true, Measures: []string{afterClose, afterKill}},
+	"volume-idle":         {Measures: []string{heapMeasure, idleTimeMeasure}},
+}
 
 var strake = peer.Strake.Name
 
@@ -50,6 +74,7 @@ func (l *lab) sections() []section {
 		{"Synced appends", l.syncedRows()},
 		{"Reads", l.readRows()},
 		{"Recovery", l.recoveryRows()},
+		{"Truncation", l.truncationRows()},
 		{"Tails", l.tailRows()},
 		{"Raft store", l.raftRows()},
 		{"Volumes", l.volumeRows()},
@@ -83,13 +108,16 @@ func (l *lab) unsyncedRows() []row {
 			subjects: []subject{l.appendsEncoded(w), l.kafkaAppends(w)}, targets: targets(faster(1, kafkaName)),
 		}
 	}
+	single := appending("append-1", "Unsynced `Append`, 1 record", unsynced(1), 2)
+	single.subjects = slices.Insert(single.subjects, 1, l.chronicleAppends())
+	single.targets = append(single.targets, faster(1, chronicleName))
 	follower := large.encoded()
 	follower.Follower = true
 	return []row{
-		appending("append-1", "Unsynced `Append`, 1 record", unsynced(1), 2),
+		single,
 		appending("append-100", "Unsynced `Append`, 100 records", unsynced(100), 4),
-		validating("batch-1", "`AppendBatch`, 1 record", unsynced(1), 10),
-		validating("batch-16k", "`AppendBatch`, 16 KiB", large, 3),
+		validating("batch-1", "`AppendBatch`, 1 record", unsynced(1), 12),
+		validating("batch-16k", "`AppendBatch`, 16 KiB", large, 3.5),
 		decompressing(record.LZ4),
 		decompressing(record.Zstd),
 		{
@@ -121,18 +149,18 @@ func (l *lab) syncedRows() []row {
 func (l *lab) readRows() []row {
 	return []row{
 		{id: "scan-1", title: "`Scan`, 1 record a batch", subjects: []subject{
-			l.scans(1), l.kafkaScans(1), l.peerScans(peer.TidwallCached), l.checksums(unsynced(1)),
-		}, targets: targets(faster(1.5, kafkaName), noAllocation)},
+			l.scans(1), l.kafkaScans(1), l.chronicleScans(), l.peerScans(peer.TidwallCached), l.checksums(unsynced(1)),
+		}, targets: targets(faster(0.75, crcLimit), noAllocation)},
 		{id: "scan-150", title: "`Scan`, 150 records a batch", subjects: []subject{
 			l.scans(recordsIn16KiB), l.kafkaScans(recordsIn16KiB), l.peerScans(peer.TidwallCached), l.checksums(unsynced(recordsIn16KiB)),
 		}, targets: targets(faster(2, kafkaName), noAllocation)},
-		{id: "records", title: "`Records`, 100 records a batch", subjects: []subject{
-			l.iterates(100), l.peerScans(peer.Tidwall), l.peerScans(peer.NATSBuffered).named(peer.NATS.Name), l.peerScans(peer.RaftWAL),
-		}, targets: targets(faster(3, peer.Tidwall.Name))},
-		{id: "get", title: "Hot read by offset", subjects: []subject{
+		{id: "records", title: "`Records`, 100 records a batch, in a small program", subjects: []subject{
+			l.readsOnce(peer.StrakeRecords, 100), l.readsOnce(peer.Tidwall, 100), l.readsOnce(peer.NATSBuffered, 100).named(peer.NATS.Name),
+		}, targets: targets(faster(2, peer.Tidwall.Name))},
+		{id: "get", title: "`Get`, hot, 1 record a batch", subjects: []subject{
 			l.gets(), l.kafkaSeeks(kafkaLog.Read), l.peerGets(peer.TidwallCached, bulk, l.records),
 			l.peerGets(peer.RaftWAL, bulk, l.records), l.peerGets(peer.NATSBuffered, bulk, l.records).named(peer.NATS.Name),
-		}, targets: targets(faster(10, kafkaName))},
+		}, targets: targets(faster(0.75, peer.TidwallCached.Name), faster(25, kafkaName), faster(1, peer.NATS.Name))},
 		{
 			id: "look-up", title: "Hot look-up by time",
 			subjects: []subject{l.looksUp(), l.kafkaSeeks(kafkaLog.LookUp)}, targets: targets(faster(10, kafkaName)),
@@ -149,6 +177,21 @@ func (l *lab) recoveryRows() []row {
 		}, targets: targets(faster(overKafka, kafkaName))}
 	}
 	return []row{recovering("recover-1", "1 record a batch", 1, 20), recovering("recover-16k", "16 KiB batches", recordsIn16KiB, 1)}
+}
+
+func (l *lab) truncationRows() []row {
+	truncating := func(id, way string, how truncation, goals ...report.Target) row {
+		return row{
+			id: id, title: "`TruncateTo` of a segment's last batch, " + way,
+			subjects: []subject{l.truncates(l.shortCut, how), l.truncates(l.longCut, how)}, targets: goals,
+		}
+	}
+	flat := within(2, size(l.longCut), "")
+	return []row{
+		truncating("truncate", "in place", truncation{}, flat),
+		truncating("truncate-idempotent", "in place, idempotent", truncation{idempotent: true}, flat),
+		truncating("truncate-copy", "by copy", truncation{lent: true}),
+	}
 }
 
 func (l *lab) growthRows() []row {
@@ -192,8 +235,15 @@ func (l *lab) growthRows() []row {
 }
 
 func (l *lab) tailRows() []row {
-	const cold = "Cold scan"
+	const cold, here, elsewhere = "Cold scan", "Same process", "Another process"
+	// A follower that spun would use the whole of each second.
+	const noSpinning = 20 * time.Millisecond
 	return []row{
+		{
+			id: "follow", title: "From an append to its `Follow`",
+			subjects: []subject{l.followsHere().named(here), l.followsElsewhere().named(elsewhere)},
+			targets:  targets(within(5, elsewhere, "p50"), atMost(noSpinning.Seconds(), elsewhere, idleTimeMeasure)),
+		},
 		{id: "tail-rolls", title: "An append, across rolls", subjects: []subject{l.acrossRolls()}},
 		{id: "tail-followers", title: fmt.Sprintf("An append, with %d followers", followers), subjects: []subject{l.withFollowers()}},
 		{id: "tail-compaction", title: "An append, during compaction", subjects: []subject{l.duringCompaction()}},

@@ -15,7 +15,7 @@ type scale struct {
 	rounds int
 	// limit ends a synced trial, a slow peer's burst, and a trial of random reads.
 	limit time.Duration
-	// warmUp is how long Kafka runs each new workload before it is timed.
+	// warmUp is how long a JVM runs each new workload before it is timed.
 	warmUp time.Duration
 
 	burst, segment int64 // bytes of an unsynced trial, and between its rolls
@@ -23,6 +23,10 @@ type scale struct {
 	records        int64 // in a log that is read
 	segments       int   // in a log of many
 	idleLogs       int
+
+	recordsReadOnce   int64 // by a small program
+	shortCut, longCut int64 // bytes of a segment that is truncated
+	slowAppends       int   // that a follower is timed on
 
 	// span is the least time for which synced writers are kept at a volume or its peers.
 	span time.Duration
@@ -38,12 +42,14 @@ var (
 		rounds: 5, limit: 300 * time.Millisecond, warmUp: 700 * time.Millisecond,
 		burst: 256 << 20, segment: 64 << 20, large: 1 << 30,
 		records: 1_000_000, segments: 10_000, idleLogs: 10_000,
+		recordsReadOnce: 3_000_000, shortCut: 5 << 20, longCut: 512 << 20, slowAppends: 300,
 		span: 5 * time.Second, settle: checkpointPatience, fewLogs: 64, busyLogs: 1000, manyLogs: 100_000,
 	}
 	quickScale = scale{
 		rounds: 1, limit: 10 * time.Millisecond, warmUp: time.Millisecond,
 		burst: 2 << 20, segment: 512 << 10, large: 2 << 20,
 		records: 3000, segments: 40, idleLogs: 20,
+		recordsReadOnce: 3000, shortCut: 64 << 10, longCut: 2 << 20, slowAppends: 5,
 		span: 10 * time.Millisecond, journalBytes: 32 << 10, fewLogs: 4, busyLogs: 10, manyLogs: 20,
 	}
 )

@@ -2,7 +2,6 @@ package peer
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
@@ -14,13 +13,16 @@ var Strake = Kind{"Strake", func(dir string, s Settings) (Store, error) {
 	return OfLog(l), err
 }}
 
-// OfLog returns an open log as a Store.
-func OfLog(l *log.Log) Store { return &strakeStore{Log: l} }
+// StrakeRecords scans by Records, which copies, where Strake scans by Scan, which lends.
+var StrakeRecords = Kind{Strake.Name, func(dir string, s Settings) (Store, error) {
+	l, err := log.Open(dir, log.Options{Sync: s.Sync, SegmentBytes: s.SegmentBytes})
+	return recordsStore{&strakeStore{l}}, err
+}}
 
-type strakeStore struct {
-	*log.Log
-	value []byte
-}
+// OfLog returns an open log as a Store.
+func OfLog(l *log.Log) Store { return &strakeStore{l} }
+
+type strakeStore struct{ *log.Log }
 
 func (s *strakeStore) Appender(values [][]byte) func() error {
 	records := make([]record.Record, len(values))
@@ -40,13 +42,17 @@ func (s *strakeStore) Scan(visit func([]byte) bool) error {
 }
 
 func (s *strakeStore) Get(n int64) ([]byte, error) {
-	found := false
-	err := s.Log.Scan(context.Background(), n, log.ReadUncommitted, func(v *record.View) bool {
-		found, s.value = v.Offset == n, append(s.value[:0], v.Value...)
-		return false
-	})
-	if err == nil && !found {
-		err = fmt.Errorf("no record at offset %d", n)
+	r, err := s.Log.Get(context.Background(), n, log.ReadUncommitted)
+	return r.Value, err
+}
+
+type recordsStore struct{ *strakeStore }
+
+func (s recordsStore) Scan(visit func([]byte) bool) error {
+	for r, err := range s.Records(log.Earliest, log.ReadUncommitted) {
+		if err != nil || !visit(r.Value) {
+			return err
+		}
 	}
-	return s.value, err
+	return nil
 }

@@ -4,6 +4,7 @@ package report
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -102,6 +103,38 @@ func (r *Row) ratio(s *Series) (float64, bool) {
 func (r *Report) Put(row Row, ids []string) {
 	r.Rows = append(slices.DeleteFunc(r.Rows, func(old Row) bool { return old.ID == row.ID }), row)
 	slices.SortStableFunc(r.Rows, func(a, b Row) int { return slices.Index(ids, a.ID) - slices.Index(ids, b.ID) })
+}
+
+// Comparable returns an error unless the rows of two reports can stand side by side.
+func (r *Report) Comparable(other *Report) error {
+	switch {
+	case r.Quick != other.Quick:
+		return errors.New("quick and full runs cannot be merged")
+	case r.Machine != other.Machine:
+		return fmt.Errorf("runs on different machines cannot be merged: %s; and %s", r.Machine, other.Machine)
+	}
+	return nil
+}
+
+// LoadAll reads one or more files, whose rows replace those of the files before them.
+// It keeps the rows in the order of ids.
+func LoadAll(paths, ids []string) (all *Report, _ error) {
+	for _, path := range paths {
+		r, err := Load(path)
+		if err != nil {
+			return nil, err
+		}
+		if all == nil {
+			all = &Report{Machine: r.Machine, Quick: r.Quick}
+		}
+		if err := all.Comparable(r); err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+		for _, row := range r.Rows {
+			all.Put(row, ids)
+		}
+	}
+	return all, nil
 }
 
 // Load reads what Save wrote.

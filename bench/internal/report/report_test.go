@@ -1,6 +1,7 @@
 package report
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -31,14 +32,35 @@ func TestATargetWithoutFiguresIsNotMet(t *testing.T) {
 	require.Equal(t, "Targets: 0 met, 0 missed, 1 not measured.", r.Summary())
 }
 
+func TestTheTableHasALineARowAndShowsLosses(t *testing.T) {
+	series := func(subject, measure string, sample float64) Series {
+		return Series{Key{subject, measure}, Seconds, []float64{sample}}
+	}
+	r := Report{Rows: []Row{
+		{ID: "a", Section: "S", Title: "A", Lead: "lead", Targets: []Target{{Key: Key{Subject: "slow"}, Bound: 9}}, Series: []Series{
+			series("lead", "", 2), series("lead", "other", 7), series("lead, safe", "", 3),
+			series("slow", "", 8), series("fast", "", 1), series(LimitPrefix+"CRC", "", 0.5),
+		}},
+		{ID: "b", Section: "S", Title: "B", Lead: "small", Series: []Series{series("small", "p50", 1), series("large", "p50", 2)}},
+		{ID: "c", Section: "S", Title: "C", Error: "no room"},
+	}}
+	require.Equal(t, []string{
+		"| Work | Strake | Against |", "|---|---|---|", "| **S** | | |",
+		"| A (`a`) | 2 s, 3 s (safe) | 4× slow; **0.50× fast**; 25% of bare CRC |",
+		"| B (`b`) | p50: 1 s (small), 2 s (large) |  |",
+		"| C (`c`) | not measured |  |",
+		"", "`c`: Failed: no room", "",
+	}, strings.Split(r.Markdown(map[string]Digest{"b": {Own: true, Measures: []string{"p50"}}}), "\n"))
+}
+
 func TestFillReplacesOnlyWhatIsBetweenMarkers(t *testing.T) {
 	var r Report
-	page, err := r.Fill("a\n<!-- bench:summary -->old<!-- /bench:summary -->\nz")
+	page, err := r.Fill("a\n<!-- bench:table -->old<!-- /bench:table -->\nz", nil)
 	require.NoError(t, err)
-	require.Equal(t, "a\n<!-- bench:summary -->\n\n"+r.Summary()+"\n\n<!-- /bench:summary -->\nz", page)
+	require.Equal(t, "a\n<!-- bench:table -->\n\n"+r.Markdown(nil)+"\n<!-- /bench:table -->\nz", page)
 
-	_, err = r.Fill("<!-- bench:tables -->")
-	require.ErrorContains(t, err, "has no <!-- /bench:tables -->")
-	_, err = r.Fill("nothing")
+	_, err = r.Fill("<!-- bench:table -->", nil)
+	require.ErrorContains(t, err, "has no <!-- /bench:table -->")
+	_, err = r.Fill("nothing", nil)
 	require.ErrorContains(t, err, "no marker")
 }

@@ -13,6 +13,8 @@ const (
 	unmeasured = "not measured"
 )
 
+const quickWarning = " This was a quick run, whose figures mean nothing."
+
 var columns = []string{"Subject", "Median", "Range", "Ratio", "Target", "Result"}
 
 // A line is a series, or a target that lacks one, as a table shows it.
@@ -118,7 +120,7 @@ func (r *Report) Summary() string {
 		summary += " The misses are in " + strings.Join(short, ", ") + "."
 	}
 	if r.Quick {
-		summary += " This was a quick run, whose figures mean nothing."
+		summary += quickWarning
 	}
 	return summary
 }
