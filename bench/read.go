@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -117,6 +118,8 @@ func (l *lab) peerReads(kind peer.Kind, perBatch int, records int64, work func(p
 		if err := warmFiles(s.dir); err != nil {
 			return nil, err
 		}
+		// NATS holds its cache by weak pointers, so a collection would leave it cold.
+		defer debug.SetGCPercent(debug.SetGCPercent(-1))
 		// This fills its own caches. A store that has any gets to the end well within the time.
 		if _, err := scanStore(s, records, 4*l.limit); err != nil {
 			return nil, err

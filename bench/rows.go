@@ -154,7 +154,7 @@ func (l *lab) readRows() []row {
 		{id: "scan-150", title: "`Scan`, 150 records a batch", subjects: []subject{
 			l.scans(recordsIn16KiB), l.kafkaScans(recordsIn16KiB), l.peerScans(peer.TidwallCached), l.checksums(unsynced(recordsIn16KiB)),
 		}, targets: targets(faster(2, kafkaName), noAllocation)},
-		{id: "records", title: "`Records`, 100 records a batch, in a small program", subjects: []subject{
+		{id: "records", title: "`Records`, 100 a batch, in a small program", subjects: []subject{
 			l.readsOnce(peer.StrakeRecords, 100), l.readsOnce(peer.Tidwall, 100), l.readsOnce(peer.NATSBuffered, 100).named(peer.NATS.Name),
 		}, targets: targets(faster(2, peer.Tidwall.Name))},
 		{id: "get", title: "`Get`, hot, 1 record a batch", subjects: []subject{
