@@ -41,6 +41,11 @@ func TestCuttingInPlaceLeavesWhatCopyingDoes(t *testing.T) {
 					check(written(l).Abort())
 				}
 				must(l.Append(r, r))
+				if producers := must(l.Producers(t.Context())); len(producers) == 0 {
+					must(l.AppendBatch(idempotent(7, 0, 0, r)))
+				} else if i%4 == 0 {
+					must(l.AppendBatch(idempotent(7, 0, producers[0].LastSequence+1, r)))
+				}
 			}
 		}
 		grow(120) // which passes three marks

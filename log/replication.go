@@ -52,8 +52,9 @@ func (l *Log) EndOffsetForEpoch(leaderEpoch int32) (found int32, endOffset int64
 // A local transaction that loses records or its marker is then aborted, which
 // appends a marker.
 //
-// The part of the segment that stays is copied, because bytes lent to readers
-// must not change. That takes time, and room on the disk.
+// On Linux, a cut in the last 64 MiB of the active segment shortens its file, if nobody is
+// reading that and nothing past the cut can have been sent. Otherwise the part of the
+// segment that stays is copied, which takes time, and room on the disk.
 func (l *Log) TruncateTo(offset int64) error { return l.appender.TruncateTo(offset) }
 
 // ResetAt durably drops every record, epoch and producer, and leaves an empty

@@ -126,6 +126,7 @@ type Appender struct {
 	appendedAt    int64
 	firstAppendAt int64 // in the active segment, for batches without timestamps
 	unsnapshotted replay.Unsnapshotted
+	marks         replay.Marks
 	syncTimer     *time.Timer
 	stage         stage
 	draft         *draft // nil unless batches wait for the journal

@@ -50,7 +50,7 @@ func (a *Appender) cutInPlace(now view.Snapshot, offset int64) error {
 }
 
 // producersBelow returns the state of the producers at an offset in the active segment.
-// It reads the batches before that only if a producer has written since.
+// It reads batches before that only if a producer has written since.
 func (a *Appender) producersBelow(ctx context.Context, now view.Snapshot, end int64) (*txn.State, error) {
 	source, active, written := a.active.Segment(), a.active.Staged(), false
 	if active.HasProducers {
@@ -67,13 +67,18 @@ func (a *Appender) producersBelow(ctx context.Context, now view.Snapshot, end in
 	if !written {
 		return a.producers, nil
 	}
-	producers, err := now.ProducersAt(ctx, active.Base, now.HighWatermark)
+	// A mark above the high watermark has forgotten the transactions that still hold it back.
+	producers, from, err := a.marks.Between(active.Base, min(end, now.HighWatermark))
+	if producers == nil && err == nil {
+		from = active.Base
+		producers, err = now.ProducersAt(ctx, from, now.HighWatermark)
+	}
 	if err != nil {
 		return nil, err
 	}
 	producers.SetAppendTime(active.ModTime)
-	if end > active.Base {
-		err = view.Each(ctx, source, active.Base, func(b record.Batch) (more bool, _ error) {
+	if end > from {
+		err = view.Each(ctx, source, from, func(b record.Batch) (more bool, _ error) {
 			producers.Apply(b)
 			return b.LastOffset()+1 < end, nil
 		})

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/strake/strake/log/internal/replay"
 	"github.com/strake/strake/log/internal/steps"
 )
 
@@ -30,7 +31,7 @@ func (a *Appender) Park() {
 	}
 	a.parked = true
 	a.dropDraft()
-	a.stage.requests = nil
+	a.stage.requests, a.marks = nil, replay.Marks{}
 	_ = a.syncer.syncPublished() // the batches are synced, and a checkpoint does the rest if this cannot
 	a.manifest.Park()
 	a.slot.Free()

@@ -162,6 +162,7 @@ func (a *Appender) concludeStage(err error) error {
 		return a.discard(err)
 	}
 	a.producers.Commit()
+	a.marks.Appended(s.added.Bytes, a.end(), a.producers)
 	a.publish()
 	if !s.sync {
 		a.scheduleSync()

@@ -11,6 +11,7 @@ import (
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/manifest"
+	"github.com/strake/strake/log/internal/replay"
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/log/internal/steps"
 	"github.com/strake/strake/log/internal/view"
@@ -160,6 +161,10 @@ func (a *Appender) replaceTail(edit *manifest.Truncate, tail *segment.Writer, pr
 // aborts the local transactions that have lost records by that.
 func (a *Appender) goOnFrom(edit *manifest.Truncate, producers *txn.State, now int64, err error) error {
 	before := a.producers
+	if edit.Reset {
+		a.marks = replay.Marks{}
+	}
+	a.marks.DropAbove(a.end())
 	a.producers, a.tail = producers, edit.Tail
 	a.epochs, a.highWatermark, a.cutTo = a.tail.Epochs, a.tail.HighWatermark, a.tail.End
 	a.appendedAt, a.firstAppendAt = now, now

@@ -32,8 +32,9 @@ func (l *Lock) ring(clockMoved bool) {
 
 // A Listener waits for the announcements of a directory's writer. It serves one goroutine.
 type Listener struct {
-	dir     vfs.Dir
-	mapping vfs.Mapping // nil unless it is a vfs.Bell
+	dir      vfs.Dir
+	mapping  vfs.Mapping // nil unless it is a vfs.Bell
+	timeouts int
 }
 
 // NewListener returns one that must be closed.
@@ -81,7 +82,10 @@ func (l *Listener) Wait(seen uint32, longest time.Duration, stop <-chan struct{}
 		if woken {
 			return true
 		}
-		l.Close() // another file may have taken its place
+		const timeoutsBeforeReopening = 40
+		if l.timeouts++; err != nil || l.timeouts%timeoutsBeforeReopening == 0 {
+			l.Close() // another file may have taken its place
+		}
 		if err == nil {
 			return false
 		}
