@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 	"math"
+	"runtime"
 
 	"github.com/strake/strake/log/internal/appender"
 	"github.com/strake/strake/log/internal/view"
@@ -117,6 +118,8 @@ type copier struct {
 func (c *copier) drain(yield func(record.Record, error) bool) (stopped bool, err error) {
 	c.decoder.Retain, c.decoder.MaxDecompressedBytes = true, c.log.options().readLimit()
 	// The first chunk is one batch, which is all that a look-up or a tail needs.
+	var pace pacer
+	defer runtime.KeepAlive(&pace)
 	for size, more := 0, true; more && err == nil; {
 		var chunk []byte
 		more, err = c.log.step(c.ctx, &c.Reader, func(b record.Batch) bool {
@@ -127,6 +130,7 @@ func (c *copier) drain(yield func(record.Record, error) bool) (stopped bool, err
 			return cap(chunk)-len(chunk) >= len(b)
 		})
 		size = min(2*len(chunk), maxChunk)
+		pace.copied(len(chunk))
 		switch outcome, deliverErr := c.deliver(chunk, yield); {
 		case deliverErr != nil:
 			return false, deliverErr
@@ -137,6 +141,22 @@ func (c *copier) drain(yield func(record.Record, error) bool) (stopped bool, err
 		}
 	}
 	return false, err
+}
+
+// A pacer keeps a long read from starting a garbage collection every few megabytes, as it
+// would in a program with a small heap, where those take a third of its time. It holds
+// memory that is never touched, which the collector counts as live until the read ends.
+type pacer struct {
+	bytes   int
+	ballast []byte
+}
+
+func (p *pacer) copied(bytes int) {
+	const ballastBytes = 8 << 20
+	p.bytes += bytes
+	if p.ballast == nil && p.bytes > 2*ballastBytes {
+		p.ballast = make([]byte, ballastBytes)
+	}
 }
 
 type delivery int
