@@ -27,22 +27,29 @@ const (
 // batch's position. It never changes.
 type block [blockOffsets]uint32
 
-// positions is a handle's table. It is safe for concurrent use.
-type positions struct {
-	// blocks is replaced as the segment grows, under the lock of tables.
-	blocks atomic.Pointer[[]atomic.Pointer[block]]
-	used   atomic.Bool // since the last sweep
+// A slot has a block once that is built, and the positions between which its batches lie.
+type slot struct {
+	block atomic.Pointer[block]
+	span  atomic.Uint64 // the first position in its upper half
 }
 
-func (p *positions) block(n int64) *block {
-	blocks := p.blocks.Load()
-	if blocks == nil || n >= int64(len(*blocks)) {
-		return nil
+// positions is a handle's table. It is safe for concurrent use.
+type positions struct {
+	// slots is replaced as the segment grows, under the lock of tables.
+	slots atomic.Pointer[[]slot]
+	used  atomic.Bool // since the last sweep
+}
+
+func (p *positions) block(n int64) (b *block, from, to int64) {
+	slots := p.slots.Load()
+	if slots == nil || n >= int64(len(*slots)) {
+		return nil, 0, 0
 	}
 	if !p.used.Load() {
 		p.used.Store(true)
 	}
-	return (*blocks)[n].Load()
+	b, span := (*slots)[n].block.Load(), (*slots)[n].span.Load()
+	return b, int64(span >> 32), int64(uint32(span))
 }
 
 // A tableBudget accounts for the tables of a process.
@@ -66,33 +73,35 @@ func (t *tableBudget) mayHaveRoom() bool {
 }
 
 // add gives a table its block n of count, if there is room.
-func (t *tableBudget) add(p *positions, n, count int64, b *block) {
+func (t *tableBudget) add(p *positions, n, count int64, b *block, from, to int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	var blocks []atomic.Pointer[block]
-	if known := p.blocks.Load(); known != nil {
-		blocks = *known
+	var slots []slot
+	if known := p.slots.Load(); known != nil {
+		slots = *known
 	}
-	length := int64(len(blocks))
+	length := int64(len(slots))
 	if n >= length {
 		length = max(count, 2*length)
-	} else if blocks[n].Load() != nil {
+	} else if slots[n].block.Load() != nil {
 		return
 	}
-	size := int64(unsafe.Sizeof(*b)) + (length-int64(len(blocks)))*int64(unsafe.Sizeof(blocks[0]))
+	size := int64(unsafe.Sizeof(*b)) + (length-int64(len(slots)))*int64(unsafe.Sizeof(slot{}))
 	if t.bytes+size > t.limit {
 		t.sweepLocked()
 		return
 	}
-	if length > int64(len(blocks)) {
-		grown := make([]atomic.Pointer[block], length)
-		for i := range blocks {
-			grown[i].Store(blocks[i].Load())
+	if length > int64(len(slots)) {
+		grown := make([]slot, length)
+		for i := range slots {
+			grown[i].block.Store(slots[i].block.Load())
+			grown[i].span.Store(slots[i].span.Load())
 		}
-		blocks = grown
-		p.blocks.Store(&grown)
+		slots = grown
+		p.slots.Store(&grown)
 	}
-	blocks[n].Store(b)
+	slots[n].span.Store(uint64(from)<<32 | uint64(to))
+	slots[n].block.Store(b)
 	p.used.Store(true)
 	t.bytes += size
 	t.held[p] += size
@@ -111,7 +120,7 @@ func (t *tableBudget) sweepLocked() {
 }
 
 func (t *tableBudget) drop(p *positions) {
-	if p.blocks.Load() != nil {
+	if p.slots.Load() != nil {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		t.dropLocked(p)
@@ -121,7 +130,7 @@ func (t *tableBudget) drop(p *positions) {
 func (t *tableBudget) dropLocked(p *positions) {
 	t.bytes -= t.held[p]
 	delete(t.held, p)
-	p.blocks.Store(nil)
+	p.slots.Store(nil)
 	if t.bytes <= t.limit/2 {
 		t.fullUntil.Store(0)
 	}
@@ -136,25 +145,27 @@ func (c *Cursor) Find(offset int64) error {
 		return c.SeekOffset(offset)
 	}
 	n := relative / blockOffsets
-	b := c.handle.positions.block(n)
+	b, from, to := c.handle.positions.block(n)
 	if b == nil {
 		b = c.buildBlock(n)
+	} else {
+		c.touchBatch(from + (to-from)*(relative%blockOffsets)/blockOffsets)
 	}
 	for i := relative % blockOffsets; b != nil && i < blockOffsets; i++ {
 		if b[i] != 0 { // like an entry of the index, it is checked against the batch
 			c.moveTo(int64(b[i]-1), c.summary.Base+n*blockOffsets+i, true)
 			c.seeking = true
-			c.touchBatch()
 			return nil
 		}
 	}
 	return c.SeekOffset(offset)
 }
 
-// touchBatch has the cache misses of a small batch overlap with that of its header.
-func (c *Cursor) touchBatch() {
+// touchBatch reads where a batch is if its block's are all alike, so that those cache misses
+// overlap with each other and with that of the block.
+func (c *Cursor) touchBatch(position int64) {
 	const cacheLine, lines = 64, 4
-	if data, err := c.at(c.position, 1); err == nil && len(data) >= lines*cacheLine {
+	if data, err := c.at(position, 1); err == nil && len(data) >= lines*cacheLine {
 		c.touched = data[0] + data[cacheLine] + data[2*cacheLine] + data[3*cacheLine]
 	}
 }
@@ -187,6 +198,6 @@ func (c *Cursor) buildBlock(n int64) *block {
 	if _, err := c.Peek(); err != nil {
 		return nil
 	}
-	tables.add(&c.handle.positions, n, offsets/blockOffsets, b)
+	tables.add(&c.handle.positions, n, offsets/blockOffsets, b, start, c.position)
 	return b
 }

@@ -30,19 +30,40 @@ func (f *Follower) Poll() {
 func (f *Follower) watch() {
 	listener := state.NewListener(f.dir.Dir)
 	defer listener.Close()
-	for wait := firstWait; f.keepsWatching(); {
+	for wait, woken := firstWait, false; f.keepsWatching(); {
 		seen, before := listener.Look(), f.view.Current().Offsets
-		if f.Refresh(context.Background()) != nil {
+		caughtUp := woken && f.readAnnounced(seen)
+		if !caughtUp && f.Refresh(context.Background()) != nil {
 			f.refreshedAt.Store(new(time.Time))
 			f.view.Install(view.Change{}) // the watchers meet the error themselves
 		}
 		if f.view.Current().Offsets != before {
 			wait = firstWait
 		}
-		if !listener.Wait(seen, wait, f.closing) {
+		if woken = listener.Wait(seen, wait, f.closing); !woken {
 			wait = pollInterval
 		}
 	}
+}
+
+// readAnnounced is Refresh for appends to the segment that it is in, without a look at the
+// superblock. Batches below an announced end have been acknowledged, and a file that is open
+// here is never cut, so they are right whatever else has happened. A later Refresh sees to that.
+func (f *Follower) readAnnounced(a state.Announcement) (reached bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	log := &f.log
+	if f.closed || !log.Live || log.Mode != state.Standalone || log.Tail == nil || a.End <= log.End {
+		return false
+	}
+	e, before := extension{ctx: context.Background(), dir: f.dir, log: log, now: log.Status}, log.End
+	e.now.Announcement = a
+	err := e.readTail()
+	if log.End != before {
+		log.Announcement = a
+		f.view.Install(view.Change{Stored: &log.Superblock, Tail: log.ShownTail(f.dir.HighWatermark(&log.Status))})
+	}
+	return err == nil && log.End == a.End
 }
 
 func (f *Follower) keepsWatching() bool {

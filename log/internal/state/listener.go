@@ -40,16 +40,17 @@ type Listener struct {
 // NewListener returns one that must be closed.
 func NewListener(dir vfs.Dir) *Listener { return &Listener{dir: dir} }
 
-// Look returns what to pass to the next Wait, which so misses nothing from now on.
-func (l *Listener) Look() (seen uint32) {
+// Look returns the announcement, which is zero if there is none and may be a dead writer's.
+// A Wait that is given it misses nothing from now on.
+func (l *Listener) Look() (seen Announcement) {
 	if l.mapping == nil {
 		l.open()
 	}
 	if l.mapping == nil {
-		return 0
+		return seen
 	}
 	err := vfs.Guard(func() error {
-		seen = uint32(pageIn(l.mapping).end.Load())
+		seen = pageIn(l.mapping).read()
 		return nil
 	})
 	if err != nil {
@@ -76,9 +77,9 @@ func (l *Listener) open() {
 
 // Wait reports whether there has been an announcement before a time is up. It may notice
 // only then that stop is closed.
-func (l *Listener) Wait(seen uint32, longest time.Duration, stop <-chan struct{}) bool {
+func (l *Listener) Wait(seen Announcement, longest time.Duration, stop <-chan struct{}) bool {
 	if bell, ok := l.mapping.(vfs.Bell); ok {
-		woken, err := bell.Wait(bellAt, seen, longest)
+		woken, err := bell.Wait(bellAt, uint32(seen.End), longest)
 		if woken {
 			return true
 		}

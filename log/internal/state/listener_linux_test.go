@@ -27,7 +27,7 @@ func TestWriterWakesAListenerAndStopsTryingOnceThatHasGone(t *testing.T) {
 	seen, ended := listener.Look(), make(chan struct{})
 	go func() {
 		defer close(ended)
-		for listener.Look() == seen {
+		for listener.Look().End == seen.End {
 			listener.Wait(seen, time.Minute, nil)
 		}
 	}()

@@ -35,6 +35,10 @@ const (
 
 func pageIn(mapping vfs.Mapping) *page { return (*page)(unsafe.Pointer(&mapping.Bytes()[0])) }
 
+func (p *page) read() Announcement {
+	return Announcement{End: p.end.Load(), AppendedAt: p.appendedAt.Load(), Journaled: p.journaled.Load()}
+}
+
 // A Lock makes its holder the only writer of a partition directory. It serves one
 // goroutine, but for InKafkaDir.
 type Lock struct {
@@ -239,7 +243,7 @@ func Listen(dir vfs.Dir) (a Announcement, live bool, err error) {
 	err = vfs.Guard(func() error {
 		p := pageIn(mapping)
 		version = p.version.Load()
-		a = Announcement{End: p.end.Load(), AppendedAt: p.appendedAt.Load(), Journaled: p.journaled.Load()}
+		a = p.read()
 		return nil
 	})
 	if errors.Is(err, vfs.ErrFault) { // a writer is clearing it
