@@ -163,3 +163,22 @@ func TestReaderThatArrivesDuringACutKeepsItsBytes(t *testing.T) {
 		require.Equal(t, storedBatches(t, l), storedBatches(t, openLog(t, powerCut(t, disk).Path("v/orders-0"), log.Options{})))
 	}
 }
+
+func TestTruncationCopiesWhatWasLentWhileTheLogWasParked(t *testing.T) {
+	_, v := newVolume(t, log.VolumeOptions{MaxAwake: 1})
+	l := openMany(v, 2, log.Options{})[0]
+	defer keepTruncationCopying(t, l)()
+	require.False(t, cutsInPlace(l, 0))
+}
+
+func TestManySmallCutsKeepNoLaterOneFromItsPlace(t *testing.T) {
+	l := newLog(t, log.Options{Sync: log.SyncNever})
+	for range 30 {
+		must(l.Append(record.Record{Value: make([]byte, 100<<10)}))
+	}
+	for end := int64(30); end < 100; end++ {
+		fill(l, end+2)
+		require.True(t, cutsInPlace(l, end+1))
+	}
+	require.True(t, cutsInPlace(l, 29))
+}

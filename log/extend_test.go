@@ -1,6 +1,7 @@
 package log_test
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -105,4 +106,30 @@ func TestFollowerThatBeginsToWaitMissesNoAppend(t *testing.T) {
 		writing.Wait()
 	}
 	require.EqualValues(t, 2000, l.Offsets().LogEnd)
+}
+
+func TestFollowerIsNotWokenIntoRecordsOfAWriterThatHasTurnedReplicated(t *testing.T) {
+	for range 10 {
+		l := openLog(t, t.TempDir(), log.Options{Sync: log.SyncNever})
+		fill(l, 1)
+		reader := openLog(t, l.Dir(), log.Options{ReadOnly: true})
+		ctx, cancel := context.WithCancel(t.Context())
+		seen := make(chan int64, 100)
+		go func() {
+			defer close(seen)
+			for r, err := range reader.Follow(ctx, 0, log.ReadCommitted) {
+				if err == nil {
+					seen <- r.Offset
+				}
+			}
+		}()
+		require.Zero(t, receive(t, seen))
+		check(l.Close())
+		l = openLog(t, l.Dir(), log.Options{Mode: log.Replicated})
+		fill(l, 20)
+		check(l.SetHighWatermark(2))
+		require.EqualValues(t, 1, receive(t, seen))
+		cancel()
+		require.Zero(t, receive(t, seen), "the channel is closed")
+	}
 }

@@ -57,7 +57,8 @@ func (l *Log) Fetch(ctx context.Context, req FetchRequest) (*Fetched, error) {
 // Size returns the number of bytes in the batches.
 func (f *Fetched) Size() int64 { return f.region.Size() }
 
-// WriteTo writes all the batches, by sendfile if w is a socket or a file.
+// WriteTo writes all the batches, by sendfile if w is a socket or a file. A read-only log
+// copies those of its last segment, which their writer may yet cut.
 func (f *Fetched) WriteTo(w io.Writer) (int64, error) { return f.region.WriteTo(w) }
 
 // Bytes returns a copy of the batches.

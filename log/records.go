@@ -5,6 +5,8 @@ import (
 	"iter"
 	"math"
 	"runtime"
+	"sync"
+	"weak"
 
 	"github.com/strake/strake/log/internal/appender"
 	"github.com/strake/strake/log/internal/view"
@@ -18,7 +20,8 @@ import (
 // store is bounded by [Tier.Timeout].
 //
 // Records read together share their memory, up to 64 KiB or one batch, so clone
-// the few that are to be kept for long.
+// the few that are to be kept for long. Reads of over 16 MiB share 8 MiB of heap while they
+// last, which spares a small program most of its garbage collections.
 func (l *Log) Records(from int64, isolation Isolation) iter.Seq2[record.Record, error] {
 	return func(yield func(record.Record, error) bool) {
 		c := copier{log: l, ctx: context.Background(), Reader: view.Reader{Isolation: view.Isolation(isolation), Next: from, Until: -1}}
@@ -148,14 +151,27 @@ func (c *copier) drain(yield func(record.Record, error) bool) (stopped bool, err
 // memory that is never touched, which the collector counts as live until the read ends.
 type pacer struct {
 	bytes   int
-	ballast []byte
+	ballast *ballast
+}
+
+type ballast [8 << 20]byte
+
+// sharedBallast serves all the long reads that are under way.
+var sharedBallast struct {
+	sync.Mutex
+	weak.Pointer[ballast]
 }
 
 func (p *pacer) copied(bytes int) {
-	const ballastBytes = 8 << 20
 	p.bytes += bytes
-	if p.ballast == nil && p.bytes > 2*ballastBytes {
-		p.ballast = make([]byte, ballastBytes)
+	if p.ballast != nil || p.bytes < 2*len(p.ballast) {
+		return
+	}
+	sharedBallast.Lock()
+	defer sharedBallast.Unlock()
+	if p.ballast = sharedBallast.Value(); p.ballast == nil {
+		p.ballast = new(ballast)
+		sharedBallast.Pointer = weak.Make(p.ballast)
 	}
 }
 

@@ -233,18 +233,6 @@ func TestOlderCopyOfALogEndsWhereItDid(t *testing.T) {
 	require.Equal(t, span(0, 2), offsetsIn(openLog(t, powerCut(t, disk).Path("v/backup"), log.Options{}), log.ReadCommitted))
 }
 
-func TestCopyOfAClosedVolumePassesForNoLaterJournal(t *testing.T) {
-	disk, v := newVolume(t, log.VolumeOptions{})
-	check(v.Close())
-	copyTree(disk, "v", disk, "clone")
-	fill(must(openVolume(t, v.Dir(), log.VolumeOptions{}).Open("orders-0", log.Options{})), 3)
-	after := powerCut(t, disk)
-	copyTree(after, "v/orders-0", after, "clone/orders-0")
-	for _, err := range refusals(t, after.Path("clone/orders-0")) {
-		require.ErrorContains(t, err, "lost its journal")
-	}
-}
-
 func TestRepairReplaysTheFramesBehindDamagedHeaders(t *testing.T) {
 	for _, names := range [][]string{ownFiles[:1], ownFiles[1:2], ownFiles[:2]} {
 		disk, dir := crashedVolume(t)

@@ -130,7 +130,8 @@ func (c *Cut) Make() bool {
 	c.segment.sent.Store(w.segment.sent.Load())
 	w.segment, w.handle, w.staged, w.littered = c.segment, h, c.kept, true
 	w.marks = slices.DeleteFunc(w.marks, func(m mark) bool { return m.Size > c.kept.Size })
-	w.nextMark = c.kept.Size
+	last, _ := w.markBefore(c.kept.Size)
+	w.nextMark = last.Size + markInterval
 	w.pager.rewind(c.kept.Size)
 	return true
 }
@@ -141,7 +142,7 @@ func (s *Segment) retireIfUnread(h *handle, position int64) bool {
 	const attempts, ownReferences = 100, 2
 	for range attempts {
 		s.mu.Lock()
-		unread := s.handle == h && h.references.Load() == ownReferences && position >= s.sent.Load()
+		unread := s.handle == h && s.handles.Load() == 1 && h.references.Load() == ownReferences && position >= s.sent.Load()
 		if unread {
 			s.handle, s.life = nil, retired
 		}

@@ -34,6 +34,7 @@ type handle struct {
 func newHandle(s *Segment) *handle {
 	h := &handle{segment: s}
 	h.references.Store(1)
+	s.handles.Add(1)
 	return h
 }
 
@@ -41,6 +42,7 @@ func (h *handle) release() {
 	if h.references.Add(-1) > 0 {
 		return
 	}
+	defer h.segment.handles.Add(-1)
 	// Nothing was written through these, so a failure loses nothing.
 	h.unmapIndexes()
 	tables.drop(&h.positions)

@@ -83,6 +83,8 @@ type Segment struct {
 	// sent is the position below which bytes may have been handed to a socket, by this
 	// process or by the file's last writer. Changing those would change what is received.
 	sent atomic.Int64
+	// handles counts those that have yet to be freed, which may outlast their place here.
+	handles atomic.Int32
 
 	mu           sync.Mutex // guards all below, and is never held over I/O
 	suffix       string     // follows ".log" in the file's name

@@ -186,16 +186,12 @@ func Identify(dir vfs.Dir) (volume int64, err error) {
 	return j.Volume, err
 }
 
-// adopt reports false for a header of another journal. A closed volume takes a new id when
-// it is opened, one file after the other, so a closed header yields to an open one.
+// adopt reports false for a header of another journal than the one before it.
 func (j *Journal) adopt(h Header) bool {
-	if !j.Closed && !h.Closed && h.Volume != j.Volume {
+	if j.Volume != 0 && h.Volume != j.Volume {
 		return false
 	}
-	if j.Volume == 0 || !h.Closed {
-		j.Volume = h.Volume
-	}
-	j.Closed = j.Closed && h.Closed
+	j.Volume, j.Closed = h.Volume, j.Closed && h.Closed
 	return true
 }
 

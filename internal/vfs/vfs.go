@@ -82,8 +82,8 @@ type File interface {
 	Lock(exclusive bool) error
 	// Locked reports whether another open file holds an exclusive lock.
 	Locked() (bool, error)
-	// Private reports whether the file is known to have one name, and to be open or mapped
-	// in no process but through this File.
+	// Private reports whether the file is known to have one name, and to be open in no
+	// process but through this File. On some file systems a mapping does not count.
 	Private() bool
 	// SendTo copies n bytes from position to w, in the kernel where it can.
 	SendTo(w io.Writer, position, n int64) (int64, error)

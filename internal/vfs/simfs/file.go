@@ -168,8 +168,7 @@ func (f *file) Locked() (locked bool, err error) {
 func (f *file) Private() bool {
 	f.fs.mu.Lock()
 	defer f.fs.mu.Unlock()
-	mappedByOther := func(m *mapping) bool { return m.file != f && m.file.node == f.node }
-	return !f.othersHold(unlocked) && !slices.ContainsFunc(f.fs.mappings, mappedByOther)
+	return !f.othersHold(unlocked) // mappings do not count, as on overlayfs
 }
 
 func (f *file) othersHold(atLeast lockMode) bool {

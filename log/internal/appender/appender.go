@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -124,6 +125,7 @@ type Appender struct {
 	mode          state.Mode
 	highWatermark int64 // means nothing when standalone
 	appendedAt    int64
+	era           int64 // see state.Announcement
 	firstAppendAt int64 // in the active segment, for batches without timestamps
 	unsnapshotted replay.Unsnapshotted
 	marks         replay.Marks
@@ -152,7 +154,7 @@ func Open(dir *load.Dir, found *load.Result, v *view.View, m *manifest.Manifest,
 		dir: dir, view: v, manifest: m, events: events, syncer: &syncer{manifest: m, view: v, durable: found.Durable, named: -1},
 		producers: found.Producers, epochs: found.Epochs, leaderEpoch: int32(found.Epoch), mode: found.Mode,
 		highWatermark: found.HighWatermark, firstAppendAt: config.Now(), unsnapshotted: found.Unsnapshotted, arrears: arrears{cutTo: -1},
-		slot: seat.Slot, truncations: found.Truncations,
+		era: rand.Int64(), slot: seat.Slot, truncations: found.Truncations,
 	}
 	if seat.Journal != nil {
 		a.member = seat.Journal.Join(seat.Joins.Incarnation, a)
@@ -226,7 +228,7 @@ func (a *Appender) setMode(mode state.Mode) error {
 	if err := a.manifest.SaveMode(mode, highWatermark); err != nil {
 		return err
 	}
-	a.mode, a.highWatermark = mode, highWatermark
+	a.mode, a.highWatermark, a.era = mode, highWatermark, rand.Int64()
 	return nil
 }
 

@@ -73,9 +73,9 @@ func (a *Appender) extend(r *request) bool {
 	end := a.end()
 	r.info.FirstOffset, r.info.LastOffset = first, end-1
 	a.appendedAt = r.now
-	a.marks.Appended(int64(len(b)), end, a.producers)
 	a.view.Extend(end-first, int64(len(b)))
 	a.announce()
+	a.marks.Appended(int64(len(b)), end, a.producers)
 	a.scheduleSync()
 	if a.slot != nil {
 		a.slot.Touch()

@@ -186,7 +186,7 @@ func (a *Appender) publish() {
 }
 
 func (a *Appender) announce() {
-	a.manifest.Announce(state.Announcement{End: a.end(), AppendedAt: a.appendedAt, Journaled: a.journaled})
+	a.manifest.Announce(state.Announcement{End: a.end(), AppendedAt: a.appendedAt, Journaled: a.journaled, Era: a.era})
 }
 
 // discard undoes the stage, and fails the requests in it.

@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -120,10 +121,18 @@ func (e *extension) readTail() error {
 // roll goes on to the segment at the log's end.
 func (e *extension) roll() error {
 	next, err := e.dir.Segments.OpenTail(layout.Name(e.log.End, layout.Log))
-	if err == nil {
-		e.log.Tail.Close()
-		e.log.Tail = next
-		e.rolled = append(e.rolled, next.Segment())
+	if err != nil {
+		return err
 	}
-	return err
+	// A writer that began a truncation before the file was open here may be cutting it.
+	after, err := e.dir.Status()
+	if err != nil || after.Generation != e.now.Generation {
+		next.Segment().Retire()
+		next.Close()
+		return cmp.Or(err, errStale)
+	}
+	e.log.Tail.Close()
+	e.log.Tail = next
+	e.rolled = append(e.rolled, next.Segment())
+	return nil
 }

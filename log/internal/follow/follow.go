@@ -34,21 +34,20 @@ type Follower struct {
 	dir         *load.Dir
 	view        *view.View
 	refreshedAt atomic.Pointer[time.Time]
-	closing     chan struct{}
-	watcher     sync.WaitGroup
 
 	mu sync.Mutex // guards all below, and is held while the directory is read
 	// log is the last load, of which the status, the tail and all that batches change
 	// have been kept up to date.
 	log      load.Result
-	watching bool
+	timer    *time.Timer
+	listener *state.Listener
 	closed   bool
 }
 
 // Open loads the directory and shows it in v. Of the result, the caller may use only
 // what it has found amiss, and the inventory.
 func Open(ctx context.Context, dir *load.Dir, v *view.View) (*Follower, *load.Result, error) {
-	f := &Follower{dir: dir, view: v, closing: make(chan struct{})}
+	f := &Follower{dir: dir, view: v}
 	err := f.reload(ctx, math.MaxInt64)
 	return f, new(f.log), err
 }
@@ -184,13 +183,18 @@ func (f *Follower) AppendedAt() int64 {
 
 // Close fails new reads, and frees the segments as the last reads end.
 func (f *Follower) Close() error {
-	defer f.watcher.Wait()
 	f.mu.Lock()
-	defer f.mu.Unlock()
 	f.closed = true
-	close(f.closing)
 	f.view.Close()
+	if f.timer != nil {
+		f.timer.Stop()
+	}
 	f.log.Abandon()
+	listener := f.listener
+	f.mu.Unlock()
+	if listener != nil {
+		listener.Interrupt()
+	}
 	return nil
 }
 

@@ -52,7 +52,7 @@ func Open(dir vfs.Dir, config Config) (_ *Journal, r Recovered, err error) {
 		func() error { return j.judge(found, &r) },
 		func() error { return j.openFiles(found) },
 		func() error { return j.replayAll(found, &r) },
-		func() error { return j.begin(found, &r) },
+		func() error { return j.begin(&r) },
 	)
 	if err != nil {
 		return nil, r, errors.Join(err, j.release())
@@ -223,19 +223,9 @@ func (j *Journal) secure(last journalfile.Placed) error {
 
 // begin empties the files. If it cannot, as on a full disk, the logs sync by themselves
 // until it can, since only an open log can free space.
-func (j *Journal) begin(found *journalfile.Journal, r *Recovered) error {
-	// With a new id, a copy of the closed volume passes for no later journal.
-	former := j.volume
-	if found.Closed {
-		j.volume = newID()
-	}
-	err := j.emptyFullFiles()
-	if emptied := j.checkpoints.Swap(0); emptied == 0 {
-		j.volume = former
-	}
-	if err != nil {
-		j.retryLater()
-	}
+func (j *Journal) begin(r *Recovered) error {
+	err := j.Checkpoint()
+	j.checkpoints.Store(0)
 	if err != nil && j.Err() == nil {
 		r.Warnings = append(r.Warnings, fmt.Errorf("cannot yet empty the journal: %w", err))
 	}

@@ -241,6 +241,7 @@ func (t *Truncate) commit(m *Manifest, now view.Snapshot) (view.Change, fileChan
 			*s = before
 			s.EndChange()
 		})
+		m.note(func(*state.Superblock) {}) // so that they do not wait for the copy
 		return view.Change{}, fileChange{}, ErrInUse
 	}
 	m.unsealed = slices.DeleteFunc(m.unsealed, func(r *replay.Rolled) bool { return r.Next > from })

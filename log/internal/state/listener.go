@@ -2,6 +2,7 @@ package state
 
 import (
 	"encoding/binary"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -30,78 +31,87 @@ func (l *Lock) ring(clockMoved bool) {
 	}
 }
 
-// A Listener waits for the announcements of a directory's writer. It serves one goroutine.
+// A Listener waits for the announcements of a directory's writer. It serves one goroutine,
+// but for Interrupt.
 type Listener struct {
-	dir      vfs.Dir
-	mapping  vfs.Mapping // nil unless it is a vfs.Bell
-	timeouts int
+	dir    vfs.Dir
+	fileID uint64
+	bell   vfs.Bell
+
+	mu      sync.Mutex // keeps the mapping in place for Interrupt
+	mapping vfs.Mapping
+	closed  chan struct{}
 }
 
-// NewListener returns one that must be closed.
-func NewListener(dir vfs.Dir) *Listener { return &Listener{dir: dir} }
-
-// Look returns the announcement, which is zero if there is none and may be a dead writer's.
-// A Wait that is given it misses nothing from now on.
-func (l *Listener) Look() (seen Announcement) {
-	if l.mapping == nil {
-		l.open()
-	}
-	if l.mapping == nil {
-		return seen
-	}
-	err := vfs.Guard(func() error {
-		seen = pageIn(l.mapping).read()
+// NewListener returns one that must be closed, or nil if that cannot be had.
+func NewListener(dir vfs.Dir) *Listener {
+	file, err := dir.Open(layout.LockFile, vfs.Read)
+	if err != nil {
 		return nil
-	})
-	if err != nil {
-		l.Close()
-	}
-	return seen
-}
-
-// open may fail, since waiting then only takes longer.
-func (l *Listener) open() {
-	file, err := l.dir.Open(layout.LockFile, vfs.Read)
-	if err != nil {
-		return
 	}
 	defer file.Close()
-	if info, err := file.Stat(); err != nil || info.Size < plainPageSize {
-		return
+	info, err := file.Stat()
+	if err != nil || info.Size < plainPageSize {
+		return nil
 	}
-	l.mapping, _ = file.Map(pageSize, false)
-	if _, rings := l.mapping.(vfs.Bell); !rings {
-		l.Close()
+	mapping, err := file.Map(pageSize, false)
+	if err != nil {
+		return nil
+	}
+	bell, rings := mapping.(vfs.Bell)
+	if !rings {
+		_ = mapping.Unmap() // nothing was written through it
+		return nil
+	}
+	return &Listener{dir: dir, fileID: info.ID, bell: bell, mapping: mapping, closed: make(chan struct{})}
+}
+
+// Look returns the announcement, which is zero if there is none and may be a dead writer's.
+func (l *Listener) Look() (a Announcement) {
+	_ = vfs.Guard(func() error { // the file may have been cut
+		a = pageIn(l.mapping).read()
+		return nil
+	})
+	return a
+}
+
+// Wait reports whether it was woken, or the end has moved from what was seen, before a time
+// is up. If the file has been cut, it returns at once.
+func (l *Listener) Wait(seen Announcement, longest time.Duration) bool {
+	woken, err := l.bell.Wait(bellAt, uint32(seen.End), longest)
+	if err != nil {
+		l.fileID = 0
+	}
+	return woken
+}
+
+// IsCurrent reports whether a writer would announce in the file that it listens to.
+func (l *Listener) IsCurrent() bool {
+	info, err := l.dir.Stat(layout.LockFile)
+	return err == nil && info.ID == l.fileID
+}
+
+// Interrupt wakes the listener again and again, until its goroutine has closed it.
+func (l *Listener) Interrupt() {
+	for {
+		l.mu.Lock()
+		if l.mapping != nil {
+			l.bell.Wake(bellAt)
+		}
+		l.mu.Unlock()
+		select {
+		case <-l.closed:
+			return
+		case <-time.After(time.Millisecond):
+		}
 	}
 }
 
-// Wait reports whether there has been an announcement before a time is up. It may notice
-// only then that stop is closed.
-func (l *Listener) Wait(seen Announcement, longest time.Duration, stop <-chan struct{}) bool {
-	if bell, ok := l.mapping.(vfs.Bell); ok {
-		woken, err := bell.Wait(bellAt, uint32(seen.End), longest)
-		if woken {
-			return true
-		}
-		const timeoutsBeforeReopening = 40
-		if l.timeouts++; err != nil || l.timeouts%timeoutsBeforeReopening == 0 {
-			l.Close() // another file may have taken its place
-		}
-		if err == nil {
-			return false
-		}
-	}
-	select {
-	case <-time.After(longest):
-	case <-stop:
-	}
-	return false
-}
-
-// Close lets go of the file until the next Look.
+// Close lets go of the file.
 func (l *Listener) Close() {
-	if l.mapping != nil {
-		_ = l.mapping.Unmap() // nothing was written through it
-		l.mapping = nil
-	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	_ = l.mapping.Unmap() // nothing was written through it
+	l.mapping = nil
+	close(l.closed)
 }

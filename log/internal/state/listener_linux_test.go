@@ -19,16 +19,16 @@ func TestWriterWakesAListenerAndStopsTryingOnceThatHasGone(t *testing.T) {
 
 	listener := NewListener(dir)
 	defer listener.Close()
-	require.False(t, listener.Wait(listener.Look(), 0, nil))
+	require.False(t, listener.Wait(listener.Look(), 0))
 	seen := listener.Look()
 	lock.Announce(Announcement{End: 2, AppendedAt: 1})
-	require.True(t, listener.Wait(seen, time.Hour, nil), "it has missed nothing since it looked")
+	require.True(t, listener.Wait(seen, time.Hour), "it has missed nothing since it looked")
 
 	seen, ended := listener.Look(), make(chan struct{})
 	go func() {
 		defer close(ended)
 		for listener.Look().End == seen.End {
-			listener.Wait(seen, time.Minute, nil)
+			listener.Wait(seen, time.Minute)
 		}
 	}()
 	at := int64(1)

@@ -24,6 +24,7 @@ type page struct {
 	end        atomic.Int64
 	appendedAt atomic.Int64
 	journaled  atomic.Int64 // means nothing unless the log is in a volume
+	era        atomic.Int64
 }
 
 const (
@@ -36,7 +37,7 @@ const (
 func pageIn(mapping vfs.Mapping) *page { return (*page)(unsafe.Pointer(&mapping.Bytes()[0])) }
 
 func (p *page) read() Announcement {
-	return Announcement{End: p.end.Load(), AppendedAt: p.appendedAt.Load(), Journaled: p.journaled.Load()}
+	return Announcement{End: p.end.Load(), AppendedAt: p.appendedAt.Load(), Journaled: p.journaled.Load(), Era: p.era.Load()}
 }
 
 // A Lock makes its holder the only writer of a partition directory. It serves one
@@ -180,6 +181,9 @@ func (l *Lock) Announce(a Announcement) {
 		if l.page.journaled.Load() != a.Journaled {
 			store(&l.page.journaled, a.Journaled)
 		}
+		if l.page.era.Load() != a.Era { // before the end, which a reader loads first
+			store(&l.page.era, a.Era)
+		}
 		store(&l.page.end, a.End)
 		if clockMoved = l.page.appendedAt.Load() != a.AppendedAt; clockMoved {
 			store(&l.page.appendedAt, a.AppendedAt)
@@ -218,6 +222,9 @@ type Announcement struct {
 	End, AppendedAt int64
 	// Journaled is how far its volume's journal makes it durable.
 	Journaled int64
+	// Era is drawn when the log is opened, and again once a truncation or a new mode has
+	// been saved. A writer that knows no eras has 0.
+	Era int64
 }
 
 // Listen returns the announcement of a directory's writer, if it has one that

@@ -154,7 +154,9 @@ func (v *View) Details() (Details, error) {
 		// An append that extends the log shows in the segment first, and here at once after.
 		end, _ := v.tail.extended(e)
 		if midway := v.tail.Growth != Fixed && summary.Size > 0 && summary.End > end; midway {
+			v.mu.Unlock()
 			runtime.Gosched()
+			v.mu.Lock()
 			continue
 		}
 		appended := v.appended
