@@ -120,7 +120,7 @@ func TestTruncationCopiesWhatSomeoneElseMayStillNeed(t *testing.T) {
 		receive := c.take(l)
 		require.Equal(t, c.inPlace, cutsInPlace(l, 4), name)
 		must(l.Append(value(strings.Repeat("new", 100))))
-		require.Equal(t, []byte(want), receive(), name)
+		require.Equal(t, want, receive(), name)
 	}
 
 	l := openLog(t, t.TempDir(), log.Options{})

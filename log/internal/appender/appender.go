@@ -172,12 +172,13 @@ func Open(dir *load.Dir, found *load.Result, v *view.View, m *manifest.Manifest,
 		aborted, err = a.start(found)
 		return err
 	})
-	if err != nil {
+	switch {
+	case err != nil:
 		_ = m.Fail(err) // so that closing writes nothing
 		_ = a.Close()
-	} else if seat.StaysAwake {
+	case seat.StaysAwake:
 		a.slot.Free()
-	} else if a.slot != nil {
+	case a.slot != nil:
 		a.slot.Offer(a)
 	}
 	return a, aborted, err
