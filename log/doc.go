@@ -2,8 +2,11 @@
 // sequence of records in a directory that Apache Kafka can open too.
 //
 // [Open] a directory, [Log.Append] to it, and read it with [Log.Records] or,
-// to wait for more, [Log.Follow]. [Log.Get] reads one record. With the zero [Options] an append is on the
+// to wait for more, [Log.Follow]. With the zero [Options] an append is on the
 // disk before it returns, and nothing ever expires.
+//
+// [Log.Get] reads one record, [Log.Backward] the newest first, and [Log.Lookup] the
+// newest with a key. A [Cursor] remembers how far a consumer has come.
 //
 // For many logs on one disk, [OpenVolume] lets them share a sync and commit together.
 //

@@ -20,7 +20,8 @@ var (
 	ErrClosed = view.ErrClosed
 	// ErrReadOnly means that a read-only log was asked to change.
 	ErrReadOnly = appender.ErrReadOnly
-	// ErrLocked means that another writer, or a Kafka broker, has the directory.
+	// ErrLocked means that another writer, or a Kafka broker, has the directory, or that
+	// another process has a cursor.
 	ErrLocked = state.ErrLocked
 	// ErrNotLog means that a directory holds no partition log.
 	ErrNotLog = load.ErrNotLog
@@ -46,10 +47,10 @@ var (
 var (
 	// ErrOffsetOutOfRange is OFFSET_OUT_OF_RANGE.
 	ErrOffsetOutOfRange = view.ErrOutOfRange
-	// ErrNoRecord means that an offset within the log has no record to show.
+	// ErrNoRecord means that an offset within the log, or a key, has no record to show.
 	ErrNoRecord = view.ErrNoRecord
 	// ErrUnexpectedOffset means that the log does not end where [Log.AppendAt]
-	// or [Log.AppendReplica] needs it to.
+	// or [Log.AppendReplica] needs it to, or that a key is not as [Log.AppendIf] expects.
 	ErrUnexpectedOffset = appender.ErrUnexpectedOffset
 	// ErrTooLarge is MESSAGE_TOO_LARGE. The message names the limit.
 	ErrTooLarge = record.ErrTooLarge
@@ -63,6 +64,8 @@ var (
 	ErrWrongMode = appender.ErrWrongMode
 	// ErrTxnDone means that a [Txn] has already been committed or aborted.
 	ErrTxnDone = appender.ErrTxnDone
+	// ErrTxnExpired means that [Options.TxnTimeout] has aborted a [Txn]. It matches [ErrTxnDone] too.
+	ErrTxnExpired = appender.ErrTxnExpired
 	// ErrTruncated matches every [*TruncatedError].
 	ErrTruncated = errors.New("log was truncated")
 )

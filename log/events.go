@@ -78,7 +78,8 @@ type Tiered struct {
 
 // BackgroundFailure reports an error that no caller was there to get.
 type BackgroundFailure struct {
-	// Task is "sync", "seal", "clean" or "commit". Later releases may add others.
+	// Task is "sync", "seal", "clean", "commit", "index", or "transaction" for one that has
+	// expired. Later releases may add others.
 	Task string
 	Err  error
 }

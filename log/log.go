@@ -12,6 +12,7 @@ import (
 	"github.com/strake/strake/log/internal/clean"
 	"github.com/strake/strake/log/internal/follow"
 	"github.com/strake/strake/log/internal/journal"
+	"github.com/strake/strake/log/internal/keys"
 	"github.com/strake/strake/log/internal/load"
 	"github.com/strake/strake/log/internal/manifest"
 	"github.com/strake/strake/log/internal/state"
@@ -32,6 +33,7 @@ type Log struct {
 	follower *follow.Follower
 	source   clean.Source
 	cleaner  *clean.Cleaner
+	keys     *keys.Index // nil without KeyIndex
 	recovery Recovery
 	close    func() error
 	// In a volume, incarnation is what the journal knows the log by, and departed tells
@@ -106,7 +108,7 @@ func (l *Log) open(ctx context.Context, lock *state.Lock, seat appender.Seat, wa
 	r, config := &l.recovery, l.options().forAppender()
 	if l.dir.ReadOnly {
 		l.follower, found, err = follow.Open(ctx, l.dir, l.view)
-		l.appender, l.source = appender.ReadOnly(config), l.follower
+		l.appender, l.source = appender.ReadOnly(l.dir, config), l.follower
 	} else {
 		m, found, err = manifest.Open(ctx, l.dir, lock, l.view, config.Policy, seat.Memberships, l.reporter)
 	}
@@ -117,7 +119,14 @@ func (l *Log) open(ctx context.Context, lock *state.Lock, seat appender.Seat, wa
 	if err != nil {
 		return err
 	}
-	l.cleaner = clean.New(l.dir, found, l.view, l.source, l.appender, m, l.reporter)
+	if o := l.options(); o.KeyIndex {
+		l.keys = keys.New(l.dir.Dir, o.ReadOnly, l.view, l.reporter)
+		l.keys.SetReadLimit(o.readLimit())
+		if m != nil {
+			l.appender.SetKeys(l.keys)
+		}
+	}
+	l.cleaner = clean.New(l.dir, found, l.view, l.source, l.appender, m, l.keys, l.reporter)
 	l.cleaner.Configure(l.options().forCleaner())
 	l.close = sync.OnceValue(l.shutDown)
 	r.Torn, r.Damage, r.Warnings = tornWrites(found.Torn), found.Damage, slices.Concat(found.Warnings, warnings)
@@ -146,6 +155,9 @@ func (l *Log) shutDown() error {
 		defer l.forget()
 	}
 	l.cleaner.Stop()
+	if l.keys != nil {
+		l.keys.Close()
+	}
 	defer l.dir.Remote.Cache.Clear()
 	return l.source.Close()
 }
@@ -172,8 +184,8 @@ func (l *Log) Notify(changed chan<- struct{}) (stop func()) {
 	return stop
 }
 
-// Sync makes every append that has returned, and the high watermark, survive a
-// power loss.
+// Sync makes every append and acknowledgement that has returned, and the high watermark,
+// survive a power loss.
 func (l *Log) Sync() error { return l.appender.Sync() }
 
 // Roll starts a new segment, unless the last one is empty.
@@ -183,8 +195,8 @@ func (l *Log) Roll() error { return l.appender.Roll() }
 func (l *Log) Options() Options { return *l.options() }
 
 // Reconfigure replaces all the options of an open log, so start from
-// [Log.Options]. ReadOnly, Mode, TopicID, IndexInterval and Upkeep must stay as
-// they are.
+// [Log.Options]. ReadOnly, Mode, TopicID, IndexInterval, KeyIndex and Upkeep must
+// stay as they are.
 func (l *Log) Reconfigure(opts Options) error {
 	next, err := opts.resolve()
 	if err != nil {
@@ -193,13 +205,16 @@ func (l *Log) Reconfigure(opts Options) error {
 	l.reconfiguring.Lock()
 	defer l.reconfiguring.Unlock()
 	if old := l.options(); next.ReadOnly != old.ReadOnly || next.Mode != old.Mode || next.TopicID != old.TopicID ||
-		next.IndexInterval != old.IndexInterval || next.Upkeep != old.Upkeep {
-		return fmt.Errorf("%w: ReadOnly, Mode, TopicID, IndexInterval and Upkeep change only by reopening", ErrInvalidOptions)
+		next.IndexInterval != old.IndexInterval || next.KeyIndex != old.KeyIndex || next.Upkeep != old.Upkeep {
+		return fmt.Errorf("%w: ReadOnly, Mode, TopicID, IndexInterval, KeyIndex and Upkeep change only by reopening", ErrInvalidOptions)
 	}
 	if err := l.appender.Reconfigure(next.forAppender()); err != nil {
 		return err
 	}
 	l.cleaner.Configure(next.forCleaner())
+	if l.keys != nil {
+		l.keys.SetReadLimit(next.readLimit())
+	}
 	l.setOptions(next)
 	l.view.Stir()
 	return nil

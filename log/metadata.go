@@ -27,6 +27,8 @@ type Metadata struct {
 	TopicID [16]byte
 	// StoreURL is empty unless the log is tiered.
 	StoreURL string
+	// Cursors is what [Log.Cursors] returns.
+	Cursors []CursorInfo
 }
 
 // SegmentInfo describes one segment.
@@ -53,8 +55,8 @@ type MetadataFilter struct {
 }
 
 // Metadata returns what a broker's metadata API reports. It neither blocks
-// appends nor maps a segment. In a directory that Kafka wrote, opened read-only,
-// it reads each listed segment once, since Kafka's indexes are not trusted.
+// appends nor, but for the lag of cursors, maps a segment. In a directory that Kafka wrote,
+// opened read-only, it reads each listed segment once, since Kafka's indexes are not trusted.
 // The result is the caller's to keep.
 func (l *Log) Metadata(ctx context.Context, filter MetadataFilter) (m Metadata, err error) {
 	err = l.read(ctx, ReadReplica, func(view.Snapshot) error {
@@ -109,7 +111,11 @@ func (l *Log) describe(ctx context.Context, now *view.Details, filter MetadataFi
 		}
 		end = summary.Base
 	}
-	m.Segments = listed[wanted:]
+	cursors, err := l.describeCursors(ctx, &now.Snapshot)
+	if err != nil {
+		return Metadata{}, err
+	}
+	m.Segments, m.Cursors = listed[wanted:], cursors
 	return m, nil
 }
 

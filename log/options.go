@@ -122,6 +122,13 @@ type Options struct {
 	// [Repair] has been through, of how many. It runs on the goroutine that does
 	// the work, and must not change the log.
 	Progress func(done, total int64)
+
+	// KeyIndex keeps an index for [Log.Lookup] and [Log.AppendIf], of about 21 bytes for each
+	// key. It is built from the records, so a log can be opened with and without it in turn.
+	KeyIndex bool
+	// TxnTimeout, unless zero, aborts a [Txn] that is still open this long after its first append,
+	// whatever Clock says. Its calls then fail with [ErrTxnExpired].
+	TxnTimeout time.Duration
 }
 
 // Retention limits how much a log keeps. It deletes whole segments, oldest
@@ -134,6 +141,9 @@ type Retention struct {
 	// IgnoreFutureTimestamps takes a segment to be no newer than its last
 	// append, so that one wrong timestamp cannot keep it for ever.
 	IgnoreFutureTimestamps bool
+	// Acknowledged deletes a segment, other than the active one, once no [Cursor] has a record
+	// left to read in it. With no cursor it deletes nothing. Age and Bytes wait for none.
+	Acknowledged bool
 }
 
 // Compaction keeps only the latest committed record of each key. A record with
@@ -224,6 +234,7 @@ func (o *Options) check() error {
 		{"MaxDecompressedBytes", o.MaxDecompressedBytes, 0},
 		{"MaxTimestampAge", int64(o.MaxTimestampAge), 0},
 		{"MaxTimestampLead", int64(o.MaxTimestampLead), 0},
+		{"TxnTimeout", int64(o.TxnTimeout), 0},
 		{"ProducerExpiry", int64(o.ProducerExpiry), 0},
 		{"Retention.Age", int64(o.Retention.Age), KeepNone},
 		{"Retention.Bytes", o.Retention.Bytes, KeepNone},
@@ -253,7 +264,7 @@ func (o *Options) forAppender() *appender.Config {
 		MaxBatchBytes: o.MaxBatchBytes, MaxDecompressedBytes: o.MaxDecompressedBytes, Compression: o.Compression, Recompress: o.Recompress,
 		LogAppendTime: o.LogAppendTime, MaxTimestampAge: o.MaxTimestampAge, MaxTimestampLead: o.MaxTimestampLead, Clock: o.Clock,
 		DistrustsFuture:      o.LogAppendTime || o.Retention.IgnoreFutureTimestamps || o.Tier.Local.IgnoreFutureTimestamps,
-		RequireFirstSequence: o.RequireFirstSequence, VerifyTransaction: o.VerifyTransaction,
+		RequireFirstSequence: o.RequireFirstSequence, VerifyTransaction: o.VerifyTransaction, TxnTimeout: o.TxnTimeout,
 		Policy: manifest.Policy{Compacted: o.Compaction.Enabled, StoreURL: o.Tier.URL, StoreName: o.Tier.Name, ProducerExpiry: o.ProducerExpiry},
 	}
 }
@@ -266,7 +277,9 @@ func (o *Options) forStore(dir string) tier.Config {
 
 func (o *Options) forCleaner() *clean.Config {
 	retention := func(r Retention) clean.Retention {
-		return clean.Retention{Age: r.Age, Bytes: r.Bytes, IgnoreFutureTimestamps: r.IgnoreFutureTimestamps, LogAppendTime: o.LogAppendTime}
+		return clean.Retention{
+			Age: r.Age, Bytes: r.Bytes, IgnoreFutureTimestamps: r.IgnoreFutureTimestamps, Acknowledged: r.Acknowledged, LogAppendTime: o.LogAppendTime,
+		}
 	}
 	return &clean.Config{
 		Retention: retention(o.Retention), Local: retention(o.Tier.Local), Compaction: clean.Compaction(o.Compaction), Tiered: o.Tier.URL != "",

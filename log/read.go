@@ -62,6 +62,13 @@ func (l *Log) refresh(ctx context.Context) error {
 	return l.follower.Refresh(ctx)
 }
 
+func (l *Log) refreshIfDue(ctx context.Context) error {
+	if l.follower == nil {
+		return nil
+	}
+	return l.follower.RefreshIfDue(ctx)
+}
+
 // latest returns the last snapshot that is known. Reads report why there is no newer.
 func (l *Log) latest() view.Snapshot {
 	_ = l.refresh(context.Background())
@@ -105,10 +112,8 @@ func (l *Log) retry(ctx context.Context, attempt func(view.Snapshot) error) erro
 
 // step is [view.Reader.Step] on the latest snapshot.
 func (l *Log) step(ctx context.Context, r *view.Reader, visit func(record.Batch) bool) (more bool, err error) {
-	if l.follower != nil {
-		if err := l.follower.RefreshIfDue(ctx); err != nil {
-			return false, err
-		}
+	if err := l.refreshIfDue(ctx); err != nil {
+		return false, err
 	}
 	err = l.retry(ctx, func(now view.Snapshot) (err error) {
 		more, err = r.Step(ctx, now, visit)

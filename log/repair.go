@@ -19,7 +19,7 @@ type Verification struct {
 	Segments                int
 	Batches, Records, Bytes int64
 
-	// Damage is corruption: records that cannot be read, until [Repair] gives them up.
+	// Damage is corruption: records or cursors that cannot be read, until [Repair] gives them up.
 	Damage []*CorruptionError
 	// Rebuildable is damage to files that hold no records. No answer depends on
 	// them, and [Repair] rewrites them without loss.

@@ -10,7 +10,8 @@ import (
 // of, with no coordinator. It is safe for concurrent use.
 //
 // From its first append until it ends, it holds back the last stable offset. One
-// that is left open is aborted by [Log.Close], or by the next writable [Open].
+// that is left open is aborted by [Log.Close], by the next writable [Open], or after
+// [Options.TxnTimeout].
 type Txn struct{ txn appender.Txn }
 
 // Begin starts a local transaction. Any number may be open at once. A

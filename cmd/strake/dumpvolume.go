@@ -116,6 +116,8 @@ func (d *dumper) dumpFrame(frame journalfile.Frame, names map[int64]string) {
 			}
 		case journalfile.Commit:
 			fmt.Fprintf(d.out, "commit %s truncations=%d producer_id=%d\n", owner, e.Truncations, e.Producer)
+		case journalfile.Cursor:
+			fmt.Fprintf(d.out, "cursor %s position=%d size=%d\n", owner, e.Position, len(e.Data))
 		case journalfile.Leave:
 			fmt.Fprintf(d.out, "leave %s\n", owner)
 		}

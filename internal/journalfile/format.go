@@ -93,6 +93,7 @@ const (
 	Write  Kind = 1 + iota // batches that have been appended to a segment
 	Commit                 // a transaction's part in the decision that its frame holds
 	Leave                  // that the log needs none of its entries any more
+	Cursor                 // a slot of the log's file of cursors
 )
 
 // An Entry is one fact about one log.
@@ -103,7 +104,8 @@ type Entry struct {
 	Log, Truncations int64
 
 	// A Write has Data at Position in the segment named Base. End is the offset after
-	// its batches, and Epoch the log's greatest leader epoch.
+	// its batches, and Epoch the log's greatest leader epoch. A Cursor has only Position
+	// and Data, and no truncation makes it void.
 	Base, Position, End, Epoch int64
 	Data                       []byte
 
@@ -123,6 +125,10 @@ func (e *Entry) Append(frame []byte) []byte {
 		frame = append(frame, e.Data...)
 	case Commit:
 		frame = binary.AppendUvarint(frame, uint64(e.Producer))
+	case Cursor:
+		frame = binary.AppendUvarint(frame, uint64(e.Position))
+		frame = binary.AppendUvarint(frame, uint64(len(e.Data)))
+		frame = append(frame, e.Data...)
 	case Leave:
 	}
 	return frame
@@ -142,6 +148,8 @@ func parseEntry(data []byte) (e Entry, rest []byte, ok bool) {
 		numbers = append(numbers, &e.Base, &e.Position, &e.End, &e.Epoch, &length)
 	case Commit:
 		numbers = append(numbers, &e.Producer)
+	case Cursor:
+		numbers = append(numbers, &e.Position, &length)
 	case Leave:
 	default:
 		return e, nil, false

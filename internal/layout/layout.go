@@ -21,6 +21,7 @@ const (
 	Start     = ".start"   // Strake's: empty, and stands for a log start that there was no room to store
 	Summary   = ".summary" // Strake's, in an object store
 	Epochs    = ".epochs"  // Strake's, in an object store
+	Keys      = ".keys"    // Strake's: a part of the key index
 	Kafka07   = ".kafka"
 	Torn      = ".torn"    // bytes that recovery cut off
 	Damaged   = ".damaged" // bytes that a repair took out
@@ -43,6 +44,7 @@ const (
 	LockFile      = "strake-lock"
 	SummariesFile = "strake-summaries"
 	RemoteFile    = "strake-remote"
+	CursorsFile   = "strake-cursors"
 	// OwnerFile is empty. Kafka removes it on loading the directory, because of
 	// its suffix, and so voids Strake's other files.
 	OwnerFile = "strake-owner" + Deleted
@@ -103,12 +105,12 @@ func Parse(name string) (offset int64, suffix string, ok bool) {
 
 // FixedFiles are the files of a log that are named after no offset, in the order
 // in which to remove them.
-var FixedFiles = []string{EpochsFile, TopicIDFile, SummariesFile, RemoteFile, OwnerFile, StateFile, LockFile}
+var FixedFiles = []string{CursorsFile, EpochsFile, TopicIDFile, SummariesFile, RemoteFile, OwnerFile, StateFile, LockFile}
 
 // numberedSuffix matches what Kafka and Strake put after an offset: a segment's
-// file, bytes that were set aside, or a snapshot of KRaft's, at any stage.
+// file, bytes that were set aside, a part of the key index, or a snapshot of KRaft's, at any stage.
 var numberedSuffix = regexp.MustCompile(
-	`^(\.(log|index|timeindex|txnindex|snapshot|window|start|kafka)(\.cleaned|\.swap|\.deleted)*|-\d+-\d+\.(torn|damaged)|-\d+\.checkpoint(\.part|\.deleted)?)$`)
+	`^(\.(log|index|timeindex|txnindex|snapshot|window|start|kafka)(\.cleaned|\.swap|\.deleted)*|-\d+-\d+\.(torn|damaged)|-[0-9a-f]{16}\.keys|-\d+\.checkpoint(\.part|\.deleted)?)$`)
 
 // IsLogFile is the one rule for which names in a directory are its log's. Any
 // other is someone else's, and is neither read, changed nor removed.
@@ -117,8 +119,23 @@ func IsLogFile(name string) bool {
 	if _, suffix, numbered := Parse(name); numbered {
 		return numberedSuffix.MatchString(suffix)
 	}
-	return slices.Contains(FixedFiles, name)
+	return slices.Contains(FixedFiles, name) || IsCursorFile(name)
 }
+
+// CursorFile returns the name of the file in which a consumer in another process keeps the
+// cursor whose name has a hash.
+func CursorFile(hash uint64) string { return fmt.Sprintf("strake-cursor.%016x", hash) }
+
+var cursorFile = regexp.MustCompile(`^strake-cursor\.[0-9a-f]{16}$`)
+
+// IsCursorFile reports whether a name is one that CursorFile returns.
+func IsCursorFile(name string) bool { return cursorFile.MatchString(name) }
+
+// KeysFile returns the name of a part of the key index that reaches up to an offset.
+func KeysFile(to int64, nonce uint64) string { return Name(to, fmt.Sprintf("-%016x%s", nonce, Keys)) }
+
+// IsKeysFile reports whether a name is one that KeysFile returns.
+func IsKeysFile(name string) bool { return strings.HasSuffix(name, Keys) && IsLogFile(name) }
 
 // SideFiles returns the names of a segment's indexes. The offset index is
 // first: its presence is what vouches for the others.

@@ -11,3 +11,17 @@ var ReadThrough func(dir any, overlay vfs.FS)
 // Incarnation returns what a volume's journal knows the log in dir by, or 0. Package log
 // sets it.
 var Incarnation func(dir string) int64
+
+// A Cursor is a log.Cursor that a process other than the log's writer keeps, and has to itself
+// until Close. Each change is synced.
+type Cursor interface {
+	Position() int64
+	Ack(offset int64) error
+	MoveTo(offset int64) error
+	Delete() error
+	Close() error
+}
+
+// CursorBeside returns a cursor of a read-only *log.Log, which it creates if need be. Package log
+// sets it.
+var CursorBeside func(log any, name string) (Cursor, error)

@@ -16,7 +16,9 @@ import (
 	"github.com/strake/strake/internal/epoch"
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/log/internal/commit"
+	"github.com/strake/strake/log/internal/cursor"
 	"github.com/strake/strake/log/internal/journal"
+	"github.com/strake/strake/log/internal/keys"
 	"github.com/strake/strake/log/internal/latency"
 	"github.com/strake/strake/log/internal/load"
 	"github.com/strake/strake/log/internal/manifest"
@@ -39,12 +41,13 @@ var (
 	ErrStaleEpoch       = errors.New("stale leader epoch")
 	ErrWrongMode        = errors.New("wrong replication mode")
 	ErrTxnDone          = errors.New("transaction has ended")
+	ErrTxnExpired       = fmt.Errorf("%w: it was aborted for being open longer than TxnTimeout", ErrTxnDone)
 )
 
 // Config is the part of log.Options that appends go by. It never changes.
 type Config struct {
 	// Sync is 0 for always, negative for never, and else an interval.
-	Sync, RollAge, MaxTimestampAge, MaxTimestampLead              time.Duration
+	Sync, RollAge, MaxTimestampAge, MaxTimestampLead, TxnTimeout  time.Duration
 	SegmentBytes, IndexBytes, MaxBatchBytes, MaxDecompressedBytes int64
 	Compression                                                   record.Codec
 	// DistrustsFuture says that a timestamp far ahead is taken for a wrong clock's.
@@ -98,6 +101,11 @@ type Appender struct {
 	// sealDue and syncDue say that such background work is waiting to run.
 	sealDue, syncDue atomic.Bool
 
+	// cursors is nil if read-only, and keys unless the log has that index. Neither changes once
+	// Open has returned, and they have their own locks.
+	cursors *cursor.Table
+	keys    *keys.Index
+
 	// member and slot are nil unless the log is in a volume.
 	member *journal.Member
 	slot   *park.Slot
@@ -131,8 +139,10 @@ type Appender struct {
 	marks         replay.Marks
 	syncTimer     *time.Timer
 	stage         stage
-	draft         *draft // nil unless batches wait for the journal
-	journaled     int64  // the journal and the segments together have all below it
+	draft         *draft   // nil unless batches wait for the journal
+	journaled     int64    // the journal and the segments together have all below it
+	written       *written // nil unless a condition has needed it
+	nudgedAt      int64    // where the log ended when the key index was last told
 	parked        bool
 	head          [record.HeaderSize]byte // a copy of a borrowed header, to stamp
 	tail          view.Tail               // kept here so that publishing allocates nothing
@@ -140,8 +150,8 @@ type Appender struct {
 }
 
 // ReadOnly returns the appender of a read-only log.
-func ReadOnly(config *Config) *Appender {
-	a := &Appender{syncer: new(syncer)}
+func ReadOnly(dir *load.Dir, config *Config) *Appender {
+	a := &Appender{dir: dir, syncer: new(syncer)}
 	a.config.Store(config)
 	return a
 }
@@ -159,6 +169,8 @@ func Open(dir *load.Dir, found *load.Result, v *view.View, m *manifest.Manifest,
 	if seat.Journal != nil {
 		a.member = seat.Journal.Join(seat.Joins.Incarnation, a)
 	}
+	a.cursors = cursor.New(dir.Dir, v, m, a.member, events)
+	a.cursors.SetPolicy(config.Sync)
 	if seat.Joins != seat.Becomes {
 		a.joining.Store(new(seat.Joins))
 	}
@@ -212,6 +224,14 @@ func (a *Appender) start(found *load.Result) (aborted int, err error) {
 	if err := steps.InOrder(a.Seal, a.catchUpIfRoom); err != nil {
 		return 0, err
 	}
+	if found.Names.HasCursors {
+		err := a.cursors.Recover()
+		if a.manifest.IfRoom(err) != nil && !errors.Is(err, segment.ErrCorrupt) {
+			return 0, err
+		} else if err != nil {
+			found.Warnings = append(found.Warnings, fmt.Errorf("cannot recover all the cursors: %w", err))
+		}
+	}
 	if a.dir.Replicated && a.mode != state.Replicated {
 		// A replicated log never aborts a local transaction, even after a crash.
 		return aborted, steps.InOrder(a.catchUp, a.writeOwedMarkers, a.syncer.syncPublished, func() error { return a.setMode(state.Replicated) })
@@ -260,10 +280,12 @@ func (a *Appender) Reconfigure(next *Config) error {
 			return err
 		}
 		a.config.Store(next)
-		if changesSync {
-			a.cancelSync()
+		if !changesSync {
+			return nil
 		}
-		return nil
+		a.cancelSync()
+		a.cursors.SetPolicy(next.Sync)
+		return a.cursors.Sync()
 	})
 }
 
@@ -274,6 +296,24 @@ func (a *Appender) Producers() (producers []txn.Producer) {
 		return nil
 	})
 	return producers
+}
+
+// SetKeys gives the appender a key index to tell when the log has grown. It comes before any append.
+func (a *Appender) SetKeys(index *keys.Index) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.keys, a.nudgedAt = index, a.end()
+}
+
+// Cursors returns those of a writable log.
+func (a *Appender) Cursors() *cursor.Table { return a.cursors }
+
+// CursorPositions returns where the cursors are, in a read-only log too.
+func (a *Appender) CursorPositions(now view.Snapshot) (map[string]int64, error) {
+	if a.cursors == nil {
+		return cursor.Positions(a.dir.Dir, now)
+	}
+	return a.cursors.Positions(now)
 }
 
 // Superblock returns what is stored about the log.
@@ -314,7 +354,8 @@ func (a *Appender) stop() error {
 		a.manifest.NoteDamagedIndexes()
 	}
 	sealErr := a.Seal()
-	return cmp.Or(sealErr, a.manifest.Stop(a.leaveVolume()), err)
+	cursorsErr := a.cursors.Close()
+	return cmp.Or(sealErr, a.manifest.Stop(a.leaveVolume()), cursorsErr, err)
 }
 
 // Stats is the part of log.Stats that an appender keeps.

@@ -29,8 +29,8 @@ func CommitAll(j *journal.Journal, txns []*Txn) error {
 	for _, t := range txns {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if t.done {
-			return ErrTxnDone
+		if t.over != nil {
+			return t.over
 		}
 		if t.end > 0 {
 			written = append(written, t)
@@ -48,10 +48,13 @@ func CommitAll(j *journal.Journal, txns []*Txn) error {
 	if errors.Is(err, journal.ErrTooLarge) {
 		return fmt.Errorf("%w: a commit of %d transactions exceeds half of JournalBytes", record.ErrTooLarge, len(written))
 	}
-	for _, t := range txns {
-		t.done = err == nil
+	if err != nil {
+		return err
 	}
-	return err
+	for _, t := range txns {
+		t.finishLocked()
+	}
+	return nil
 }
 
 // decide commits transactions that have records, and whose locks it needs. After an

@@ -12,7 +12,7 @@ import (
 // itself and only lengthens the log. Nothing can fail once its bytes are in the mapping, so
 // it needs no stage. It reports false, with nothing changed, for any other request.
 func (a *Appender) tryExtend(r *request) bool {
-	if r.change != nil || r.origin != fromClient || r.config.LogAppendTime {
+	if r.change != nil || r.origin != fromClient || r.config.LogAppendTime || r.condition != nil {
 		return false
 	}
 	a.mu.Lock()
@@ -76,6 +76,7 @@ func (a *Appender) extend(r *request) bool {
 	a.view.Extend(end-first, int64(len(b)))
 	a.announce()
 	a.marks.Appended(int64(len(b)), end, a.producers)
+	a.nudgeKeys(end)
 	a.scheduleSync()
 	if a.slot != nil {
 		a.slot.Touch()

@@ -1,6 +1,7 @@
 package appender
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 
@@ -122,17 +123,18 @@ func (a *Appender) Checkpoint() error {
 }
 
 // awaitWriters returns once all that the journal has taken so far is published in the
-// log, the markers of decided transactions included, or says why that cannot be.
+// log, the markers of decided transactions included, and durable in the cursors' file. Or else
+// it says why that cannot be.
 func (a *Appender) awaitWriters() error {
 	a.deciding.Lock()
 	a.deciding.Unlock() //nolint:staticcheck // It waits for the commits under way.
-	return a.callParked(a.finishCommits)
+	return cmp.Or(a.callParked(a.finishCommits), a.cursors.Sync())
 }
 
 // leaveVolume reports whether the directory can be a plain log again, as it can once
 // the segments have all that the journal does. The log must be sealed.
 func (a *Appender) leaveVolume() bool {
-	if a.Err() != nil || len(a.decided) > 0 || a.view.Current().Synced < a.end() {
+	if a.Err() != nil || len(a.decided) > 0 || a.view.Current().Synced < a.end() || a.cursors.NeedsJournal() {
 		return false
 	}
 	if a.member == nil {

@@ -31,7 +31,7 @@ func (a *Appender) Park() {
 	}
 	a.parked = true
 	a.dropDraft()
-	a.stage.requests, a.marks = nil, replay.Marks{}
+	a.stage.requests, a.marks, a.written = nil, replay.Marks{}, nil
 	_ = a.syncer.syncPublished() // the batches are synced, and a checkpoint does the rest if this cannot
 	a.manifest.Park()
 	a.slot.Free()

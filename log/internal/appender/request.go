@@ -53,6 +53,7 @@ type job struct {
 	origin         origin
 	batch          record.Batch // several, from a leader; in buffer, if it may be changed
 	expectedOffset int64
+	condition      *condition
 	txn            *Txn
 	marker         record.Marker
 	style          txn.MarkerStyle

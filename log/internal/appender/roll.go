@@ -2,6 +2,7 @@ package appender
 
 import (
 	"cmp"
+	"context"
 	"time"
 
 	"github.com/strake/strake/internal/layout"
@@ -99,6 +100,9 @@ func (a *Appender) roll(base, capacity int64) error {
 	next.Publish(a.appendedAt)
 	a.activate(next, a.unsnapshotted.Roll(old.Segment(), base, a.producers))
 	a.sealInBackground()
+	if a.keys != nil {
+		a.keys.Grown()
+	}
 	if base > end {
 		a.gap = base
 		a.owed.Store(true)
@@ -181,6 +185,9 @@ func (a *Appender) Trim(trim manifest.Trim) (manifest.Trimmed, error) {
 	err := a.Seal()
 	if err == nil && a.view.Current().Synced < trim.LogStart {
 		err = a.manifest.IfRoom(a.syncer.syncPublished())
+	}
+	if err == nil && trim.LogStart > a.view.Current().LogStart {
+		err = a.manifest.IfRoom(a.cursors.BeforeTrim(context.Background(), trim.LogStart))
 	}
 	if err == nil {
 		_, err = a.manifest.Apply(&trim)

@@ -39,6 +39,11 @@ func (a *Appender) stageBatch(r *request) error {
 	if err := checkFitsSegment(b, r.config); err != nil {
 		return err
 	}
+	if r.condition != nil {
+		if err := a.checkCondition(r); err != nil {
+			return err
+		}
+	}
 	if err := a.checkProducer(r); err != nil || r.info.Duplicate {
 		return err
 	}
@@ -164,6 +169,7 @@ func (a *Appender) concludeStage(err error) error {
 	a.producers.Commit()
 	a.marks.Appended(s.added.Bytes, a.end(), a.producers)
 	a.publish()
+	a.nudgeKeys(a.end())
 	if !s.sync {
 		a.scheduleSync()
 	}
@@ -199,7 +205,7 @@ func (a *Appender) discard(cause error) error {
 	}
 	a.dropDraft()
 	a.producers.Rollback()
-	a.epochs = a.tail.Epochs
+	a.epochs, a.written = a.tail.Epochs, nil
 	for _, r := range a.stage.requests {
 		r.err = cause
 	}

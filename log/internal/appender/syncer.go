@@ -211,8 +211,8 @@ func (s *syncer) close() (err error) {
 	return err
 }
 
-// Sync makes every append that has returned, and a replicated log's high watermark,
-// durable. It goes through the door only if the log is behind.
+// Sync makes every append and acknowledgement that has returned, and a replicated log's high
+// watermark, durable. It goes through the door only if the log is behind.
 func (a *Appender) Sync() error {
 	err := a.Err()
 	if err == nil && a.isBehind() {
@@ -220,6 +220,9 @@ func (a *Appender) Sync() error {
 	}
 	if err == nil && !a.isJournaled() {
 		err = a.syncer.syncPublished()
+	}
+	if err == nil {
+		err = a.cursors.Sync()
 	}
 	if err != nil || !a.view.Current().Replicated {
 		return err

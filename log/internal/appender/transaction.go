@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/log/internal/view"
@@ -23,7 +24,10 @@ type Txn struct {
 	producer record.Producer  // has an id from the first append on
 	end      int64            // the offset after its last record, or 0
 	survived *view.Truncation // the last that is known to have left it whole
-	done     bool
+	timeout  time.Duration
+	timer    *time.Timer // nil unless it has a timeout and a record
+	// over is why it takes no more calls, or nil.
+	over error
 }
 
 var serials atomic.Uint64
@@ -34,7 +38,7 @@ func (a *Appender) Begin(t *Txn) error {
 	if err == nil && a.view.Current().Replicated {
 		err = fmt.Errorf("%w: a replicated log has no local transactions", ErrWrongMode)
 	}
-	t.appender, t.serial = a, serials.Add(1)
+	t.appender, t.serial, t.timeout = a, serials.Add(1), a.config.Load().TxnTimeout
 	return err
 }
 
@@ -45,26 +49,68 @@ func (t *Txn) HasBegun() bool { return t.appender != nil }
 func (t *Txn) Append(records []record.Record) (Info, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.done {
-		return Info{}, ErrTxnDone
+	if t.over != nil {
+		return Info{}, t.over
 	}
 	r := t.appender.newRequest(fromLocalTxn)
 	r.txn = t
 	r.err = r.encode(record.Encoding{Producer: &t.producer, Transactional: true}, records)
 	info, err := t.appender.do(r)
-	if err == nil {
-		t.end = info.LastOffset + 1
-		t.producer.Sequence = (t.producer.Sequence + int32(len(records))) & math.MaxInt32
+	if err != nil {
+		return info, err
 	}
-	return info, err
+	if t.end == 0 && t.timeout > 0 {
+		t.timer = time.AfterFunc(t.timeout, t.expire)
+	}
+	t.end = info.LastOffset + 1
+	t.producer.Sequence = (t.producer.Sequence + int32(len(records))) & math.MaxInt32
+	return info, nil
+}
+
+// expire aborts a transaction that has not ended. One that is being committed has the lock
+// until that is decided.
+func (t *Txn) expire() {
+	t.mu.Lock()
+	a := t.appender
+	if t.over != nil || a.Err() != nil {
+		t.mu.Unlock()
+		return
+	}
+	if t.endLocked(false) != nil {
+		_ = a.callParked(func() error { // it has no error
+			// After a truncation its id may be another transaction's.
+			if _, err := t.survived.CatchUp(t.end); err == nil {
+				a.orphans = append(a.orphans, t.producer.ID)
+				slices.Sort(a.orphans)
+				a.owed.Store(true)
+			}
+			return nil
+		})
+	}
+	t.over = ErrTxnExpired
+	first := t.producer.ID - txn.FirstLocalID
+	t.mu.Unlock()
+	a.events.Failed("transaction", fmt.Errorf("at offset %d: %w", first, ErrTxnExpired))
+}
+
+// finishLocked notes that the transaction has been committed or aborted.
+func (t *Txn) finishLocked() {
+	t.over = ErrTxnDone
+	if t.timer != nil {
+		t.timer.Stop()
+	}
 }
 
 // End commits or aborts the transaction.
-func (t *Txn) End(commit bool) (err error) {
+func (t *Txn) End(commit bool) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.done {
-		return ErrTxnDone
+	return t.endLocked(commit)
+}
+
+func (t *Txn) endLocked(commit bool) (err error) {
+	if t.over != nil {
+		return t.over
 	}
 	if t.end > 0 {
 		r := t.appender.newRequest(fromLocalTxn)
@@ -75,7 +121,9 @@ func (t *Txn) End(commit bool) (err error) {
 	if _, truncated := errors.AsType[view.TruncatedError](err); truncated && !commit {
 		err = nil
 	}
-	t.done = err == nil
+	if err == nil {
+		t.finishLocked()
+	}
 	return err
 }
 

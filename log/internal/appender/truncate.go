@@ -172,6 +172,10 @@ func (a *Appender) goOnFrom(edit *manifest.Truncate, producers *txn.State, now i
 	a.dropDraft()
 	a.journaled, a.truncations = 0, a.manifest.Superblock().Truncations
 	a.announce()
+	a.written, a.nudgedAt = nil, a.end()
+	if err := a.cursors.Settle(); err != nil { // their stamps stand in for that
+		a.events.Warn("cannot yet store where the truncation has left the cursors", err)
+	}
 	a.findOrphans(before)
 	if err == nil {
 		err = a.catchUp()

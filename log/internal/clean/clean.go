@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/strake/strake/log/internal/appender"
+	"github.com/strake/strake/log/internal/keys"
 	"github.com/strake/strake/log/internal/load"
 	"github.com/strake/strake/log/internal/manifest"
 	"github.com/strake/strake/log/internal/state"
@@ -87,6 +88,7 @@ type Cleaner struct {
 	source   Source
 	appender *appender.Appender
 	manifest *manifest.Manifest // nil in a read-only log, where all passes are dry
+	keys     *keys.Index        // nil unless the log has one
 	events   Events
 	config   atomic.Pointer[Config]
 
@@ -98,8 +100,8 @@ type Cleaner struct {
 }
 
 // New returns a cleaner that takes over the inventory in found. It has yet to be configured.
-func New(dir *load.Dir, found *load.Result, v *view.View, source Source, a *appender.Appender, m *manifest.Manifest, events Events) *Cleaner {
-	c := &Cleaner{dir: dir, view: v, source: source, appender: a, manifest: m, events: events, turn: make(chan struct{}, 1)}
+func New(dir *load.Dir, found *load.Result, v *view.View, source Source, a *appender.Appender, m *manifest.Manifest, x *keys.Index, events Events) *Cleaner {
+	c := &Cleaner{dir: dir, view: v, source: source, appender: a, manifest: m, keys: x, events: events, turn: make(chan struct{}, 1)}
 	c.folder = folderState{inventory: found.Inventory, file: found.InventoryFile}
 	c.closing, c.cancel = context.WithCancel(context.Background())
 	return c
@@ -144,7 +146,7 @@ func (c *Cleaner) Run(ctx context.Context, mode Mode) (Result, error) {
 	if !p.Dry {
 		c.events.Cleaning()
 	}
-	err := steps.InOrder(append(work, p.retain, p.compact, p.tier)...)
+	err := steps.InOrder(append(work, p.retain, p.compact, p.tier, p.tidyKeys)...)
 	if err != nil && c.closing.Err() != nil {
 		return p.done, view.ErrClosed
 	}
@@ -215,7 +217,22 @@ func (p *pass) tidy() error {
 	return err
 }
 
+// tidyKeys has the key index let go of what the pass has removed.
+func (p *pass) tidyKeys() error {
+	switch {
+	case p.keys == nil || p.Dry:
+	case p.done.Compacted.Records > 0:
+		return p.keys.Compacted(p.ctx)
+	case p.done.Deleted.Segments > 0:
+		return p.keys.Trimmed(p.ctx)
+	}
+	return nil
+}
+
 func (p *pass) retain() error {
+	if p.Retention.Acknowledged && !p.Dry {
+		defer p.appender.Cursors().Hold()()
+	}
 	now := p.snapshot()
 	segments := now.Between(now.At(now.LogStart).Base(), math.MaxInt64)
 	below, err := p.expiredBelow(&p.Retention, segments, now.LogEnd, now.HighWatermark, p.Now())

@@ -1,8 +1,10 @@
 package clean
 
 import (
+	"errors"
 	"time"
 
+	"github.com/strake/strake/log/internal/cursor"
 	"github.com/strake/strake/log/internal/view"
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/segment"
@@ -13,6 +15,7 @@ type Retention struct {
 	Age                    time.Duration
 	Bytes                  int64
 	IgnoreFutureTimestamps bool
+	Acknowledged           bool
 	// LogAppendTime says that the log's own clock has made the timestamps.
 	LogAppendTime bool
 }
@@ -21,6 +24,16 @@ type Retention struct {
 // the first of them on and without passing limit. The time is in milliseconds.
 func (p *pass) expiredBelow(r *Retention, segments []*segment.Segment, logEnd, limit, now int64) (int64, error) {
 	below := segments[0].Base()
+	if r.Acknowledged && len(segments) > 1 {
+		acknowledged, err := p.acknowledgedBelow(limit)
+		if err != nil {
+			return 0, err
+		}
+		for len(segments) > 1 && segments[1].Base() <= acknowledged {
+			segments = segments[1:]
+		}
+		below = segments[0].Base()
+	}
 	if r.Age == 0 && r.Bytes == 0 {
 		return below, nil
 	}
@@ -49,6 +62,19 @@ func (p *pass) expiredBelow(r *Retention, segments []*segment.Segment, logEnd, l
 		below = end
 	}
 	return below, nil
+}
+
+// acknowledgedBelow returns the offset, up to limit, below which the cursors have nothing to read.
+func (p *pass) acknowledgedBelow(limit int64) (int64, error) {
+	// A consumer in another process does not tell the writer of its progress.
+	const lookAgain = 10 * time.Second
+	now := p.snapshot()
+	positions, err := p.appender.CursorPositions(now)
+	if errors.Is(err, segment.ErrCorrupt) { // the cursor that is lost may need any record
+		return 0, nil
+	}
+	p.dueAt(p.Now() + lookAgain.Milliseconds())
+	return min(cursor.Acknowledged(p.ctx, &now, positions), limit), err
 }
 
 // newestIn returns the time from which a segment's age counts.

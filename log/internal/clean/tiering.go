@@ -167,6 +167,9 @@ func (p *pass) evict(fresh, at int64) error {
 		}
 		trim.Copies = append(trim.Copies, p.dir.Remote.Open(p.dir.Segments, &stored, p.folder.inventory[s.Base()]))
 	}
+	if len(trim.Copies) > 0 && p.keys != nil { // which would otherwise have to download them
+		doubt = errors.Join(doubt, p.keys.Cover(p.ctx, below))
+	}
 	if len(trim.Copies) > 0 {
 		p.done.Evicted, err = p.appender.Trim(trim)
 	}

@@ -107,12 +107,11 @@ func lowestCut(before, after *load.Status, guess int64) int64 {
 	switch {
 	case !before.Owned || !after.Owned:
 		return guess
-	case before.ID != after.ID:
+	case before.ID != after.ID || before.Truncations > after.Truncations:
 		return 0
-	case before.Truncations != after.Truncations:
-		return after.LowestCutSince(before.Truncations)
 	}
-	return math.MaxInt64
+	cuts := after.Cuts()
+	return cuts.IntactBelow(before.Cuts().Stamp)
 }
 
 // loadSettled loads the directory at a moment when no file was being replaced.

@@ -190,7 +190,11 @@ func (j *Journal) replayInto(dir vfs.Dir, stored state.Stored, entries []journal
 	if err != nil {
 		return entries, err
 	}
-	writes, _ := needed(append(earlier, entries...), &stored.Superblock)
+	all := slices.Concat(earlier, entries)
+	if err := replayCursors(dir, all); err != nil {
+		return entries, err
+	}
+	writes, _ := needed(all, &stored.Superblock)
 	if slices.ContainsFunc(entries, func(e journalfile.Entry) bool { return isVoid(&e, &stored.Superblock) }) {
 		if err := secureSuperblock(dir, stored); err != nil {
 			return entries, err
@@ -245,6 +249,9 @@ func (j *Journal) Admit(dir vfs.Dir, stored state.Stored) (decided []int64, err 
 	}
 	entries, err := j.backlog.entries(stored.Membership.Incarnation)
 	if err != nil {
+		return nil, err
+	}
+	if err := replayCursors(dir, entries); err != nil {
 		return nil, err
 	}
 	writes, decided := needed(entries, &stored.Superblock)

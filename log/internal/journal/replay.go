@@ -21,7 +21,7 @@ import (
 func needed(entries []journalfile.Entry, s *state.Superblock) (writes []journalfile.Entry, decided []int64) {
 	for _, e := range entries {
 		switch {
-		case isVoid(&e, s):
+		case e.Kind == journalfile.Cursor || isVoid(&e, s):
 		case e.Kind == journalfile.Commit:
 			decided = append(decided, e.Producer)
 		case e.End > s.Durable:
@@ -34,7 +34,18 @@ func needed(entries []journalfile.Entry, s *state.Superblock) (writes []journalf
 
 // isVoid reports whether a superblock has dropped what an entry is about.
 func isVoid(e *journalfile.Entry, s *state.Superblock) bool {
-	return e.Truncations != s.Truncations || e.Kind == journalfile.Write && e.Base < s.LocalStart
+	return e.Kind != journalfile.Cursor && e.Truncations != s.Truncations || e.Kind == journalfile.Write && e.Base < s.LocalStart
+}
+
+// replayCursors makes the acknowledgements among a log's entries durable, and can be repeated.
+func replayCursors(dir vfs.Dir, entries []journalfile.Entry) error {
+	slots := make(map[int64][]byte)
+	for _, e := range entries {
+		if e.Kind == journalfile.Cursor {
+			slots[e.Position] = e.Data
+		}
+	}
+	return state.ReplayCursors(dir, slots)
 }
 
 // secureSuperblock comes before entries are given up as void. A killed writer may not have

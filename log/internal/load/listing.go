@@ -27,6 +27,9 @@ type Listing struct {
 	cleaned []string
 	// Starts name log starts that the superblock may lack.
 	Starts []string
+	// keys are the files of the key index.
+	keys       []string
+	HasCursors bool
 	// isBrokers says that Strake's own broker keeps its topics here.
 	isBrokers bool
 	isVolume  bool
@@ -74,6 +77,10 @@ func (d *Dir) Listing() (*Listing, error) {
 		case !layout.IsLogFile(name):
 			l.isBrokers = l.isBrokers || name == layout.InternalDir
 			l.isVolume = l.isVolume || name == layout.VolumeFile
+		case name == layout.CursorsFile:
+			l.HasCursors = true
+		case numbered && layout.IsKeysFile(name):
+			l.keys = append(l.keys, name)
 		case extension == layout.Start:
 			l.Starts = append(l.Starts, name)
 		case numbered && strings.HasSuffix(name, layout.Cleaned):
@@ -274,6 +281,12 @@ func (r *Result) Leftovers() [][]string {
 	}
 	for _, s := range r.Scanned() {
 		l.discard(s.Base(), hasIndex)
+	}
+	for _, name := range slices.Sorted(slices.Values(l.keys)) {
+		// It may be about records that a power loss has taken, or that Kafka has changed.
+		if to, _, _ := layout.Parse(name); to > r.End || !r.Owned {
+			l.leftovers = append(l.leftovers, name)
+		}
 	}
 	if r.EpochsHash == 0 {
 		l.leftovers = append(l.leftovers, layout.EpochsFile)

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/log/internal/cursor"
+	"github.com/strake/strake/log/internal/keys"
 	"github.com/strake/strake/log/internal/load"
 	"github.com/strake/strake/log/internal/manifest"
 	"github.com/strake/strake/log/internal/state"
@@ -46,6 +48,11 @@ func Repair(ctx context.Context, dir *load.Dir, d *record.Decoder, found Verific
 	if err == nil && !dir.ReadOnly {
 		err = r.withLoaded(r.plan, r.openState, r.apply)
 	}
+	if err != nil {
+		return r.Repaired, err
+	}
+	warnings, err := cursor.Mend(dir.Dir, dir.ReadOnly)
+	r.Warnings = append(r.Warnings, warnings...)
 	return r.Repaired, err
 }
 
@@ -154,6 +161,12 @@ func (r *repair) saveLosses() (err error) {
 // recovery can do without.
 func (r *repair) removeDerived() error {
 	var names []string
+	if len(r.damage) > 0 { // it may have keys of records that go, or lack those of ones that come back
+		var err error
+		if names, err = keys.Files(r.dir.Dir); err != nil {
+			return err
+		}
+	}
 	for _, offset := range r.found.Names.Snapshots {
 		if slices.ContainsFunc(r.voidSnapshots, func(span [2]int64) bool { return offset > span[0] && offset <= span[1] }) {
 			names = append(names, layout.SnapshotFiles(offset)...)
@@ -167,7 +180,7 @@ func (r *repair) removeDerived() error {
 		switch base, extension, _ := layout.Parse(name); {
 		case strings.HasSuffix(extension, layout.Index):
 			names = append(names, layout.Name(base, layout.Index))
-		case extension == layout.Snapshot || extension == layout.Window || name == layout.TopicIDFile:
+		case extension == layout.Snapshot || extension == layout.Window || name == layout.TopicIDFile || layout.IsKeysFile(name):
 			names = append(names, name)
 		}
 	}

@@ -62,7 +62,7 @@ func clearOut(dir *load.Dir) error {
 	if err := removeSegmentFiles(dir.Dir); err != nil {
 		return err
 	}
-	return dir.Remove(layout.EpochsFile, layout.TopicIDFile, layout.SummariesFile)
+	return dir.Remove(layout.CursorsFile, layout.EpochsFile, layout.TopicIDFile, layout.SummariesFile)
 }
 
 func restore(ctx context.Context, dir *load.Dir, folder *tier.Folder, label *tier.Label, s *state.Superblock) error {

@@ -9,7 +9,9 @@ import (
 	"slices"
 
 	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/log/internal/cursor"
 	"github.com/strake/strake/log/internal/follow"
+	"github.com/strake/strake/log/internal/keys"
 	"github.com/strake/strake/log/internal/load"
 	"github.com/strake/strake/log/internal/replay"
 	"github.com/strake/strake/log/internal/state"
@@ -172,6 +174,9 @@ func (v *verifier) checkOtherFiles(warnings []error) error {
 			v.Rebuildable = append(v.Rebuildable, state.Damage(v.dir.Join(layout.SummariesFile), "a summary fails its checksum"))
 		}
 	}
+	if err := v.checkCursorsAndKeys(status.Live); err != nil {
+		return err
+	}
 	names, err := v.dir.Listing()
 	if err != nil {
 		return err
@@ -188,6 +193,17 @@ func (v *verifier) checkOtherFiles(warnings []error) error {
 		}
 	}
 	return nil
+}
+
+func (v *verifier) checkCursorsAndKeys(live bool) error {
+	lost, flawed, err := cursor.Check(v.dir.Dir)
+	if err != nil {
+		return err
+	}
+	unfit, err := keys.Check(v.dir.Dir, live)
+	v.Damage = append(v.Damage, lost...)
+	v.Rebuildable = slices.Concat(v.Rebuildable, flawed, unfit)
+	return err
 }
 
 func addDamagedSnapshots(list []*segment.CorruptionError, dir *load.Dir, offsets []int64) ([]*segment.CorruptionError, error) {

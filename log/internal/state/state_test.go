@@ -1,6 +1,7 @@
 package state
 
 import (
+	"math"
 	"slices"
 	"testing"
 
@@ -90,7 +91,10 @@ func TestOnlyTheLastEightTruncationsAreRemembered(t *testing.T) {
 	for _, to := range []int64{10, 90, 80, 70, 95, 96, 97, 98, 99} {
 		f.Truncated(to)
 	}
-	require.Equal(t, []int64{0, 70, 95}, []int64{f.LowestCutSince(0), f.LowestCutSince(1), f.LowestCutSince(4)})
+	cuts := f.Cuts()
+	for seen, intact := range map[int64]int64{0: 0, 1: 70, 4: 95, 9: math.MaxInt64} {
+		require.Equal(t, intact, cuts.IntactBelow(Stamp{Truncations: seen}))
+	}
 }
 
 func TestADamagedSummaryVoidsThoseItMayHaveReplaced(t *testing.T) {

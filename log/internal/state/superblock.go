@@ -104,20 +104,6 @@ func (s *Superblock) Void(offset int64) {
 	s.GapsBelow, s.CleanedEnd, s.TieredEnd, s.NextHorizon = 0, 0, 0, 0
 }
 
-// LowestCutSince returns the lowest offset to which the log was truncated after
-// it had seen count truncations, or 0 if that is forgotten.
-func (s *Superblock) LowestCutSince(count int64) int64 {
-	kept := int64(len(s.RecentCuts))
-	if count >= s.Truncations || s.Truncations-count > kept {
-		return 0
-	}
-	lowest := s.RecentCuts[count%kept]
-	for n := count; n < s.Truncations; n++ {
-		lowest = min(lowest, s.RecentCuts[n%kept])
-	}
-	return lowest
-}
-
 // BeginChange makes the generation odd.
 func (s *Superblock) BeginChange() { s.Generation |= 1 }
 
@@ -186,19 +172,28 @@ func appendSlot(slot []byte, sequence uint64, s *Superblock) []byte {
 	return slot
 }
 
-func parseSlot(slot []byte) (sequence uint64, s Superblock, err error) {
+// openSlot checks the part that every slot begins with.
+func openSlot(slot []byte, supported int) (sequence uint64, version int, fields []byte, err error) {
 	if len(slot) < fieldsAt {
-		return 0, s, ErrLost
+		return 0, 0, nil, ErrLost
 	}
 	length := int(be.Uint16(slot[lengthAt:]))
 	if length < fieldsAt || length > len(slot) || be.Uint64(slot) != xxhash.Sum64(slot[lengthAt:length]) {
-		return 0, s, ErrLost
+		return 0, 0, nil, ErrLost
 	}
-	version := be.Uint16(slot[versionAt:])
-	if version < 1 || version > slotVersion {
-		return 0, s, newerError(int(version), slotVersion)
+	version = int(be.Uint16(slot[versionAt:]))
+	if version < 1 || version > supported {
+		return 0, 0, nil, newerError(version, supported)
 	}
-	fields := bytes.NewReader(slot[fieldsAt:length])
+	return be.Uint64(slot[sequenceAt:]), version, slot[fieldsAt:length], nil
+}
+
+func parseSlot(slot []byte) (sequence uint64, s Superblock, err error) {
+	sequence, version, data, err := openSlot(slot, slotVersion)
+	if err != nil {
+		return 0, s, err
+	}
+	fields := bytes.NewReader(data)
 	read := func(field any) { err = cmp.Or(err, binary.Read(fields, be, field)) }
 	for _, n := range s.numbers() {
 		read(n)
@@ -219,7 +214,7 @@ func parseSlot(slot []byte) (sequence uint64, s Superblock, err error) {
 	if err != nil || min(s.LogStart, s.LocalStart, s.Durable, s.Truncations) < 0 {
 		return 0, s, ErrLost
 	}
-	return be.Uint64(slot[sequenceAt:]), s, nil
+	return sequence, s, nil
 }
 
 func newerError(version, supported int) error {

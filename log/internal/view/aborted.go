@@ -11,6 +11,7 @@ import (
 	"github.com/strake/strake/index"
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/log/internal/replay"
+	"github.com/strake/strake/record"
 	"github.com/strake/strake/segment"
 	"github.com/strake/strake/txn"
 )
@@ -46,6 +47,29 @@ func (v *Version) Aborted(ctx context.Context, from, to int64) (aborted []index.
 		}
 	}
 	return aborted, err
+}
+
+// An AbortFilter tells which of the batches that a reader meets, in ascending order, are aborted.
+type AbortFilter struct {
+	// filter knows the aborted transactions below end. Each covers more
+	// offsets than the last, so a short read looks up few and a long one seldom.
+	filter      *txn.Filter
+	end, length int64
+}
+
+// Hides needs only the header of a transactional batch. All below bound must be decided.
+func (f *AbortFilter) Hides(ctx context.Context, v *Version, b record.Batch, bound int64) (bool, error) {
+	const firstLength, maxLength = 1 << 10, 1 << 20
+	if last := b.LastOffset(); last >= f.end {
+		f.length = min(max(2*f.length, firstLength), maxLength)
+		end := last + min(f.length, bound-last)
+		aborted, err := v.Aborted(ctx, b.BaseOffset(), end)
+		if err != nil {
+			return false, err
+		}
+		f.filter, f.end = txn.NewFilter(aborted), end
+	}
+	return f.filter.Aborted(b), nil
 }
 
 // An abortTree finds, in one segment's index, the transactions that begin below an

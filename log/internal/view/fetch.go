@@ -21,7 +21,7 @@ type Fetch struct {
 
 // From fetches from an offset or a position.
 func (f *Fetch) From(ctx context.Context, now Snapshot, position int64) error {
-	from, err := now.resolve(position, f.Isolation)
+	from, err := now.Resolve(position, f.Isolation)
 	if err != nil {
 		return err
 	}

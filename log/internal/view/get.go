@@ -19,7 +19,7 @@ func noRecord(offset int64, reason string) error {
 
 // Get sets found to a copy of the record at an offset or a position.
 func (now *Snapshot) Get(ctx context.Context, d *record.Decoder, position int64, i Isolation, found *record.Record) error {
-	offset, err := now.resolve(position, i)
+	offset, err := now.Resolve(position, i)
 	if bound := now.Bound(i); err != nil || offset >= bound {
 		return now.beyond(position, i)
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/segment"
-	"github.com/strake/strake/txn"
 )
 
 // Isolation is log.Isolation.
@@ -34,8 +33,8 @@ func (o *Offsets) Bound(i Isolation) int64 {
 	return o.HighWatermark
 }
 
-// resolve turns a position into an offset within the log.
-func (o *Offsets) resolve(position int64, i Isolation) (int64, error) {
+// Resolve turns a position into an offset within the log.
+func (o *Offsets) Resolve(position int64, i Isolation) (int64, error) {
 	switch {
 	case position == Earliest:
 		return o.LogStart, nil
@@ -57,13 +56,12 @@ type Reader struct {
 	Floor int64
 	// Until is where it stops. If negative, the first step sets it to the bound.
 	Until int64
+	// Markers has it hide nothing.
+	Markers bool
 	// Truncation is the last that it knows of.
 	Truncation *Truncation
 
-	// filter knows the aborted transactions below filterEnd. Each covers more
-	// offsets than the last, so a short read looks up few and a long one seldom.
-	filter               *txn.Filter
-	filterEnd, filterLen int64
+	aborts AbortFilter
 }
 
 // Step shows visit the data batches of one segment, until it returns false, and
@@ -74,9 +72,12 @@ func (r *Reader) Step(ctx context.Context, now Snapshot, visit func(record.Batch
 			return err == nil, err // the snapshot is older than what it has learnt
 		}
 	}
+	if blank := now.Blank; r.Next < now.LogStart && r.Next >= blank.From && r.Next < blank.To && r.Isolation == ReadCommitted {
+		r.Next = blank.To
+	}
 	asked := r.Next
 	if asked < now.LogStart || asked > now.LogEnd {
-		offset, err := now.resolve(asked, r.Isolation)
+		offset, err := now.Resolve(asked, r.Isolation)
 		if err != nil {
 			return false, err
 		}
@@ -95,7 +96,7 @@ func (r *Reader) join(latest *Truncation) (err error) {
 		r.Truncation, r.Floor = latest, r.Next
 		return nil
 	}
-	r.filter, r.filterEnd = nil, 0
+	r.aborts = AbortFilter{}
 	r.Truncation, err = r.Truncation.CatchUp(r.Next)
 	return err
 }
@@ -141,30 +142,16 @@ func (r *Reader) walk(ctx context.Context, v *Version, c *segment.Cursor, bound 
 		}
 		hidden := b.IsControl()
 		if r.Isolation == ReadCommitted && !hidden && b.IsTransactional() {
-			if hidden, err = r.isAborted(ctx, v, b, bound); err != nil {
+			if hidden, err = r.aborts.Hides(ctx, v, b, bound); err != nil {
 				return false, false, err
 			}
 		}
 		r.Next = last + 1
-		if !hidden && !visit(b) {
+		if (!hidden || r.Markers) && !visit(b) {
 			break
 		}
 	}
 	return true, false, nil
-}
-
-func (r *Reader) isAborted(ctx context.Context, v *Version, b record.Batch, bound int64) (bool, error) {
-	const firstFilterLen, maxFilterLen = 1 << 10, 1 << 20
-	if last := b.LastOffset(); last >= r.filterEnd {
-		r.filterLen = min(max(2*r.filterLen, firstFilterLen), maxFilterLen)
-		end := last + min(r.filterLen, bound-last)
-		aborted, err := v.Aborted(ctx, b.BaseOffset(), end)
-		if err != nil {
-			return false, err
-		}
-		r.filter, r.filterEnd = txn.NewFilter(aborted), end
-	}
-	return r.filter.Aborted(b), nil
 }
 
 // Undecodable places a batch whose CRC matches but whose records do not parse.

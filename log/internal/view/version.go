@@ -24,6 +24,9 @@ type Version struct {
 	Active *segment.Segment
 	// Truncation is the last that had happened.
 	Truncation *Truncation
+	Cuts       state.Cuts
+	// Blank had nothing for a committed reader, who so loses nothing by its being trimmed.
+	Blank Range
 
 	logStart int64
 	// LocalStart is the base of the first segment on the local disk, and TieredEnd
@@ -33,6 +36,9 @@ type Version struct {
 	Replicated            bool
 	Found
 }
+
+// A Range is the offsets from one up to another.
+type Range struct{ From, To int64 }
 
 // Found is what only a load of the directory learns.
 type Found struct {
@@ -66,7 +72,7 @@ func entryLess(a, b entry) bool {
 }
 
 // apply returns the next version, and the segments that it no longer has.
-func (v *Version) apply(c *Change) (next *Version, left []*segment.Segment) {
+func (v *Version) apply(c *Change, highWatermark int64) (next *Version, left []*segment.Segment) {
 	next, left = new(*v), slices.Clone(c.Drop)
 	next.segments = v.segments.Clone()
 	for _, s := range c.Drop {
@@ -89,12 +95,13 @@ func (v *Version) apply(c *Change) (next *Version, left []*segment.Segment) {
 	if s := c.Stored; s != nil {
 		next.logStart, next.LocalStart, next.TieredEnd = s.LogStart, s.LocalStart, s.TieredEnd
 		next.StoreURL, next.Replicated = s.StoreURL, s.Mode == state.Replicated
+		next.Cuts = s.Cuts()
 	}
 	if c.Found != nil {
 		next.Found = *c.Found
 	}
 	if c.Truncated {
-		next.Truncation = &Truncation{to: c.TruncatedTo}
+		next.Truncation, next.Blank = &Truncation{to: c.TruncatedTo, wasShown: c.TruncatedTo < highWatermark}, Range{}
 		v.Truncation.next.Store(next.Truncation)
 	}
 	return next, left
@@ -208,8 +215,10 @@ func Size(segments []*segment.Segment) (size int64) {
 // A Truncation is a link in the list of a log's truncations. Whoever holds one
 // learns of all later ones, and the log itself holds only the last.
 type Truncation struct {
-	to   int64
-	next atomic.Pointer[Truncation]
+	to int64
+	// wasShown says that it has dropped offsets below the high watermark.
+	wasShown bool
+	next     atomic.Pointer[Truncation]
 }
 
 // IsLast reports whether the log has not been truncated since.
@@ -226,6 +235,19 @@ func (t *Truncation) CatchUp(end int64) (*Truncation, error) {
 		return t, TruncatedError(lowest)
 	}
 	return t, nil
+}
+
+// LowestShownCut returns the last truncation, and the lowest offset to which those since t
+// have lowered the high watermark, or math.MaxInt64.
+func (t *Truncation) LowestShownCut() (last *Truncation, lowest int64) {
+	lowest = math.MaxInt64
+	for next := t.next.Load(); next != nil; next = t.next.Load() {
+		t = next
+		if t.wasShown {
+			lowest = min(lowest, t.to)
+		}
+	}
+	return t, lowest
 }
 
 // A TruncatedError is the first offset that was dropped. Package log turns it into

@@ -206,7 +206,8 @@ type Change struct {
 // that leave, which frees them as their last reads end.
 func (v *View) Install(c Change) {
 	v.mu.Lock()
-	next, left := v.version.apply(&c)
+	before, _ := v.snapshotLocked()
+	next, left := v.version.apply(&c, before.HighWatermark)
 	v.version = next
 	if c.Tail != nil {
 		v.absorbLocked()
@@ -215,6 +216,16 @@ func (v *View) Install(c Change) {
 	v.wakeLocked()
 	v.mu.Unlock()
 	Retire(left...)
+}
+
+// SetBlank sets the version's Blank, unless there has been another truncation.
+func (v *View) SetBlank(blank Range, since *Truncation) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.version.Truncation == since {
+		v.version = new(*v.version)
+		v.version.Blank = blank
+	}
 }
 
 // Close fails new reads, and frees the segments as the last reads end.

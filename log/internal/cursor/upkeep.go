@@ -1,0 +1,112 @@
+package cursor
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/strake/strake/log/internal/state"
+	"github.com/strake/strake/log/internal/steps"
+	"github.com/strake/strake/log/internal/view"
+)
+
+// Recover reads the file, and moves back the cursors that a power loss has left above the log's
+// end. What it has no room for follows when there is. It returns a cursor that is lost as damage.
+func (t *Table) Recover() error {
+	t.writing.Lock()
+	defer t.writing.Unlock()
+	if err := t.load(); err != nil {
+		return err
+	}
+	return cmp.Or(t.settleLocked(true), t.shown.lost)
+}
+
+// Settle stores where truncations have left the cursors, before the log forgets those. No
+// append may be under way.
+func (t *Table) Settle() error {
+	t.writing.Lock()
+	defer t.writing.Unlock()
+	return t.settleLocked(false)
+}
+
+// settleLocked with release also says that the writer uses no cursor.
+func (t *Table) settleLocked(release bool) error {
+	now := t.view.Current()
+	return t.adjust(func(c *state.Cursor) {
+		*c = current(*c, &now)
+		c.InUse = c.InUse && !release
+	})
+}
+
+// adjust changes cursors on their consumers' behalf, and so keeps their turns. Unlike a
+// consumer's change, it is not taken back if it cannot be stored. It needs the lock for writing.
+func (t *Table) adjust(change func(*state.Cursor)) error {
+	s, err := t.survey()
+	if err != nil || len(s.cursors) == 0 {
+		return err
+	}
+	if err := steps.InOrder(t.errLocked, t.load); err != nil {
+		return err
+	}
+	u := t.newUpdate()
+	for _, name := range slices.Sorted(maps.Keys(s.cursors)) {
+		c := s.cursors[name]
+		if exists(&c) {
+			change(&c)
+		}
+		if c != s.cursors[name] {
+			err = cmp.Or(err, u.set(c))
+		}
+	}
+	u.show()
+	if err = cmp.Or(t.syncLocked(), err); err != nil {
+		t.syncAfter(retryInterval)
+	}
+	return err
+}
+
+// Hold keeps cursors from being made or moved back until release is called, so that what
+// they have acknowledged stays so.
+func (t *Table) Hold() (release func()) {
+	t.freeing.Lock()
+	return t.freeing.Unlock
+}
+
+// Acknowledged returns the offset below which no cursor has a record left to read, or 0 if
+// there is none.
+func Acknowledged(ctx context.Context, now *view.Snapshot, positions map[string]int64) int64 {
+	if len(positions) == 0 {
+		return 0
+	}
+	// The first record after the slowest cursor holds back the others' too, or else they have it.
+	slowest := slices.Min(slices.Collect(maps.Values(positions)))
+	return now.BlankUntil(ctx, max(slowest, now.LogStart), now.Active.Base())
+}
+
+// BeforeTrim keeps a consumer that has read every record below the next log start from being
+// told that it has missed any. It moves such cursors there, and makes all durable.
+func (t *Table) BeforeTrim(ctx context.Context, logStart int64) error {
+	t.writing.Lock()
+	defer t.writing.Unlock()
+	now := t.view.Current()
+	blank := view.Range{From: math.MaxInt64, To: logStart}
+	err := t.adjust(func(c *state.Cursor) {
+		next := current(*c, &now)
+		if next.Position < now.LogStart || next.Position >= logStart {
+			return
+		}
+		if next.Position < blank.From {
+			if now.BlankUntil(ctx, next.Position, logStart) < logStart {
+				return
+			}
+			blank.From = next.Position
+		}
+		*c, c.Position = next, logStart
+	})
+	if blank.From < blank.To {
+		t.view.SetBlank(blank, now.Truncation)
+	}
+	return cmp.Or(err, t.syncLocked())
+}
