@@ -30,8 +30,9 @@ each key, and drops every record that has no key. Tiering copies segments to an 
 store, whose URL the log then remembers; for s3:// the endpoint and keys come from
 the AWS_* variables. A limit of 0 keeps nothing.
 
-Compaction and tiering leave out the active segment, unless --roll seals it first.`,
+Compaction, tiering and --acknowledged leave out the active segment, unless --roll seals it first.`,
 		Example: `  strake clean orders-0 --retention 7d --retention-bytes 10GiB --dry-run
+  strake clean jobs-0 --acknowledged
   strake clean prices-0 --compact --roll
   strake clean orders-0 --tier s3://bucket/logs --local-retention-bytes 1GiB`,
 		RunE: func(cmd *cobra.Command, args []string) error { return c.run(cmd, args[0]) },
@@ -40,6 +41,7 @@ Compaction and tiering leave out the active segment, unless --roll seals it firs
 	age, size := zeroKeepsNone(parseDuration), zeroKeepsNone(parseSize)
 	addFlag(cmd, &o.Retention.Age, age, "retention", "", "drop segments whose records are all older than this `DURATION`, such as 7d")
 	addFlag(cmd, &o.Retention.Bytes, size, "retention-bytes", "", "drop segments while at least this `SIZE` is left")
+	cmd.Flags().BoolVar(&o.Retention.Acknowledged, "acknowledged", false, "drop segments in which no cursor has a record left to read")
 	cmd.Flags().BoolVar(&o.Compaction.Enabled, "compact", false, "keep only the latest record of each key")
 	addFlag(cmd, &o.Compaction.TombstoneAge, age, "tombstone-age", "1d", "keep a tombstone for this `DURATION` after its first compaction")
 	addFlag(cmd, &o.Compaction.KeyMapBytes, sizeBetween(1<<10, math.MaxInt64), "key-map-bytes", "128MiB", "hold keys in this `SIZE` of memory; more keys take more passes")
@@ -65,6 +67,9 @@ func (c *cleanCommand) run(cmd *cobra.Command, dir string) error {
 		if err := c.checkFlags(tiered); err != nil {
 			return err
 		}
+		if c.options.Retention.Acknowledged && len(before.Cursors) == 0 {
+			notef(cmd, "the log has no cursor, so no record counts as acknowledged")
+		}
 		if c.options.Compaction.Enabled {
 			if err := requireKeys(cmd.Context(), l); err != nil {
 				return err
@@ -87,7 +92,7 @@ func (c *cleanCommand) checkFlags(tiered bool) error {
 	case o.Tier.Local != none:
 		return usagef("the log is not tiered, so local retention needs --tier")
 	case o.Retention == none && !o.Compaction.Enabled && !c.roll:
-		return usagef("say what to do: --retention, --retention-bytes, --compact or --tier")
+		return usagef("say what to do: --retention, --retention-bytes, --acknowledged, --compact or --tier")
 	}
 	return nil
 }
@@ -131,6 +136,7 @@ func (c *cleanCommand) noteExpiring(cmd *cobra.Command, l *log.Log) error {
 	plan, err := l.PlanClean(cmd.Context())
 	if start := l.Offsets().LogStart; err == nil && plan.Deleted.LogStart > start {
 		noteDropping(cmd, c.dryRun, start, plan.Deleted.LogStart)
+		noteUnread(cmd, l, plan.Deleted.LogStart, c.dryRun)
 	}
 	return cmp.Or(err, l.Reconfigure(full))
 }
@@ -151,16 +157,21 @@ func (c *cleanCommand) noteOutcome(cmd *cobra.Command, done log.Cleaned) (said b
 	return said
 }
 
-// noteWorkLeft says what compaction and tiering could not reach.
+// noteWorkLeft says what compaction, tiering and --acknowledged could not reach.
 func (c *cleanCommand) noteWorkLeft(cmd *cobra.Command, l *log.Log, done log.Cleaned, tiered bool) error {
-	if !tiered && !c.options.Compaction.Enabled {
+	needsStable := tiered || c.options.Compaction.Enabled
+	if !needsStable && !c.options.Retention.Acknowledged {
 		return nil
 	}
 	m, err := l.Metadata(cmd.Context(), log.MetadataFilter{})
 	if err != nil {
 		return err
 	}
-	if o := m.Offsets; o.LastStable < o.LogEnd {
+	hasLag := func(c log.CursorInfo) bool { return c.Lag > 0 }
+	if !needsStable && (len(m.Cursors) == 0 || slices.ContainsFunc(m.Cursors, hasLag)) { // a roll would free nothing
+		return nil
+	}
+	if o := m.Offsets; needsStable && o.LastStable < o.LogEnd {
 		notef(cmd, "nothing from the last stable offset, %d, on can be compacted or tiered yet; see 'strake describe'", o.LastStable)
 	}
 	local := slices.DeleteFunc(m.Segments, func(s log.SegmentInfo) bool { return !s.Local || s.EndOffset <= done.Deleted.LogStart })

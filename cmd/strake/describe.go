@@ -18,8 +18,8 @@ func newDescribeCommand() *cobra.Command {
 	var asJSON bool
 	cmd := manyDirs(&cobra.Command{
 		Use:   "describe DIR...",
-		Short: "Show the offsets, size and segments of logs",
-		Long: `Show each log's offsets, size and segments, and what holds its last stable offset back.
+		Short: "Show the offsets, size, cursors and segments of logs",
+		Long: `Show each log's offsets, size, cursors and segments, and what holds its last stable offset back.
 
 DIR is a partition directory, a broker's data directory or a volume. Sizes count
 stored batches, never reserved space.`,
@@ -90,6 +90,10 @@ func (d description) printTables(w io.Writer) {
 	if d.StoreURL != "" {
 		fmt.Fprintf(table, "Local size\t%s\nStore\t%s\n", formatSize(d.LocalBytes), d.StoreURL)
 	}
+	if len(d.Cursors) > 0 {
+		fmt.Fprintln(table)
+		printCursors(table, d.Cursors, o.LogStart)
+	}
 	fmt.Fprintln(table, "\nBASE OFFSET\tEND OFFSET\tBYTES\tLAST MODIFIED\tMAX TIMESTAMP\tLOCATION")
 	for _, s := range d.Segments {
 		fmt.Fprintf(table, "%d\t%d\t%d\t%s\t%s\t%s\n", s.BaseOffset, s.EndOffset, s.Bytes, formatTime(s.LastModified), formatTime(s.MaxTimestamp), location(s))
@@ -157,6 +161,7 @@ type descriptionJSON struct {
 	StoreURL         string            `json:"store_url,omitempty"`
 	Volume           string            `json:"volume,omitempty"`
 	OpenTransactions []transactionJSON `json:"open_transactions"`
+	Cursors          []cursorJSON      `json:"cursors"`
 	Segments         []segmentJSON     `json:"segments"`
 }
 
@@ -177,6 +182,7 @@ func (d description) json() descriptionJSON {
 		LogStartOffset: o.LogStart, LastStableOffset: o.LastStable, HighWatermark: o.HighWatermark, LogEndOffset: o.LogEnd,
 		SegmentCount: d.SegmentCount, SizeBytes: d.Bytes, LocalSizeBytes: d.LocalBytes, StoreURL: d.StoreURL, Volume: d.volume,
 		OpenTransactions: convertEach(d.open, newTransactionJSON),
+		Cursors:          cursorsJSON(d.Cursors, o.LogStart),
 		Segments: convertEach(d.Segments, func(s log.SegmentInfo) segmentJSON {
 			return segmentJSON{s.BaseOffset, s.EndOffset, millis(s.LastModified), millis(s.MaxTimestamp), s.Bytes, s.Local, s.Remote}
 		}),

@@ -30,6 +30,14 @@ type failure struct{ error }
 
 func (f failure) Unwrap() error { return f.error }
 
+// An advised error knows better than its kind does what to do about it.
+type advised struct {
+	error
+	advice string
+}
+
+func (a advised) Unwrap() error { return a.error }
+
 // errReported fails a command that has already said why.
 var errReported = errors.New("failed")
 
@@ -101,6 +109,9 @@ func report(cmd *cobra.Command, err error) {
 }
 
 func advice(err error) string {
+	if a, ok := errors.AsType[advised](err); ok {
+		return a.advice
+	}
 	if damage, ok := errors.AsType[*log.CorruptionError](err); ok {
 		return repairAdvice(damage, filepath.Dir(damage.Path))
 	}
@@ -124,6 +135,10 @@ func advice(err error) string {
 }
 
 func repairAdvice(damage *log.CorruptionError, dir string) string {
+	if isLostCursor(damage) {
+		return fmt.Sprintf("Run 'strake repair %s' to give that cursor up, which loses no record. "+
+			"It then begins again at the log start, unless 'strake cursor move' places it.", dir)
+	}
 	if !filepath.IsAbs(damage.Path) {
 		return "No repair reaches the store. Put that object back from a backup, or give up its segment and those before it with 'strake trim'."
 	}

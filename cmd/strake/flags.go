@@ -100,6 +100,23 @@ func oneDir(cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
+// dirAnd makes cmd take a directory, and then one more argument.
+func dirAnd(what string, cmd *cobra.Command) *cobra.Command {
+	cmd.Args = func(_ *cobra.Command, args []string) error {
+		if len(args) != 2 || args[0] == "" {
+			return fmt.Errorf("want a directory and %s, got %q", what, args)
+		}
+		return nil
+	}
+	cmd.ValidArgsFunction = func(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+		if len(args) > 0 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return nil, cobra.ShellCompDirectiveFilterDirs
+	}
+	return cmd
+}
+
 // manyDirs makes cmd take one directory or more.
 func manyDirs(cmd *cobra.Command) *cobra.Command {
 	cmd.Args = func(_ *cobra.Command, args []string) error {

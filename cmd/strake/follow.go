@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -18,16 +17,15 @@ import (
 const flushDelay = 2 * time.Millisecond
 
 // followLog prints records until it is interrupted, which is its normal end.
-func (c *consumeCommand) followLog(ctx context.Context, l *log.Log, out *bufio.Writer) (err error) {
+func (c *consumeCommand) followLog(ctx context.Context, l *log.Log, out *printer) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	go onHangUp(os.Stdout, cancel)
 
 	var mu sync.Mutex // guards out
 	flush := func() error {
 		mu.Lock()
 		defer mu.Unlock()
-		return out.Flush()
+		return out.flush()
 	}
 	timer := time.AfterFunc(flushDelay, func() {
 		if flush() != nil {
@@ -41,7 +39,7 @@ func (c *consumeCommand) followLog(ctx context.Context, l *log.Log, out *bufio.W
 			break
 		}
 		mu.Lock()
-		if out.Buffered() == 0 {
+		if out.isEmpty() {
 			timer.Reset(flushDelay)
 		}
 		more := c.print(out, r)

@@ -17,6 +17,8 @@ func subcommands() []*cobra.Command {
 	return []*cobra.Command{
 		newProduceCommand(),
 		newConsumeCommand(),
+		newGetCommand(),
+		newCursorCommand(),
 		newOffsetsCommand(),
 		newDescribeCommand(),
 		newDumpCommand(),

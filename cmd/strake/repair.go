@@ -62,8 +62,9 @@ func repairLog(cmd *cobra.Command, dir string, dryRun bool) error {
 	} else if err != nil {
 		return err
 	}
-	noteWarnings(cmd, done.Warnings)
-	list := listRepairs(done, dryRun)
+	lostCursors, warnings := splitLostCursors(done.Warnings)
+	noteWarnings(cmd, warnings)
+	list := listRepairs(done, lostCursors, dryRun)
 	switch {
 	case len(list) > 0:
 		_, err = cmd.OutOrStdout().Write(list)
@@ -77,7 +78,19 @@ func repairLog(cmd *cobra.Command, dir string, dryRun bool) error {
 	return err
 }
 
-func listRepairs(done log.Repaired, dryRun bool) []byte {
+// splitLostCursors takes the cursors that a repair gives up from among its warnings.
+func splitLostCursors(warnings []error) (lost []*log.CorruptionError, rest []error) {
+	for _, warning := range warnings {
+		if damage, ok := errors.AsType[*log.CorruptionError](warning); ok && isLostCursor(damage) {
+			lost = append(lost, damage)
+		} else {
+			rest = append(rest, warning)
+		}
+	}
+	return lost, rest
+}
+
+func listRepairs(done log.Repaired, lostCursors []*log.CorruptionError, dryRun bool) []byte {
 	w := new(bytes.Buffer)
 	for _, loss := range done.Losses {
 		d := loss.Damage
@@ -90,6 +103,9 @@ func listRepairs(done log.Repaired, dryRun bool) []byte {
 			fmt.Fprintf(w, "; saved in %s", loss.SavedTo)
 		}
 		fmt.Fprintln(w)
+	}
+	for _, damage := range lostCursors {
+		fmt.Fprintf(w, "%s a cursor, whose consumer begins again at the log start: %v\n", tense(dryRun, "lost", "would lose"), damage)
 	}
 	for _, damage := range done.Rebuilt {
 		fmt.Fprintf(w, "%s: %v\n", tense(dryRun, "mended without loss", "would mend without loss"), damage)

@@ -55,8 +55,10 @@ func trim(cmd *cobra.Command, l *log.Log, before int64, dryRun bool) error {
 		notef(cmd, "nothing to drop: the log starts at offset %d", o.LogStart)
 		return nil
 	}
-	if noteDropping(cmd, dryRun, o.LogStart, before); dryRun {
-		return nil
+	noteDropping(cmd, dryRun, o.LogStart, before)
+	noteUnread(cmd, l, before, dryRun)
+	if err := cmd.Context().Err(); err != nil || dryRun {
+		return err
 	}
 	if err := l.DeleteBefore(before); err != nil {
 		return err

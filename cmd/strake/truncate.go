@@ -54,6 +54,7 @@ func truncate(cmd *cobra.Command, l *log.Log, to int64, dryRun bool) error {
 	if plan.Doubt != nil {
 		notef(cmd, "cannot tell whether a transaction loses its commit marker: %v", plan.Doubt)
 	}
+	noteRewound(cmd, l, to, dryRun)
 	if err := cmd.Context().Err(); err != nil || dryRun {
 		return err
 	}

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -56,6 +58,13 @@ func parseStoreURL(text string) (string, error) {
 		return "", errors.New("want file:///path or s3://bucket/prefix")
 	}
 	return text, log.Options{Tier: log.Tier{URL: text}}.Validate()
+}
+
+func parseCursorName(text string) (string, error) {
+	if text == "" || len(text) > 255 || !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl) {
+		return "", errors.New("want a name of 1 to 255 bytes of UTF-8, with no control character")
+	}
+	return text, nil
 }
 
 func parseSeparator(text string) (string, error) {

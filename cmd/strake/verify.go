@@ -20,7 +20,7 @@ func newVerifyCommand() *cobra.Command {
 		Long: `Read every byte of each log, in its object store too, and list what is damaged.
 
 DIR is a partition directory, a broker's data directory or a volume. The exit status
-is 1 if records, or files that can be rebuilt, are damaged. A write that a crash left
+is 1 if records, cursors, or files that can be rebuilt, are damaged. A write that a crash left
 unfinished is only mentioned: it was never acknowledged, and the next writer cuts
 it off. Nothing is changed, and a writer may be running.
 

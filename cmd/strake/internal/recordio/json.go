@@ -111,15 +111,20 @@ func textOrBase64(name string, text, encoded *string) ([]byte, error) {
 	case encoded == nil:
 		return nil, nil
 	}
-	encoding := base64.StdEncoding
-	if len(*encoded)%4 != 0 {
-		encoding = base64.RawStdEncoding
-	}
-	decoded, err := encoding.AppendDecode([]byte{}, []byte(*encoded))
+	decoded, err := ParseBase64(*encoded)
 	if err != nil {
 		return nil, fmt.Errorf("%s_base64: %w", name, err)
 	}
 	return decoded, nil
+}
+
+// ParseBase64 reads bytes that are padded or not. They are never nil.
+func ParseBase64(text string) ([]byte, error) {
+	encoding := base64.StdEncoding
+	if len(text)%4 != 0 {
+		encoding = base64.RawStdEncoding
+	}
+	return encoding.AppendDecode([]byte{}, []byte(text))
 }
 
 // parseTimestamp returns the zero time, which means now, if there is none.
