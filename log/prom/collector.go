@@ -43,6 +43,9 @@ type Options struct {
 	// MaxPartitions limits the logs that get series of their own, ten each, to the
 	// first by topic and index: 1000 by default, and none if negative.
 	MaxPartitions int
+	// MaxCursors limits the cursors of those logs that get series, two each, to the first
+	// by log and name: 1000 by default, and none if negative.
+	MaxCursors int
 	// Volume, unless nil, is called at each scrape, and the statistics of the volume that
 	// it returns are reported too. It may return nil, or another volume than before, whose
 	// counters start from zero.
@@ -59,12 +62,16 @@ type Options struct {
 // that it does until it is closed. So the collector keeps a log until a scrape
 // finds it both closed and absent.
 func NewCollector(partitions iter.Seq[Partition], opts Options) prometheus.Collector {
-	return &collector{partitions: partitions, maxPartitions: max(cmp.Or(opts.MaxPartitions, 1000), 0), volume: opts.Volume}
+	return &collector{
+		partitions: partitions, volume: opts.Volume,
+		maxPartitions: max(cmp.Or(opts.MaxPartitions, 1000), 0), maxCursors: max(cmp.Or(opts.MaxCursors, 1000), 0),
+	}
 }
 
 type collector struct {
 	partitions    iter.Seq[Partition]
 	maxPartitions int
+	maxCursors    int
 	volume        volumeCollector // may be nil
 
 	mu      sync.Mutex // one scrape at a time, or a slower one could lower a counter
@@ -77,6 +84,9 @@ func (c *collector) Describe(descriptions chan<- *prometheus.Desc) {
 		descriptions <- m.desc
 	}
 	for _, m := range partitionMetrics {
+		descriptions <- m.desc
+	}
+	for _, m := range cursorMetrics {
 		descriptions <- m.desc
 	}
 	descriptions <- appendDuration
@@ -92,7 +102,7 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	partitions := c.list()
 	present := make(map[*log.Log]bool, len(partitions))
 	var sum totals
-	labelled := 0
+	labelled, cursors := 0, cursorCollector{room: c.maxCursors}
 	for i, p := range partitions {
 		// The same labels twice would fail the whole scrape.
 		taken := i > 0 && byLabels(p, partitions[i-1]) == 0
@@ -113,7 +123,9 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 		for _, m := range partitionMetrics {
 			metrics <- m.of(&s, p.Topic, index)
 		}
+		cursors.collect(metrics, p)
 	}
+	sum.omittedCursors = cursors.omitted
 	c.track(present, &sum.activity)
 	for _, m := range totalMetrics {
 		metrics <- m.of(&sum)

@@ -197,7 +197,7 @@ func TestCountersNeitherFallNorRepeatAsLogsComeAndGo(t *testing.T) {
 }
 
 func TestTheNumberOfSeriesIsBounded(t *testing.T) {
-	const totals = 18 + 2*(24+2) // Prometheus adds the two buckets without a bound
+	const totals = 19 + 2*(24+2) // Prometheus adds the two buckets without a bound
 	for limit, labelled := range map[int]int{0: 1000, 2: 2, -1: 0} {
 		f := newFixture(t, prom.Options{MaxPartitions: limit})
 		l := f.add("orders", 9999, log.Options{})

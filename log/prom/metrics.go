@@ -15,6 +15,8 @@ var totalMetrics = []metric[totals]{
 		func(t *totals) int64 { return t.omitted }),
 	total(gauge, "logs_failed", "Logs that take no writes until they are reopened.",
 		func(t *totals) int64 { return t.failed }),
+	total(gauge, "cursors_omitted", "Cursors that are beyond the limit, in logs that have series of their own.",
+		func(t *totals) int64 { return t.omittedCursors }),
 	total(gauge, "segments", "Segments, local or remote.",
 		func(t *totals) int64 { return t.segments }),
 	total(gauge, "size_bytes", "Stored batches, local or remote.",

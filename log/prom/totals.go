@@ -10,6 +10,7 @@ import (
 type totals struct {
 	activity
 	logs, omitted, failed       int64
+	omittedCursors              int64
 	segments, bytes, localBytes int64
 	uncommitted, unsynced       int64
 	transactionAge              time.Duration
