@@ -2,6 +2,7 @@ package log_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 
@@ -169,4 +170,77 @@ func ExampleVolume_Commit() {
 	// Output:
 	// tea for ada
 	// thank ada
+}
+
+func ExampleLog_Cursor() {
+	dir := must(os.MkdirTemp("", "jobs"))
+	defer os.RemoveAll(dir)
+	l := must(log.Open(dir, log.Options{}))
+	must(l.Append(record.Record{Value: []byte("wash")}, record.Record{Value: []byte("dry")}))
+	check(must(l.Cursor("laundry")).Ack(0))
+	check(l.Close())
+
+	l = must(log.Open(dir, log.Options{}))
+	defer l.Close()
+	c := must(l.Cursor("laundry"))
+	for job, err := range l.Records(c.Position(), log.ReadCommitted) {
+		check(err)
+		fmt.Printf("did %s\n", job.Value)
+		check(c.Ack(job.Offset))
+	}
+	fmt.Println("next is", c.Position())
+	// Output:
+	// did dry
+	// next is 2
+}
+
+func ExampleLog_AppendIf() {
+	dir := must(os.MkdirTemp("", "seats"))
+	defer os.RemoveAll(dir)
+	l := must(log.Open(dir, log.Options{KeyIndex: true}))
+	defer l.Close()
+
+	ctx, seat := context.Background(), []byte("12A")
+	for _, name := range []string{"ada", "bob"} {
+		_, err := l.AppendIf(ctx, seat, log.Absent, record.Record{Key: seat, Value: []byte(name)})
+		if errors.Is(err, log.ErrUnexpectedOffset) {
+			fmt.Printf("%s is too late: %s has it\n", name, must(l.Lookup(ctx, seat)).Value)
+			continue
+		}
+		check(err)
+	}
+	// Output: bob is too late: ada has it
+}
+
+func ExampleLog_Lookup() {
+	dir := must(os.MkdirTemp("", "prices"))
+	defer os.RemoveAll(dir)
+	l := must(log.Open(dir, log.Options{KeyIndex: true}))
+	defer l.Close()
+	for _, price := range [][2]string{{"tea", "3"}, {"tea", "4"}, {"milk", "1"}} {
+		must(l.Append(record.Record{Key: []byte(price[0]), Value: []byte(price[1])}))
+	}
+
+	r := must(l.Lookup(context.Background(), []byte("tea")))
+	fmt.Printf("%d %s\n", r.Offset, r.Value)
+	// Output: 1 4
+}
+
+func ExampleLog_Backward() {
+	dir := must(os.MkdirTemp("", "events"))
+	defer os.RemoveAll(dir)
+	l := must(log.Open(dir, log.Options{}))
+	defer l.Close()
+	for _, event := range []string{"ordered", "paid", "sent"} {
+		must(l.Append(record.Record{Value: []byte(event)}))
+	}
+
+	for r, err := range l.Backward(log.Latest, log.ReadCommitted) {
+		check(err)
+		fmt.Printf("%d %s\n", r.Offset, r.Value)
+	}
+	// Output:
+	// 2 sent
+	// 1 paid
+	// 0 ordered
 }

@@ -20,10 +20,6 @@ func (t *Table) Recover() error {
 	if err := t.load(); err != nil {
 		return err
 	}
-	// Retention may act on what has been read, which a killed writer may not have synced.
-	if err := t.outcome(t.file.anchor()); err != nil {
-		return err
-	}
 	return cmp.Or(t.settleLocked(true), t.shown.lost)
 }
 

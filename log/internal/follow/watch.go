@@ -2,7 +2,6 @@ package follow
 
 import (
 	"context"
-	"runtime"
 	"time"
 
 	"github.com/strake/strake/log/internal/state"
@@ -11,8 +10,8 @@ import (
 
 const (
 	// pollInterval is how often a follower looks for news while someone waits, since the
-	// writer may not wake it. It looks less often while it listens to one that does.
-	pollInterval, listeningInterval = 25 * time.Millisecond, 250 * time.Millisecond
+	// writer may not wake it.
+	pollInterval = 25 * time.Millisecond
 	// firstWait follows news, since a writer that knows of no listener wakes none twice in
 	// a millisecond. After longestWait a listener sees whether it is still wanted.
 	firstWait, longestWait = 2 * time.Millisecond, time.Second
@@ -30,11 +29,7 @@ func (f *Follower) Poll() {
 		return
 	}
 	f.startListeningLocked()
-	interval := pollInterval
-	if log := &f.log; f.listener != nil && log.Live && log.Announcement.Era != 0 && log.Mode == state.Standalone {
-		interval = listeningInterval
-	}
-	f.timer = time.AfterFunc(interval, func() {
+	f.timer = time.AfterFunc(pollInterval, func() {
 		f.refreshForWatchers()
 		f.mu.Lock()
 		f.timer = nil
@@ -86,8 +81,6 @@ func (f *Follower) listen(listener *state.Listener) {
 			if !f.readAnnounced(announced) {
 				f.refreshForWatchers()
 			}
-			// A watcher that has been woken would otherwise wait for another thread to wake.
-			runtime.Gosched()
 			wait, heard = firstWait, announced
 		case wait == firstWait:
 			wait = longestWait

@@ -65,19 +65,21 @@ func (c *chain) probe(sum uint64, truncation *view.Truncation, until int64, h *h
 		return false, nil
 	}
 	hash := keyfile.Hash(c.log, sum)
-	*h = hit{offset: -1, next: max(c.next, c.covered), truncation: truncation}
+	*h = hit{offset: c.recent.find(hash), next: max(c.next, c.covered), truncation: truncation}
 	for _, t := range c.open {
 		_, written := t.offsets[hash]
 		h.undecided = h.undecided || written
 	}
+	if h.offset >= c.covered || len(c.runs) == 0 {
+		return true, nil
+	}
 	var last *run
 	err = vfs.Guard(func() error {
-		for _, last = range c.runs {
-			if last.data != nil {
-				h.touched += last.Touch(last.data, hash)
+		for _, r := range c.runs {
+			if last = r; r.data != nil {
+				h.touched += r.Touch(r.data, hash)
 			}
 		}
-		h.offset = c.recent.find(hash)
 		// A transaction that commits in a run may have begun before it, so a later run can have
 		// an older offset.
 		for i := len(c.runs) - 1; i >= 0 && h.offset < c.runs[i].To; i-- {
@@ -130,9 +132,9 @@ func (c *chain) keepBelowLocked(offset, logStart int64) (left []*run) {
 	return c.restartLocked(c.runs[:n:n], logStart)
 }
 
-// replace puts runs in the place of others, if the chain still has those. It disposes of
-// whichever it does not keep.
-func (c *chain) replace(old, replacements []*run) {
+// replace puts runs in the place of others, and reports whether the chain still had those.
+// It disposes of whichever it does not keep.
+func (c *chain) replace(old, replacements []*run) bool {
 	c.mu.Lock()
 	first := slices.Index(c.runs, old[0])
 	has := first >= 0 && len(c.runs)-first >= len(old) && slices.Equal(c.runs[first:][:len(old)], old)
@@ -145,6 +147,7 @@ func (c *chain) replace(old, replacements []*run) {
 	} else {
 		c.discard(replacements)
 	}
+	return has
 }
 
 // discard disposes of runs that the chain no longer has.

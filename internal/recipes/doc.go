@@ -1,0 +1,2 @@
+// Package recipes runs the code of docs/recipes.md. It holds only tests.
+package recipes
