@@ -9,6 +9,7 @@ import (
 
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/appender"
+	"github.com/strake/strake/log/internal/backup"
 	"github.com/strake/strake/log/internal/clean"
 	"github.com/strake/strake/log/internal/follow"
 	"github.com/strake/strake/log/internal/journal"
@@ -90,8 +91,14 @@ func prepare(path string, opts Options) (*Log, error) {
 	if path, err = filepath.Abs(path); err != nil {
 		return nil, err
 	}
+	files := vfs.At(path)
+	if o.ReadOnly {
+		if files, err = backup.AsSwitched(files); err != nil {
+			return nil, err
+		}
+	}
 	dir := &load.Dir{
-		Dir: vfs.At(path), Remote: new(tier.Remote),
+		Dir: files, Remote: new(tier.Remote),
 		Segments: &segment.Dir{Path: path, IndexInterval: o.IndexInterval, Unmapped: o.ReadOnly, Snapshots: true},
 		ReadOnly: o.ReadOnly, Standalone: o.Mode == Standalone, Replicated: o.Mode == Replicated,
 		TopicID: o.TopicID, ProducerExpiry: o.ProducerExpiry, Now: o.now(),

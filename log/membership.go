@@ -12,6 +12,7 @@ import (
 	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/appender"
+	"github.com/strake/strake/log/internal/backup"
 	"github.com/strake/strake/log/internal/journal"
 	"github.com/strake/strake/log/internal/state"
 )
@@ -52,6 +53,9 @@ func readMembership(dir vfs.Dir) (state.Stored, error) {
 // member of one all the same, work gets that volume's journal, locked and replayed, and
 // otherwise nil. With salvage, a journal that is damaged or lost is only a warning.
 func (l *Log) withJournal(salvage bool, work func(j *journal.Journal, warnings []error) error) error {
+	if err := backup.Settle(l.dir.Dir, false); err != nil {
+		return err
+	}
 	stored, err := readMembership(l.dir.Dir)
 	if err != nil {
 		return err
@@ -112,6 +116,9 @@ func errOtherVolume(dir vfs.Dir, volume int64) error {
 
 // openWritable opens a log in a seat, or alone if that is zero. It takes over the lock.
 func (l *Log) openWritable(ctx context.Context, lock *state.Lock, j *journal.Journal, seat appender.Seat, warnings []error) error {
+	if err := backup.Settle(l.dir.Dir, true); err != nil { // one may have begun since the log was looked at
+		return errors.Join(err, lock.Release())
+	}
 	was, decided, err := admit(l.dir.Dir, j)
 	unsecured := errors.Is(err, journal.ErrUnsecured) // which must not stop it, since only an open log can free space
 	if err != nil && !unsecured {

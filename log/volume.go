@@ -13,6 +13,7 @@ import (
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/appender"
+	"github.com/strake/strake/log/internal/backup"
 	"github.com/strake/strake/log/internal/journal"
 	"github.com/strake/strake/log/internal/park"
 	"github.com/strake/strake/log/internal/state"
@@ -72,6 +73,9 @@ func openVolume(dir string, opts VolumeOptions, salvage bool) (*Volume, error) {
 	}
 	v := &Volume{dir: vfs.At(path), logger: opts.Logger, budget: park.New(cmp.Or(opts.MaxAwake, defaultMaxAwake()))}
 	if err := checkIsNoLog(v.dir); err != nil {
+		return nil, err
+	}
+	if err := backup.SettleAll(v.dir); err != nil {
 		return nil, err
 	}
 	failed := func(err error) { v.log(slog.LevelError, "the journal cannot be written or emptied", err) }

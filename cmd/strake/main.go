@@ -28,6 +28,7 @@ func subcommands() []*cobra.Command {
 		newTrimCommand(),
 		newTruncateCommand(),
 		newCleanCommand(),
+		newBackupCommand(),
 		newRestoreCommand(),
 		newTakeOverCommand(),
 		newServeCommand(),

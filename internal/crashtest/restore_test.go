@@ -87,6 +87,11 @@ func (s *specimen) legacy(created bool, ps ...promise) legacy {
 // interrupt checks what a crash before each step of a call leaves, and what a
 // mishap at each step does. It returns how many there were of each.
 func (s *specimen) interrupt(t *testing.T, call func(*simfs.FS) error, check func(image *simfs.FS, returned bool) error) (states, trials int) {
+	return s.interruptSome(t, share(8, 1), share(45, 1), call, check)
+}
+
+// interruptSome is interrupt for one in so many of the crashes, and of the mishaps.
+func (s *specimen) interruptSome(t *testing.T, crashes, failures int, call func(*simfs.FS) error, check func(*simfs.FS, bool) error) (states, trials int) {
 	random := rand.New(rand.NewPCG(0, 0))
 	crash := func(disk *simfs.FS, returned bool, when string) (images int) {
 		for _, image := range []*simfs.FS{disk.Clone(), disk.Crash(simfs.LoseAll), disk.Crash(random.Uint64()), disk.Crash(random.Uint64())} {
@@ -99,7 +104,7 @@ func (s *specimen) interrupt(t *testing.T, call func(*simfs.FS) error, check fun
 	}
 	disk := s.blemished(t)
 	disk.BeforeStep(func(step simfs.Step) {
-		if !t.Failed() && random.IntN(share(8, 1)) == 0 {
+		if !t.Failed() && random.IntN(crashes) == 0 {
 			states += crash(disk, false, "a crash before step "+step.String())
 		}
 	})
@@ -108,7 +113,7 @@ func (s *specimen) interrupt(t *testing.T, call func(*simfs.FS) error, check fun
 
 	for _, step := range disk.Trace() {
 		for _, m := range mishaps {
-			if t.Failed() || m.ops != 0 && step.Op&m.ops == 0 || random.IntN(share(45, 1)) != 0 {
+			if t.Failed() || m.ops != 0 && step.Op&m.ops == 0 || random.IntN(failures) != 0 {
 				continue
 			}
 			trials++

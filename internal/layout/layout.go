@@ -59,6 +59,12 @@ const (
 	HighWatermarksFile = "replication-offset-checkpoint"
 )
 
+// BackupFile says that a log's directory is a backup, and of what.
+const BackupFile = "strake-backup"
+
+// BackupStageDir lies at the top of a backup while that is being brought up to date.
+const BackupStageDir = ".strake-backup"
+
 // VolumeFile is the lock of a volume's directory, and records the journal's last sync.
 const VolumeFile = "strake-volume"
 
@@ -105,7 +111,7 @@ func Parse(name string) (offset int64, suffix string, ok bool) {
 
 // FixedFiles are the files of a log that are named after no offset, in the order
 // in which to remove them.
-var FixedFiles = []string{CursorsFile, EpochsFile, TopicIDFile, SummariesFile, RemoteFile, OwnerFile, StateFile, LockFile}
+var FixedFiles = []string{CursorsFile, EpochsFile, TopicIDFile, SummariesFile, RemoteFile, OwnerFile, StateFile, BackupFile, LockFile}
 
 // numberedSuffix matches what Kafka and Strake put after an offset: a segment's
 // file, bytes that were set aside, a part of the key index, or a snapshot of KRaft's, at any stage.

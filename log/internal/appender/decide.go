@@ -86,7 +86,7 @@ func decide(j *journal.Journal, txns []*Txn) error {
 		if err != nil { // only recovery can tell the outcome, so nothing may abort them
 			failure = t.appender.manifest.Fail(err)
 		} else {
-			t.appender.markDecided(t.producer.ID)
+			t.appender.markDecided(t.producer.ID, decision.Frame)
 		}
 	}
 	return failure
@@ -107,9 +107,9 @@ func (a *Appender) prepare(t *Txn) error {
 
 // markDecided writes a marker that the journal stands for until it is synced. If that
 // cannot be done now, it joins the arrears.
-func (a *Appender) markDecided(id int64) {
+func (a *Appender) markDecided(id, frame int64) {
 	r := a.newRequest(fromDecision)
-	r.mark(record.Marker{ProducerID: id, Commit: true})
+	r.mark(record.Marker{ProducerID: id, CoordinatorEpoch: journal.Tag(frame), Commit: true})
 	if _, err := a.do(r); err != nil {
 		_ = a.callParked(func() error { // it has no error
 			a.decided = append(a.decided, id)
@@ -118,6 +118,18 @@ func (a *Appender) markDecided(id int64) {
 		})
 		a.events.Failed("commit", err)
 	}
+}
+
+// Decided returns the transactions that have been committed, and whose markers are owed.
+func (a *Appender) Decided() (ids []int64) {
+	if !a.owed.Load() {
+		return nil
+	}
+	_ = a.callParked(func() error { // it has no error
+		ids = slices.Clone(a.decided)
+		return nil
+	})
+	return ids
 }
 
 // finishCommits writes the markers that decided transactions still lack.

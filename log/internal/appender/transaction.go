@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/strake/strake/log/internal/journal"
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/log/internal/view"
 	"github.com/strake/strake/record"
@@ -204,7 +205,11 @@ func (a *Appender) writeOwedMarkers() error {
 	r := a.newRequest(fromCoordinator)
 	for i, id := range slices.Concat(a.decided, a.orphans) {
 		if p, open := a.producers.Producer(id); open {
-			r.mark(record.Marker{ProducerID: id, ProducerEpoch: p.Epoch, Commit: i < len(a.decided)})
+			m := record.Marker{ProducerID: id, ProducerEpoch: p.Epoch}
+			if i < len(a.decided) {
+				m.Commit, m.CoordinatorEpoch = true, journal.LateTag
+			}
+			r.mark(m)
 			if err := a.stageBatch(r); err != nil {
 				return a.discard(err)
 			}

@@ -120,6 +120,8 @@ type Request struct {
 	Members []*Member
 	// SyncTime is how long the sync took that made them durable.
 	SyncTime time.Duration
+	// Frame is the number of the frame that has them.
+	Frame int64
 
 	submitter Submitter // nil if the caller waits
 	err       error
@@ -239,7 +241,7 @@ func (j *Journal) syncFrame(f *file, group []*Request) error {
 	f.end += size
 	f.last = j.sequence
 	for _, r := range group {
-		r.SyncTime = took
+		r.SyncTime, r.Frame = took, j.sequence
 		entries += len(r.Entries)
 		for _, m := range r.Members {
 			f.enlist(m, j.active)

@@ -25,6 +25,7 @@ type Overlay struct {
 	// salvage goes on without what is damaged or lost, as a repair would.
 	salvage bool
 	patches atomic.Pointer[map[string]patch] // by path
+	decided atomic.Pointer[[]int64]
 }
 
 // A patch is the writes that a segment's file lacks. They ascend, and so do their ends.
@@ -38,8 +39,12 @@ func (p patch) size() int64 { return endOf(&p[len(p)-1]) }
 func NewOverlay(dir vfs.Dir, salvage bool) *Overlay {
 	o := &Overlay{FS: dir.FS, dir: dir, salvage: salvage}
 	o.patches.Store(new(map[string]patch))
+	o.decided.Store(new([]int64))
 	return o
 }
+
+// Decided returns the transactions that recovery would commit if they are open.
+func (o *Overlay) Decided() []int64 { return *o.decided.Load() }
 
 // Update reads what the journal has for the log, and changes its superblock as a replay
 // would. The warnings are of what it has gone on without.
@@ -57,7 +62,8 @@ func (o *Overlay) Update(s *state.Superblock) (warnings []error, err error) {
 	if err != nil {
 		return nil, err
 	}
-	writes, _ := needed(entries, s)
+	writes, decided := needed(entries, s)
+	o.decided.Store(&decided)
 	if len(writes) > 0 && isOriginal(volume, o.dir, s.Membership) {
 		noteReplayed(s, writes)
 	}

@@ -20,13 +20,9 @@ import (
 // Restore writes the files of a log whose segments are all in its folder of the store.
 // It returns the directory's lock, and warnings about what the store has lost.
 func Restore(ctx context.Context, dir *load.Dir) (*state.Lock, []error, error) {
-	folder, err := dir.Remote.Folder(new(state.Superblock))
+	folder, label, err := FindFolder(ctx, dir.Remote)
 	if err != nil {
 		return nil, nil, err
-	}
-	label, err := folder.Newest(ctx)
-	if label == nil {
-		return nil, nil, cmp.Or(err, fmt.Errorf("%w: folder %s of %s holds no log", load.ErrNotLog, folder.Name, folder.URL))
 	}
 	lock, err := dir.Lock(false)
 	if err != nil {
@@ -43,6 +39,19 @@ func Restore(ctx context.Context, dir *load.Dir) (*state.Lock, []error, error) {
 		}
 	}
 	return lock, warnings, nil
+}
+
+// FindFolder returns the folder that the options name, and what it says of its log.
+func FindFolder(ctx context.Context, remote *tier.Remote) (*tier.Folder, *tier.Label, error) {
+	folder, err := remote.Folder(new(state.Superblock))
+	if err != nil {
+		return nil, nil, err
+	}
+	label, err := folder.Newest(ctx)
+	if label == nil {
+		return nil, nil, cmp.Or(err, fmt.Errorf("%w: folder %s of %s holds no log", load.ErrNotLog, folder.Name, folder.URL))
+	}
+	return folder, label, nil
 }
 
 // clearOut removes what an earlier log, or an attempt to restore one, has left, lest

@@ -1,0 +1,310 @@
+package server_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/server"
+	"github.com/strake/strake/internal/seam"
+	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
+)
+
+var backups = flag.Int("backups", 3, "how many backups to take of each busy broker")
+
+const busyPartitions = 4
+
+// A transactor commits one transaction after another, each with its number as the offset of a
+// group of its own. It uses no client, which would not add a partition and then send it nothing.
+type transactor struct {
+	socket
+	id        string
+	producer  record.Producer
+	sequences [busyPartitions]int32
+
+	mu sync.Mutex // guards the rest
+	// parts has each transaction's offsets by partition, or nil if it is aborted.
+	parts        []map[int32]int64
+	acknowledged int
+}
+
+func (x *transactor) init() error {
+	resp, err := exchange[*kmsg.InitProducerIDResponse](x.socket, &kmsg.InitProducerIDRequest{TransactionalID: &x.id, TransactionTimeoutMillis: 600_000})
+	if err != nil {
+		return err
+	}
+	x.producer, x.sequences = record.Producer{ID: resp.ProducerID, Epoch: resp.ProducerEpoch}, [busyPartitions]int32{}
+	return kerr.ErrorForCode(resp.ErrorCode)
+}
+
+func (x *transactor) send(partition int32, number int) (offset int64, err error) {
+	producer, key := x.producer, fmt.Appendf(nil, "%s %d", x.id, number)
+	producer.Sequence = x.sequences[partition]
+	x.sequences[partition]++
+	b, err := record.AppendBatch(nil, record.Encoding{Producer: &producer, Transactional: true}, record.Record{Key: key, Value: make([]byte, 200)})
+	if err != nil {
+		return 0, err
+	}
+	resp, err := exchange[*kmsg.ProduceResponse](x.socket, produceRequest("t", partition, b))
+	if err != nil {
+		return 0, err
+	}
+	answer := resp.Topics[0].Partitions[0]
+	return answer.BaseOffset, kerr.ErrorForCode(answer.ErrorCode)
+}
+
+// begin leaves the next transaction open, with records in all but the first of some partitions.
+func (x *transactor) begin(partitions []int32) (parts map[int32]int64, err error) {
+	id, epoch, number := x.producer.ID, x.producer.Epoch, len(x.parts)
+	for _, req := range []kmsg.Request{
+		&kmsg.AddPartitionsToTxnRequest{
+			TransactionalID: x.id, ProducerID: id, ProducerEpoch: epoch, Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: "t", Partitions: partitions}},
+		},
+		&kmsg.AddOffsetsToTxnRequest{TransactionalID: x.id, ProducerID: id, ProducerEpoch: epoch, Group: x.id},
+		&kmsg.TxnOffsetCommitRequest{TransactionalID: x.id, Group: x.id, ProducerID: id, ProducerEpoch: epoch, Generation: -1, Topics: []kmsg.TxnOffsetCommitRequestTopic{
+			{Topic: "t", Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: int64(number)}}},
+		}},
+	} {
+		if _, err := exchange[kmsg.Response](x.socket, req); err != nil {
+			return nil, err
+		}
+	}
+	parts = map[int32]int64{}
+	for _, p := range partitions[1:] {
+		if parts[p], err = x.send(p, number); err != nil {
+			return nil, err
+		}
+	}
+	return parts, nil
+}
+
+func (x *transactor) end(parts map[int32]int64) error {
+	x.mu.Lock()
+	x.parts = append(x.parts, parts)
+	x.mu.Unlock()
+	resp, err := exchange[*kmsg.EndTxnResponse](x.socket, &kmsg.EndTxnRequest{
+		TransactionalID: x.id, ProducerID: x.producer.ID, ProducerEpoch: x.producer.Epoch, Commit: parts != nil,
+	})
+	if err != nil {
+		return err
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.acknowledged = len(x.parts)
+	return kerr.ErrorForCode(resp.ErrorCode)
+}
+
+func (x *transactor) step(random *rand.Rand) error {
+	var partitions []int32
+	for _, p := range random.Perm(busyPartitions)[:3] {
+		partitions = append(partitions, int32(p))
+	}
+	if random.IntN(4) > 0 {
+		partitions[0] = partitions[1]
+	}
+	parts, err := x.begin(partitions)
+	if random.IntN(5) == 0 {
+		parts = nil
+	}
+	if err = errors.Join(err, x.SetDeadline(time.Now().Add(patience)), x.end(parts)); err != nil || random.IntN(30) > 0 {
+		return err
+	}
+	return x.init()
+}
+
+func (x *transactor) answered() int {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.acknowledged
+}
+
+// A reading is what committed readers get from the partitions of t.
+type reading struct {
+	starts [busyPartitions]int64
+	keys   [busyPartitions]map[string]bool
+	// last has each transactor's greatest number, plus one.
+	last map[string]int
+}
+
+func readCommitted(t *testing.T, open func(partition int32) *log.Log) *reading {
+	r := &reading{last: map[string]int{}}
+	for p := range int32(busyPartitions) {
+		l := open(p)
+		offsets := l.Offsets()
+		require.Equal(t, offsets.LogEnd, offsets.LastStable, "a transaction hangs in partition %d", p)
+		r.starts[p], r.keys[p] = offsets.LogStart, map[string]bool{}
+		for found, err := range l.Records(log.Earliest, log.ReadCommitted) {
+			require.NoError(t, err)
+			id, text, _ := strings.Cut(string(found.Key), " ")
+			number, err := strconv.Atoi(text)
+			require.NoError(t, err)
+			r.keys[p][string(found.Key)], r.last[id] = true, max(r.last[id], number+1)
+		}
+	}
+	return r
+}
+
+// requireWhole wants all that retention has left of the first transactions, and nothing else.
+func (x *transactor) requireWhole(t *testing.T, r *reading, first int) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for number, parts := range x.parts {
+		for p := range int32(busyPartitions) {
+			offset, isPart := parts[p]
+			if want := isPart && number < first && offset >= r.starts[p]; want != r.keys[p][fmt.Sprint(x.id, " ", number)] {
+				require.Failf(t, "a commit is there in part", "%s %d of %d, partition %d: wanted %t, parts %v, starts %v", x.id, number, first, p, want, parts, r.starts)
+			}
+		}
+	}
+}
+
+func (x *transactor) lastCommitBelow(number int) int {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for number--; number >= 0 && x.parts[number] == nil; number-- {
+	}
+	return number
+}
+
+func (n *node) groupOffset(s socket, group string) int {
+	resp := ask[*kmsg.OffsetFetchResponse](n.t, s, &kmsg.OffsetFetchRequest{
+		Version: 7, Group: group, RequireStable: true, Topics: []kmsg.OffsetFetchRequestTopic{{Topic: "t", Partitions: []int32{0}}},
+	})
+	requireCode(n.t, nil, resp.Topics[0].Partitions[0].ErrorCode)
+	return int(resp.Topics[0].Partitions[0].Offset)
+}
+
+func (n *node) transactor(id string) *transactor {
+	x := &transactor{socket: n.dial(), id: id}
+	require.NoError(n.t, x.init())
+	return x
+}
+
+func readOnlyPartitions(t *testing.T, dir string) *reading {
+	var opened []*log.Log
+	defer func() {
+		for _, l := range opened {
+			require.NoError(t, l.Close())
+		}
+	}()
+	return readCommitted(t, func(p int32) *log.Log {
+		path := filepath.Join(dir, fmt.Sprint("t-", p))
+		found, err := log.Verify(t.Context(), path, log.Options{})
+		require.NoError(t, err)
+		require.Empty(t, append(found.Damage, found.Rebuildable...))
+		l, err := log.Open(path, log.Options{ReadOnly: true})
+		require.NoError(t, err)
+		opened = append(opened, l)
+		return l
+	})
+}
+
+func TestNoBackupOfABusyBrokerHasACommitInPart(t *testing.T) {
+	for name, volume := range map[string]*log.VolumeOptions{"alone": nil, "in a volume": {}} {
+		t.Run(name, func(t *testing.T) {
+			opts := server.Options{CleanInterval: 5 * time.Millisecond, Catalog: broker.Options{Volume: volume}}
+			opts.Catalog.Log.SegmentBytes = 16 << 10
+			n, root := start(t, opts), t.TempDir()
+			n.create("t", busyPartitions, map[string]string{"cleanup.policy": "compact,delete", "retention.bytes": "200000"})
+			transactors := []*transactor{n.transactor("x"), n.transactor("y"), n.transactor("z")}
+			churn := func(random *rand.Rand) error {
+				topic := fmt.Sprint("brief", random.IntN(2))
+				if _, err := n.Catalog().Create(broker.NewTopic{Name: topic, Partitions: 2}); !errors.Is(err, broker.ErrTopicExists) {
+					return err
+				}
+				return n.Catalog().Delete(context.Background(), topic)
+			}
+			ctx, cancel := context.WithCancel(t.Context())
+			var workers sync.WaitGroup
+			defer workers.Wait()
+			defer cancel()
+			for i, step := range []func(*rand.Rand) error{transactors[0].step, transactors[1].step, transactors[2].step, churn} {
+				workers.Go(func() {
+					random := rand.New(rand.NewPCG(uint64(i), 0))
+					for ctx.Err() == nil && assert.NoError(t, step(random)) {
+					}
+				})
+			}
+			eventually(t, func() bool { return transactors[0].answered() > 3 }, "transactions have begun")
+
+			var committed, aborted int
+			for i := range *backups {
+				dir := filepath.Join(root, "repeated")
+				if i%3 == 2 {
+					dir = filepath.Join(root, "fresh")
+					require.NoError(t, os.RemoveAll(dir))
+				}
+				var before []int
+				for _, x := range transactors {
+					before = append(before, x.answered())
+				}
+				report, err := seam.Copy(ctx, n.dir, dir, log.Options{}, seam.CopyOptions{Prune: true})
+				require.NoError(t, err, "backup %d", i)
+				committed, aborted = committed+report.Committed, aborted+report.Aborted
+				requireServesWhole(t, dir, volume, transactors, before)
+			}
+			t.Logf("%d backups during about %d transactions supplied %d commit and %d abort markers", *backups, 3*transactors[0].answered(), committed, aborted)
+		})
+	}
+}
+
+// requireServesWhole reads a backup as it lies, and then serves it.
+func requireServesWhole(t *testing.T, dir string, volume *log.VolumeOptions, transactors []*transactor, before []int) {
+	lying := readOnlyPartitions(t, dir)
+	s, err := server.Start(dir, server.Options{CleanInterval: time.Hour, Catalog: broker.Options{Volume: volume}})
+	require.NoError(t, err)
+	defer func() { require.NoError(t, s.Close()) }()
+	served := &node{Server: s, t: t}
+	for _, topic := range s.Catalog().Topics() {
+		for p := range topic.Replicas {
+			served.log(topic.Name, int32(p))
+		}
+	}
+	require.Equal(t, lying, readCommitted(t, func(p int32) *log.Log { return served.log("t", p) }))
+	socket := served.dial()
+	defer socket.Close()
+	for i, x := range transactors {
+		last := served.groupOffset(socket, x.id)
+		require.GreaterOrEqual(t, last, x.lastCommitBelow(before[i]))
+		x.requireWhole(t, lying, last+1)
+	}
+}
+
+func TestAServedBackupFencesTheProducersThatItHasCutOff(t *testing.T) {
+	t.Parallel()
+	n, dir := start(t, server.Options{}), filepath.Join(t.TempDir(), "backup")
+	n.create("t", busyPartitions, nil)
+	x := n.transactor("x")
+	parts, err := x.begin([]int32{0, 0, 1})
+	require.NoError(t, err)
+	require.NoError(t, log.BackupDir(n.ctx, n.dir, dir, log.Options{}))
+
+	served := startIn(t, dir, server.Options{})
+	x.socket = served.dial()
+	require.ErrorIs(t, x.end(parts), kerr.InvalidProducerEpoch)
+	require.NoError(t, x.init())
+	parts, err = x.begin([]int32{0, 0, 1})
+	require.NoError(t, errors.Join(err, x.end(parts)))
+	require.Len(t, served.stored("t", 0, log.ReadCommitted), 1)
+
+	require.ErrorIs(t, log.BackupDir(n.ctx, n.dir, dir, log.Options{}), log.ErrLocked)
+	require.NoError(t, served.Close())
+	require.ErrorIs(t, log.BackupDir(n.ctx, n.dir, dir, log.Options{}), fs.ErrExist)
+}

@@ -1,0 +1,341 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+
+	"github.com/strake/strake/internal/checkpoint"
+	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/seam"
+	"github.com/strake/strake/internal/vfs"
+	"github.com/strake/strake/log/internal/load"
+	"github.com/strake/strake/log/internal/repair"
+	"github.com/strake/strake/log/internal/state"
+	"github.com/strake/strake/log/internal/steps"
+	"github.com/strake/strake/log/internal/tier"
+)
+
+// A directory is a run that copies many logs, in rounds. Each round fixes a cut and stages the
+// logs up to it. Another follows if the source has moved on too far meanwhile, and has little
+// left to copy.
+type directory struct {
+	*run
+	source             vfs.Dir
+	isVolume, isKafkas bool
+	broker             *broker // nil unless the source is the directory of Strake's
+	old                *survey
+	copiers            map[string]*copier
+	// staged has the logs of the last round, in order.
+	staged []string
+}
+
+const maxRounds = 20
+
+// Directory copies the logs in source.
+func Directory(ctx context.Context, job *Job, source vfs.Dir) (seam.CopyReport, error) {
+	d := &directory{run: newRun(ctx, job), source: source, copiers: make(map[string]*copier)}
+	d.report.IsDirectory = true
+	err := steps.InOrder(ctx.Err, func() error { return checkApart(source, job.Destination) }, d.recognise, d.copyAll)
+	return d.report, errors.Join(err, d.broker.close())
+}
+
+func (d *directory) recognise() error {
+	names, err := d.source.List()
+	if err != nil {
+		return err
+	}
+	d.isVolume = slices.ContainsFunc(names, layout.IsVolumeFile)
+	d.isKafkas = slices.ContainsFunc(names, func(name string) bool {
+		return name == layout.BrokerMetaFile || name == layout.RecoveryPointsFile || name == layout.LogStartsFile
+	})
+	found, err := d.list()
+	if err != nil {
+		return err
+	}
+	if len(found.names) == 0 {
+		return d.errNoLogs()
+	}
+	if len(found.others) > 0 {
+		d.warn(describeOthers(d.source, found.others))
+	}
+	for _, size := range found.sizes {
+		d.progress.Total += size
+	}
+	if slices.Contains(found.names, catalogLog) {
+		d.broker, err = openBroker(d, slices.Contains(found.names, transactionsLog))
+	}
+	return err
+}
+
+func (d *directory) errNoLogs() error {
+	return fmt.Errorf("%w: %s is no log, and holds none", load.ErrNotLog, d.source.Path)
+}
+
+func (d *directory) copyAll() (err error) {
+	if err := d.checkDestination(); err != nil {
+		return err
+	}
+	existed, err := d.Destination.Has(".")
+	if err != nil {
+		return err
+	}
+	lock, err := state.AcquireVolume(d.Destination)
+	if errors.Is(err, state.ErrLocked) {
+		return fmt.Errorf("%w: another backup, a broker or a volume has %s", state.ErrLocked, d.Destination.Path)
+	} else if err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil && !existed {
+			removeIfOnly(d.Destination, layout.VolumeFile)
+		}
+		err = errors.Join(err, lock.Release())
+	}()
+	stage := func() error { return steps.InOrder(d.survey, d.stageRounds, d.noteRemoved, d.Destination.Sync) }
+	return steps.InOrder(func() error { return d.area.update(d.ctx, false, stage) }, d.tellKafka, d.prune)
+}
+
+// checkDestination comes before anything is made there. One that has an area is a backup's, and
+// may not be in order until that has been switched.
+func (d *directory) checkDestination() error {
+	names, err := listSorted(d.Destination)
+	switch {
+	case err != nil:
+		return err
+	case slices.ContainsFunc(names, showsLog):
+		return errOneLog(d.Destination)
+	case slices.Contains(names, layout.BackupStageDir) && slices.Contains(names, layout.VolumeFile):
+		return nil
+	}
+	_, err = surveyCopies(d.Destination)
+	return err
+}
+
+// survey refuses the backup of another source, which is one that has no log of this one's. A
+// broker is known by its catalog.
+func (d *directory) survey() (err error) {
+	if d.old, err = surveyCopies(d.Destination); err != nil || len(d.old.copies) == 0 {
+		return err
+	}
+	if d.Restore {
+		return refuse(d.Destination, "it holds logs")
+	}
+	d.planRecheck(d.old.bytes)
+	names := slices.Sorted(maps.Keys(d.old.copies))
+	if slices.Contains(names, catalogLog) {
+		names = []string{catalogLog}
+	}
+	isSources := func(name string) bool {
+		dir := vfs.At(d.source.Join(name))
+		exists, _ := dir.Has(".") // which it cannot be known to, after an error
+		return exists && d.old.copies[name].is(readOrigin(dir))
+	}
+	if slices.ContainsFunc(names, isSources) {
+		return nil
+	}
+	return refuse(d.Destination, fmt.Sprintf("it is the backup of another source, or of one that has been made anew: it has %s, and %s has not",
+		d.old.copies[names[0]].Path, d.source.Path))
+}
+
+func (d *directory) stageRounds() error {
+	for round := 1; ; round++ {
+		err := d.stageRound()
+		isOvertaken := func(name string) bool { return d.copiers[name].overtaken }
+		if round < maxRounds && (errors.Is(err, errCutLost) || err == nil && slices.ContainsFunc(d.staged, isOvertaken)) {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		if len(d.staged) == 0 {
+			return d.errNoLogs()
+		}
+		for _, name := range d.staged {
+			d.note(d.copiers[name])
+			if isOvertaken(name) {
+				d.warn(fmt.Errorf("%s was cleaned beyond the backup's end at each of %d attempts, so a key that was written again since may be missing", name, round))
+			}
+		}
+		return nil
+	}
+}
+
+func (d *directory) stageRound() error {
+	cut, err := d.fixCut()
+	if err != nil {
+		return err
+	}
+	first, last := d.order(cut)
+	if err := d.stageLogs(first, cut); err != nil {
+		return err
+	}
+	if d.broker != nil {
+		if err := d.broker.dropDeleted(cut); err != nil {
+			return err
+		}
+	}
+	if err := d.stageLogs(last, cut); err != nil {
+		return err
+	}
+	d.staged = nil
+	for _, name := range slices.Sorted(maps.Keys(d.copiers)) {
+		if end := cut[name]; end != nil && !end.isGone {
+			d.staged = append(d.staged, name)
+		} else if err := d.copiers[name].discard(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// order puts the logs that cleaning has overtaken before the others. A broker's catalog and
+// transactions must know what has become of all others, and so come last.
+func (d *directory) order(cut map[string]*cutPoint) (first, last []*copier) {
+	var rest []*copier
+	for _, name := range slices.Sorted(maps.Keys(cut)) {
+		c := d.copiers[name]
+		if c == nil {
+			c = d.newCopier(name, 0)
+			c.size, c.mayReplace = cut[name].size, d.Prune
+			c.isUpkeep = upkeepOf(name)
+			d.copiers[name] = c
+		}
+		switch {
+		case d.broker != nil && (name == catalogLog || name == transactionsLog):
+			last = append(last, c)
+		case c.isHurried:
+			first = append(first, c)
+		default:
+			rest = append(rest, c)
+		}
+	}
+	return append(first, rest...), last
+}
+
+// stageLogs goes on after errCutLost, since the next round keeps what it stages.
+func (d *directory) stageLogs(logs []*copier, cut map[string]*cutPoint) error {
+	hurried := slices.IndexFunc(append(slices.Clip(logs), new(copier)), func(c *copier) bool { return !c.isHurried })
+	workers := max(workersFor(len(logs)), withinLimits(hurried))
+	var lost atomic.Pointer[error]
+	err := inParallel(len(logs), workers, func(i int) error {
+		c, end := logs[i], cut[logs[i].name]
+		c.maxPins, c.cursors = max(pinBudget()/workers, 1), end.cursors
+		err := end.failure
+		if err == nil {
+			err = d.stageLog(c, end)
+		}
+		c.isHurried = c.isHurried || c.overtaken
+		if err != nil {
+			err = d.excuse(c.name, end, err)
+		}
+		if errors.Is(err, errCutLost) {
+			lost.Store(&err)
+			return nil
+		}
+		return err
+	})
+	return cmp.Or(err, *cmp.Or(lost.Load(), new(error)))
+}
+
+func (d *directory) stageLog(c *copier, end boundary) (err error) {
+	source, err := d.Open(d.source.Join(c.name))
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, source.Close()) }()
+	if _, isCopied := d.old.copies[c.name]; !isCopied {
+		// Its stage keeps writers away from the place until the switch.
+		return steps.InOrder(c.makeStage, func() error { return c.stage(source, end) })
+	}
+	lock, err := state.Acquire(c.dest)
+	if err != nil {
+		return err
+	}
+	err = c.stage(source, end)
+	if failure, ok := errors.AsType[refusal](err); ok && failure.isOtherLog {
+		failure.reason += "; remove that copy, or prune it"
+		err = failure
+	}
+	return errors.Join(err, lock.Release())
+}
+
+// excuse drops the failure of a log that has been removed meanwhile.
+func (d *directory) excuse(name string, end *cutPoint, failure error) (err error) {
+	switch _, isRefusal := errors.AsType[refusal](failure); {
+	case d.ctx.Err() != nil:
+		return d.ctx.Err()
+	case end.topic != nil:
+		end.isGone, err = d.broker.catalog.hasLost(d.ctx, end.topic)
+	case !isRefusal && name != catalogLog:
+		end.isGone = d.isRemoved(name)
+	}
+	if end.isGone {
+		return err
+	}
+	return failure
+}
+
+func (d *directory) isRemoved(name string) bool {
+	source, err := d.Open(d.source.Join(name))
+	if err == nil {
+		_, err = source.look(d.ctx)
+		_ = source.Close() // it was only read
+	}
+	names, _ := vfs.At(d.source.Join(name)).List() // one that cannot be listed has another error
+	return errors.Is(err, errRemoved) || (errors.Is(err, fs.ErrNotExist) || errors.Is(err, load.ErrNotLog)) && !holdsLog(names)
+}
+
+// removed returns the copies whose logs the source no longer has.
+func (d *directory) removed() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(d.old.copies)), func(name string) bool {
+		_, isStaged := slices.BinarySearch(d.staged, name)
+		return isStaged
+	})
+}
+
+func (d *directory) noteRemoved() error {
+	for _, name := range d.removed() {
+		if !d.Prune {
+			d.warn(fmt.Errorf("%s is no longer in the source; its copy stays until it is removed or pruned", name))
+			continue
+		}
+		if _, err := d.newCopier(name, 0).inspect(); err != nil {
+			return err
+		}
+		d.warn(fmt.Errorf("removing the copy of %s, which is no longer in the source", name))
+	}
+	return nil
+}
+
+func (d *directory) prune() error {
+	if !d.Prune {
+		return nil
+	}
+	for _, name := range d.removed() {
+		if _, err := repair.Remove(d.ctx, &load.Dir{Dir: vfs.At(d.Destination.Join(name)), Remote: new(tier.Remote)}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// tellKafka records the log starts, which Kafka keeps beside its partitions.
+func (d *directory) tellKafka() error {
+	if !d.isKafkas {
+		return nil
+	}
+	var entries []string
+	for _, name := range d.staged {
+		if topic, partition, ok := layout.Partition(name); ok && filepath.Base(name) == name {
+			entries = append(entries, fmt.Sprintf("%s %d %d", topic, partition, d.copiers[name].offsets.LogStart))
+		}
+	}
+	return d.Destination.Replace(layout.LogStartsFile, checkpoint.Format(entries))
+}

@@ -1,0 +1,107 @@
+package backup
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/vfs"
+	"github.com/strake/strake/log/internal/state"
+)
+
+// A copyRecord says that a directory is a backup, of what, and where that ended.
+type copyRecord struct {
+	Source origin `json:"source"`
+	// SourceTruncations is the source's count, and Safe the offset below which only a
+	// truncation takes its records back.
+	SourceTruncations int64 `json:"source_truncations"`
+	Safe              int64 `json:"safe"`
+
+	// ID and Truncations are as in the copy's superblock.
+	ID          int64 `json:"id"`
+	Truncations int64 `json:"truncations"`
+	// Cut is where the source's batches end, and End where the backup's own do.
+	Cut int64 `json:"cut"`
+	End int64 `json:"end"`
+	// LastCRC is that of the batch which ends at Cut, or -1.
+	LastCRC int64 `json:"last_crc"`
+	// Tail is the last segment that came from the source.
+	Tail  prefix `json:"tail"`
+	Bytes int64  `json:"bytes"`
+	// Cursors is a hash of their names and positions.
+	Cursors uint64 `json:"cursors"`
+
+	Switch switchPlan `json:"switch"`
+}
+
+// A prefix is the first bytes of a segment.
+type prefix struct {
+	Base int64 `json:"base"`
+	Size int64 `json:"size"`
+}
+
+// A switchPlan is what a switch does besides moving the staged files into place.
+type switchPlan struct {
+	// Extend, unless its size is 0, stays, and is followed by the bytes of a staged file.
+	Extend prefix   `json:"extend"`
+	Drop   []string `json:"drop,omitempty"`
+	// Restore says that the log is to be no backup, and so does not keep the record.
+	Restore bool `json:"restore,omitempty"`
+}
+
+// A record's file is an xxhash of the rest, a version, and JSON.
+const (
+	recordVersion   = 1
+	recordVersionAt = 8
+	recordFieldsAt  = 10
+)
+
+var errBadRecord = errors.New("the backup's record is damaged")
+
+func (r *copyRecord) encode() []byte {
+	fields, _ := json.Marshal(r) // it cannot fail
+	data := binary.BigEndian.AppendUint16(make([]byte, recordVersionAt), recordVersion)
+	data = append(data, fields...)
+	binary.BigEndian.PutUint64(data, xxhash.Sum64(data[recordVersionAt:]))
+	return data
+}
+
+func parseRecord(data []byte) (*copyRecord, error) {
+	if len(data) < recordFieldsAt || binary.BigEndian.Uint64(data) != xxhash.Sum64(data[recordVersionAt:]) {
+		return nil, errBadRecord
+	}
+	if version := binary.BigEndian.Uint16(data[recordVersionAt:]); version != recordVersion {
+		return nil, fmt.Errorf("%w: its format is version %d, and this one reads up to %d", state.ErrNewer, version, recordVersion)
+	}
+	r := new(copyRecord)
+	if err := json.Unmarshal(data[recordFieldsAt:], r); err != nil {
+		return nil, errBadRecord
+	}
+	plan := &r.Switch
+	isForeign := func(name string) bool { return !layout.IsLogFile(name) }
+	if min(r.Cut, r.End-r.Cut, r.Tail.Base, r.Tail.Size, plan.Extend.Base, plan.Extend.Size) < 0 || slices.ContainsFunc(plan.Drop, isForeign) {
+		return nil, errBadRecord
+	}
+	return r, nil
+}
+
+// readRecord returns nil if the directory has none.
+func readRecord(dir vfs.Dir) (*copyRecord, error) {
+	data, err := dir.ReadFile(layout.BackupFile)
+	if err != nil {
+		return nil, vfs.IgnoreMissing(err)
+	}
+	r, err := parseRecord(data)
+	if errors.Is(err, errBadRecord) {
+		return nil, refuse(dir, fmt.Sprintf("its file %s is damaged, so nothing says whose backup it is", layout.BackupFile))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", dir.Join(layout.BackupFile), err)
+	}
+	return r, nil
+}
