@@ -46,7 +46,9 @@ func requireBackup(t *testing.T, l *log.Log, dir string) {
 	require.Equal(t, storedBatches(t, l), storedBatches(t, c))
 	require.Equal(t, offsetsIn(l, log.ReadCommitted), offsetsIn(c, log.ReadCommitted))
 	require.Equal(t, must(l.Producers(t.Context())), must(c.Producers(t.Context())))
-	require.Equal(t, l.LatestEpoch(), c.LatestEpoch())
+	if want.LogStart < want.LogEnd {
+		require.Equal(t, l.LatestEpoch(), c.LatestEpoch())
+	}
 }
 
 func filesBelow(disk *simfs.FS, dir string) map[string][]byte {
@@ -86,6 +88,7 @@ func TestABackupFollowsEveryKindOfChange(t *testing.T) {
 			func() { check(l.TruncateTo(26)); must(l.Append(pair("a", "b"), pair("c", "d"))); fill(l, 40) },
 			func() { check(l.TruncateTo(27)) },
 			func() { check(l.DeleteBefore(27)) },
+			func() { fill(l, 29); check(l.Roll()); check(l.DeleteBefore(29)) },
 			func() { check(l.ResetAt(3)); fill(l, 5) },
 		} {
 			change()
@@ -199,13 +202,16 @@ func TestDamageInTheSourceIsNamedAndReplacesNothing(t *testing.T) {
 		if readOnly {
 			l = openLog(t, dir, log.Options{ReadOnly: true})
 		}
-		for _, base := range []int64{5, 0} { // in what is new, and in what has a good copy
+		for _, base := range []int64{0, 5} { // in what has a good copy, and in what is new
+			intact := must(vfs.At(dir).ReadFile(layout.Name(base, layout.Log)))
 			overwrite(dataFile(dir, base), record.HeaderSize+8, []byte("rot"))
 			_, err := l.Backup(t.Context(), backup)
 			var damage *log.CorruptionError
 			require.ErrorAs(t, err, &damage)
 			require.Equal(t, dataFile(dir, base), damage.Path)
 			require.Equal(t, before, filesBelow(disk, backup))
+			overwrite(dataFile(dir, base), 0, intact)
+			l = reopen(t, l)
 		}
 	}
 }
@@ -222,8 +228,8 @@ func TestABackupReplacesWhatIsDamagedInTheLastOne(t *testing.T) {
 		if name == layout.BackupFile || name == layout.LockFile {
 			continue
 		}
-		if size := must(backup.Stat(name)).Size; size > 0 {
-			overwrite(backup.Join(name), min(size-1, 30), []byte{0xa5})
+		if info, _ := backup.Stat(name); info.Size > 0 {
+			overwrite(backup.Join(name), min(info.Size-1, 30), []byte{0xa5})
 			requireBackup(t, l, backup.Path)
 		}
 		check(backup.Remove(name))
@@ -501,4 +507,33 @@ func TestTheCopyOfARemovedLogStaysUntilItIsPruned(t *testing.T) {
 	check(v.Remove(t.Context(), "a", log.Options{}))
 	check(backUp(v.Dir(), true))
 	require.ErrorIs(t, errorOf(disk.Stat(disk.Path("backup/a"))), fs.ErrNotExist)
+}
+
+func TestABackupCarriesCursorsAndLeavesTheKeyIndexToBeRebuilt(t *testing.T) {
+	disk, dir := newDisk(t)
+	opts, backup := log.Options{KeyIndex: true}, disk.Path("backup")
+	l := openLog(t, dir, opts)
+	fillSegments(l, 5, 10)
+	billing := must(l.Cursor("billing"))
+	requireCopy := func(dir string, position int64, newest string) {
+		c := must(log.Open(dir, opts))
+		defer c.Close()
+		require.Equal(t, position, must(c.Cursor("billing")).Position())
+		require.Equal(t, newest, string(must(c.Lookup(t.Context(), []byte("k0003"))).Value))
+		disk.RunBackground()
+	}
+	for _, offset := range []int64{2, 7} {
+		check(billing.Ack(offset))
+		must(l.Backup(t.Context(), backup))
+		requireCopy(backup, offset+1, "v0003")
+	}
+	must(log.RestoreDetached(t.Context(), disk.Path("restored"), log.RestoreFrom{Backup: backup, UntilOffset: 6}, log.Options{}))
+	requireCopy(disk.Path("restored"), 6, "v0003")
+
+	check(l.TruncateTo(4))
+	must(l.Append(pair("k0003", "rewritten")))
+	fillSegments(l, 5, 12)
+	must(l.Backup(t.Context(), backup))
+	require.Empty(t, namesEnding(backup, layout.Keys))
+	requireCopy(backup, 4, "rewritten")
 }

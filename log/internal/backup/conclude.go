@@ -2,13 +2,10 @@ package backup
 
 import (
 	"bytes"
-	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
-
-	"github.com/cespare/xxhash/v2"
 
 	"github.com/strake/strake/internal/checkpoint"
 	"github.com/strake/strake/internal/epoch"
@@ -29,6 +26,7 @@ type conclusion struct {
 	all       []*piece
 	epochs    epoch.History
 	producers *txn.State // at the end
+	positions map[string]int64
 	// files has the contents of Kafka's small ones, by name.
 	files      map[string][]byte
 	superblock state.Superblock
@@ -37,7 +35,7 @@ type conclusion struct {
 
 // conclude stages the files that make a log of the parts, unless nothing has changed.
 func (a *attempt) conclude() (err error) {
-	c := &conclusion{attempt: a, epochs: slices.Clone(a.Epochs.Below(a.cut).From(a.LogStart))}
+	c := &conclusion{attempt: a, epochs: slices.Clone(a.Epochs.Below(a.cut).From(a.LogStart)), positions: a.cursors.upTo(a.moment, a.cut)}
 	a.outcome = outcome{overtaken: a.isOvertaken}
 	for _, p := range a.parts {
 		c.all = append(c.all, p.piece)
@@ -154,7 +152,7 @@ func (c *conclusion) describe() {
 
 	c.record = copyRecord{
 		Source: c.origin, SourceTruncations: c.stored.Truncations, Safe: min(c.Durable, c.cut), ID: s.ID, Truncations: s.Truncations,
-		Cut: c.cut, End: last.End, LastCRC: c.lastCRC, Bytes: c.bytes, Cursors: hashCursors(c.cursors, c.cut),
+		Cut: c.cut, End: last.End, LastCRC: c.lastCRC, Bytes: c.bytes, Cursors: hashCursors(c.positions),
 	}
 	if c.isKafkas() {
 		c.record.Safe = min(c.HighWatermark, c.cut)
@@ -174,19 +172,11 @@ func (c *conclusion) succeed() {
 	s.ID, s.Generation, s.Truncations, s.RecentCuts = old.ID, old.Generation, old.Truncations, old.RecentCuts
 	intact := min(r.Cut, c.cut)
 	if c.stored.Truncations != r.SourceTruncations {
-		intact = min(intact, c.stored.LowestCutSince(r.SourceTruncations))
+		intact = min(intact, c.Cuts.IntactBelow(state.Stamp{Log: r.Source.ID, Truncations: r.SourceTruncations}))
 	}
 	if intact < old.Durable {
 		s.Truncated(intact)
 	}
-}
-
-func hashCursors(positions map[string]int64, end int64) uint64 {
-	hash := xxhash.New()
-	for _, name := range slices.Sorted(maps.Keys(positions)) {
-		fmt.Fprintf(hash, "%q %d\n", name, min(positions[name], end))
-	}
-	return hash.Sum64()
 }
 
 // noteOffsets works out those that the copy has when it is opened for reading.
@@ -236,7 +226,7 @@ func (c *conclusion) sortFiles() (kept, staged map[string]bool, err error) {
 
 // isAsBefore reports whether a copy whose pieces are all kept is the old one.
 func (c *conclusion) isAsBefore(kept map[string]bool) bool {
-	if c.old.record == nil || !c.old.isSound {
+	if c.old.record == nil || !c.old.isSound || !c.hasIntactCursors() {
 		return false
 	}
 	record := *c.old.record
@@ -311,5 +301,3 @@ func (c *conclusion) writeRecord(kept map[string]bool) error {
 	}
 	return c.staged.WriteFile(layout.BackupFile, c.record.encode())
 }
-
-func (c *conclusion) storeCursors() error { return nil }

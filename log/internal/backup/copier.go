@@ -29,8 +29,7 @@ type copier struct {
 	isUpkeep func(record.Batch) bool
 	// mayReplace says that the copy of another log gives way.
 	mayReplace bool
-	// cursors were read before the copy's end was fixed, so none is ahead of what it caused.
-	cursors map[string]int64
+	cursors    cursors
 
 	// pieces has what is in the stage, and damaged what is unfit in the old copy, by base.
 	pieces    map[int64]*piece
@@ -117,8 +116,9 @@ type attempt struct {
 	pinned, pins int
 	// heldProducers counts those in the states that the parts hold.
 	heldProducers int
-	// first is the state at the first part's base, if the source has one.
-	first *txn.State
+	// first is the state at the first segment's base, if the source has one.
+	firstBase int64
+	first     *txn.State
 }
 
 func (c *copier) attempt(m *moment, end boundary) (err error) {
@@ -161,10 +161,8 @@ func (a *attempt) checkSource() error {
 
 // plan lists the source's segments below the cut, and finds those that are there already.
 func (a *attempt) plan() error {
-	if a.cut == a.LogStart {
-		return nil
-	}
-	for _, s := range a.Between(a.At(a.LogStart).Base(), a.cut) {
+	a.firstBase = min(a.At(a.LogStart).Base(), a.cut)
+	for _, s := range a.Between(a.firstBase, a.cut) {
 		if damage := s.Damage(); len(damage) > 0 && damage[0].Offset < a.cut {
 			return damage[0]
 		}
@@ -184,10 +182,9 @@ func (a *attempt) plan() error {
 		p.piece = a.findPiece(p)
 		a.parts = append(a.parts, p)
 	}
+	// This comes before the pins, since retention removes a segment before its snapshot.
 	var err error
-	if len(a.parts) > 0 { // before the pins, since retention removes a segment before its snapshot
-		a.first, _, err = replay.ReadSnapshot(a.source.Dir.Dir, a.parts[0].summary.Base)
-	}
+	a.first, _, err = replay.ReadSnapshot(a.source.Dir.Dir, a.firstBase)
 	return err
 }
 
@@ -264,12 +261,9 @@ func (a *attempt) producersBefore(i int) (*txn.State, error) {
 // firstProducers returns a new state at the first base, and whether the old copy has that. It
 // may know more than the source, which keeps no snapshot for a segment that it has evicted.
 func (a *attempt) firstProducers() (producers *txn.State, isKept bool, err error) {
-	if len(a.parts) == 0 {
-		return new(txn.State), false, nil
-	}
 	if r := a.old.record; r != nil && !a.replacing && r.SourceTruncations == a.stored.Truncations {
 		var damage *segment.CorruptionError
-		producers, damage, err = replay.ReadSnapshot(a.dest, a.parts[0].summary.Base)
+		producers, damage, err = replay.ReadSnapshot(a.dest, a.firstBase)
 		if err != nil || producers != nil && damage == nil {
 			return producers, true, err
 		}

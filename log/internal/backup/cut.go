@@ -37,7 +37,7 @@ type cutPoint struct {
 	// of earlier commits. Both are zero for a log that did not exist yet.
 	sampled state.Superblock
 	from    int64
-	cursors map[string]int64
+	cursors cursors
 	// failure is why the log could not be sampled, and isGone says that it has been removed.
 	failure error
 	isGone  bool
@@ -178,8 +178,6 @@ func (p *probe) describe(into *cutPoint) error {
 	return err
 }
 
-func hasCursors(vfs.Dir) bool { return false }
-
 func (p *probe) end() (int64, error) {
 	if announced, live, err := state.Listen(p.dir); live || err != nil {
 		return announced.End, err
@@ -208,7 +206,7 @@ func (p *cutPoint) find(ctx context.Context, source *Source, m *moment) (e endin
 	case !isNew && m.stored.ID != p.sampled.ID, p.topic != nil && m.stored.Truncations != p.sampled.Truncations:
 		return e, fmt.Errorf("%s: %w", source.Dir.Path, errCutLost)
 	case m.stored.Truncations != p.sampled.Truncations:
-		from = min(from, m.stored.LowestCutSince(p.sampled.Truncations))
+		from = min(from, m.Cuts.IntactBelow(p.sampled.Cuts().Stamp))
 	}
 	for _, id := range p.owed {
 		e.commits[id] = p.coordinatedFrom

@@ -70,8 +70,6 @@ func (s *Source) refresh(ctx context.Context) error {
 	return s.Follower.Refresh(ctx)
 }
 
-func (s *Source) cursors(context.Context) (map[string]int64, error) { return nil, nil }
-
 func (s *Source) size() int64 { return view.Size(s.View.Current().All()) }
 
 // errMoved means that the log has changed in a way that calls for another look.
