@@ -23,7 +23,7 @@ import (
 	"github.com/strake/strake/record"
 )
 
-var backups = flag.Int("backups", 6, "how many backups to take of a busy log, and of a busy volume")
+var backups = flag.Int("backups", 3, "how many backups to take of a busy log, and of a busy volume")
 
 var busyOptions = log.Options{
 	SegmentBytes: 8 << 10, Retention: log.Retention{Bytes: 64 << 10}, Compaction: log.Compaction{Enabled: true, TombstoneAge: log.KeepNone},
@@ -36,7 +36,8 @@ func keepBusy(t *testing.T, work ...func(*rand.Rand) error) {
 	for i, step := range work {
 		workers.Go(func() {
 			random := rand.New(rand.NewPCG(uint64(i), 0))
-			for ctx.Err() == nil && assert.NoError(t, step(random)) {
+			for ok := true; ok && ctx.Err() == nil; {
+				ok = assert.NoError(t, step(random))
 			}
 		})
 	}

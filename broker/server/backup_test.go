@@ -178,9 +178,10 @@ func (x *transactor) requireWhole(t *testing.T, r *reading, first int) {
 func (x *transactor) lastCommitBelow(number int) int {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	for number--; number >= 0 && x.parts[number] == nil; number-- {
+	for number > 0 && x.parts[number-1] == nil {
+		number--
 	}
-	return number
+	return number - 1
 }
 
 func (n *node) groupOffset(s socket, group string) int {
@@ -238,7 +239,8 @@ func TestNoBackupOfABusyBrokerHasACommitInPart(t *testing.T) {
 			for i, step := range []func(*rand.Rand) error{transactors[0].step, transactors[1].step, transactors[2].step, churn} {
 				workers.Go(func() {
 					random := rand.New(rand.NewPCG(uint64(i), 0))
-					for ctx.Err() == nil && assert.NoError(t, step(random)) {
+					for ok := true; ok && ctx.Err() == nil; {
+						ok = assert.NoError(t, step(random))
 					}
 				})
 			}

@@ -196,7 +196,7 @@ func appendKeyed(t *testing.T, l *log.Log, count int) {
 func (s *backupScene) run(t *testing.T, name string) {
 	t.Run(name, func(t *testing.T) {
 		t.Parallel()
-		states, trials := s.interruptSome(t, share(40, 1), share(250, 1), s.backUp, s.check)
+		states, trials := s.interruptSome(t, share(100, 1), share(600, 1), s.backUp, s.check)
 		t.Logf("%d crash states, %d failed steps", states, trials)
 	})
 }

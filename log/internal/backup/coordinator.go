@@ -175,7 +175,7 @@ func (c *coordinator) resolve(d *directory, partition string, p *cutPoint) error
 	if err != nil {
 		return err
 	}
-	defer source.Close()
+	defer func() { _ = source.Close() }() // it is only read
 	err = source.retry(d.ctx, func(m *moment) error {
 		if p.from < m.LogStart || p.from > m.LogEnd {
 			return errCutLost

@@ -90,8 +90,8 @@ func (d *directory) list() (*listing, error) {
 }
 
 func (l *listing) add(name string) {
-	if real := vfs.At(l.source.Join(name)).Real().Path; !l.seen[real] {
-		l.seen[real] = true
+	if path := vfs.At(l.source.Join(name)).Real().Path; !l.seen[path] {
+		l.seen[path] = true
 		l.names = append(l.names, name)
 	}
 }
@@ -100,7 +100,7 @@ func (l *listing) below(name string, depth int, byLink bool) error {
 	dir := vfs.At(l.source.Join(name))
 	if _, isLink := dir.Target(); isLink && depth > 0 {
 		byLink = true
-		if real := dir.Real(); isWithin(l.source.Real(), real) || isWithin(real, l.Destination.Real()) {
+		if target := dir.Real(); isWithin(l.source.Real(), target) || isWithin(target, l.Destination.Real()) {
 			return nil
 		}
 	}
