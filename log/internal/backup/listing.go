@@ -129,7 +129,7 @@ func (l *listing) below(name string, depth int, byLink bool) error {
 			l.sizes[name] += info.Size
 		case depth > 0 && layout.IsLogFile(child), isWritersFile(path), child == layout.BackupStageDir, child == lostAndFound:
 		case l.isKafkas && depth == 0 && isRetiredReplica(child):
-		case depth == journal.MaxDepth, strings.HasPrefix(child, ".") && !l.isVolume:
+		case depth == journal.MaxDepth, strings.HasPrefix(child, "."): // as a file server hides its snapshots
 			l.others = append(l.others, path)
 		default:
 			if err := l.below(path, depth+1, byLink); err != nil {
