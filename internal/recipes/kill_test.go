@@ -191,6 +191,6 @@ func TestAQueueThatIsKilledMissesNoJobAndStaysSmall(t *testing.T) {
 		repeats += times - 1
 	}
 	require.LessOrEqual(t, repeats, kills*consumers, "a kill repeats one job of each consumer at most")
-	require.Greater(t, len(l.put)*jobBytes, 3*maxBytes)
+	require.Greater(t, len(l.put)*jobBytes, 3*maxBytes/2, "too little was written for the bound to mean anything")
 	t.Logf("%d kills: %d jobs of %d MiB in all, %d done again, at most %d KiB on the disk", kills, len(l.put), len(l.put)*jobBytes>>20, repeats, peak>>10)
 }

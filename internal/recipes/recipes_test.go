@@ -85,3 +85,13 @@ func history(ctx context.Context, events *log.Log, key []byte, visit func(record
 	}
 	return nil
 }
+
+func drill(ctx context.Context, l *log.Log, backup, scratch string, until time.Time) (*log.Log, error) {
+	if _, err := l.Backup(ctx, backup); err != nil {
+		return nil, err
+	}
+	if _, err := log.RestoreDetached(ctx, scratch, log.RestoreFrom{Backup: backup, UntilTime: until}, log.Options{}); err != nil {
+		return nil, err
+	}
+	return log.Open(scratch, log.Options{})
+}

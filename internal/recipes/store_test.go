@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -103,4 +104,36 @@ func TestWritersOfOneStreamLoseNoEvent(t *testing.T) {
 	}))
 	require.Equal(t, 3, visits)
 	require.ErrorIs(t, history(t.Context(), events, []byte("eve"), nil), log.ErrNoRecord)
+}
+
+func TestADrillRestoresToATimeAndLeavesTheLogAsItIs(t *testing.T) {
+	disk, noon := newDisk(t), time.Date(2024, 5, 1, 12, 0, 0, 0, time.UTC)
+	l, err := log.Open(disk.Path("orders-0"), log.Options{})
+	require.NoError(t, err)
+	defer l.Close()
+	billing, err := l.Cursor("billing")
+	require.NoError(t, err)
+	var all []string
+	restore := func(scratch string, until time.Time, orders ...string) (values []string, position int64) {
+		for _, order := range orders {
+			info, err := l.Append(record.Record{Value: []byte(order), Timestamp: noon.Add(time.Duration(len(all)) * time.Hour)})
+			require.NoError(t, err)
+			require.NoError(t, billing.Ack(info.LastOffset))
+			all = append(all, order)
+		}
+		restored, err := drill(t.Context(), l, disk.Path("backup"), disk.Path(scratch), until)
+		require.NoError(t, err)
+		defer restored.Close()
+		c, err := restored.Cursor("billing")
+		require.NoError(t, err)
+		return committed(t, restored), c.Position()
+	}
+
+	values, position := restore("whole", time.Time{}, "tea", "milk")
+	require.Equal(t, []string{"tea", "milk"}, values)
+	require.EqualValues(t, 2, position)
+	values, position = restore("until-three", noon.Add(3*time.Hour), "jam", "mistake")
+	require.Equal(t, []string{"tea", "milk", "jam"}, values)
+	require.EqualValues(t, 3, position)
+	require.Equal(t, all, committed(t, l))
 }
