@@ -83,8 +83,10 @@ func (c *Consumer) take(name string) (err error) {
 	if c.lock, err = lockOwnFile(c.dir, name, vfs.WriteOrMake); err != nil {
 		return err
 	}
-	c.file, err = loadFile(c.dir, ownFile(name))
-	return err
+	if c.file, err = loadFile(c.dir, ownFile(name)); err != nil {
+		return err
+	}
+	return c.file.anchor()
 }
 
 func (c *Consumer) look(name string) (state.Cursor, view.Snapshot, error) {
@@ -117,12 +119,10 @@ func (c *Consumer) change(r *request) error {
 	if !changed {
 		return err
 	}
-	err = c.file.anchor()
-	if err == nil && len(c.file.pairs) == 0 {
-		err = c.file.grow()
-	}
-	if err != nil {
-		return err
+	if len(c.file.pairs) == 0 {
+		if err := c.file.grow(); err != nil {
+			return err
+		}
 	}
 	next.InUse = false
 	c.file.set(0, next)

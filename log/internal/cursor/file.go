@@ -38,16 +38,24 @@ func (f *file) anchor() error {
 		return f.failure
 	}
 	err := f.use(vfs.WriteOrMake, func(opened vfs.File) error {
+		rewritten := true
 		for i, pair := range f.pairs {
 			if pair.Name == "" {
 				continue
 			}
-			if err := f.writeSlot(opened, i, pair.Slot); err != nil && !vfs.IsFull(err) {
+			if err := f.writeSlot(opened, i, pair.Slot); vfs.IsFull(err) {
+				rewritten = false
+			} else if err != nil {
 				return err
 			}
 		}
 		if len(f.pairs) > 0 {
 			f.failure = opened.Sync()
+		}
+		for i := 0; i < len(f.pairs) && f.failure == nil && rewritten; i++ {
+			if f.pairs[i].Name != "" { // a power loss may have taken the copy that follows a sync
+				_ = f.writeSlot(opened, i, 1-f.pairs[i].Slot)
+			}
 		}
 		return f.failure
 	})

@@ -20,6 +20,10 @@ func (t *Table) Recover() error {
 	if err := t.load(); err != nil {
 		return err
 	}
+	// A killed writer may not have synced a change, which its caller would now find done.
+	if err := t.outcome(t.file.anchor()); err != nil {
+		return err
+	}
 	return cmp.Or(t.settleLocked(true), t.shown.lost)
 }
 
