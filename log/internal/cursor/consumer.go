@@ -115,7 +115,7 @@ func (c *Consumer) change(r *request) error {
 	if err != nil {
 		return err
 	}
-	next, changed, err := r.change.apply(r.name, stored, &now)
+	next, changed, err := r.apply(stored, &now)
 	if !changed {
 		return err
 	}

@@ -76,14 +76,14 @@ func current(c state.Cursor, now *view.Snapshot) state.Cursor {
 type change func(c *state.Cursor, now *view.Snapshot) error
 
 // apply reports whether there is anything to store.
-func (f change) apply(name string, stored state.Cursor, now *view.Snapshot) (next state.Cursor, changed bool, err error) {
+func (r *request) apply(stored state.Cursor, now *view.Snapshot) (next state.Cursor, changed bool, err error) {
 	next = current(stored, now)
 	if stored.Name == "" {
 		next.Position = state.DeletedCursor
 	}
-	next.Name = name
+	next.Name = r.name
 	before := next.Position
-	if err := f(&next, now); err != nil || next.Position == before {
+	if err := r.change(&next, now); err != nil || next.Position == before && !r.moves {
 		return next, false, err
 	}
 	next.Turn++

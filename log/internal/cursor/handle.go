@@ -21,7 +21,9 @@ type request struct {
 	change change
 	// acknowledges says that it need only be as durable as an append.
 	acknowledges bool
-	err          error
+	// moves says that it is stored even if it changes nothing, since the position may not be durable.
+	moves bool
+	err   error
 }
 
 // A Handle is log.Cursor.
@@ -42,14 +44,14 @@ func open(k keeper, name string) (*Handle, error) {
 		return nil, err
 	}
 	h := &Handle{keeper: k, name: name}
-	return h, h.place(create)
+	return h, h.place(create, false)
 }
 
 // place makes a change after which the consumer knows where it is.
-func (h *Handle) place(change change) error {
+func (h *Handle) place(change change, moves bool) error {
 	var position int64
 	var truncation *view.Truncation
-	err := h.keeper.change(&request{name: h.name, change: func(c *state.Cursor, now *view.Snapshot) error {
+	err := h.keeper.change(&request{name: h.name, moves: moves, change: func(c *state.Cursor, now *view.Snapshot) error {
 		err := change(c, now)
 		position, truncation = c.Position, now.Truncation
 		return err
@@ -110,7 +112,7 @@ func (h *Handle) MoveTo(position int64) error {
 		}
 		c.Position = offset
 		return nil
-	})
+	}, true)
 }
 
 // Delete deletes the cursor.

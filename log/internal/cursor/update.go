@@ -35,7 +35,7 @@ func (u *update) stage(r *request) error {
 	if stored.Name == "" && u.shown.lost != nil { // it may be that one
 		return u.shown.lost
 	}
-	next, changed, err := r.change.apply(r.name, stored, &now)
+	next, changed, err := r.apply(stored, &now)
 	switch {
 	case !changed:
 		return err
