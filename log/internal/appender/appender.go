@@ -15,6 +15,7 @@ import (
 
 	"github.com/strake/strake/internal/epoch"
 	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/commit"
 	"github.com/strake/strake/log/internal/cursor"
 	"github.com/strake/strake/log/internal/journal"
@@ -230,6 +231,9 @@ func (a *Appender) start(found *load.Result) (aborted int, err error) {
 			return 0, err
 		} else if err != nil {
 			found.Warnings = append(found.Warnings, fmt.Errorf("cannot recover all the cursors: %w", err))
+		}
+		if a.unclamped = vfs.IsFull(err); a.unclamped {
+			a.owed.Store(true)
 		}
 	}
 	if a.dir.Replicated && a.mode != state.Replicated {

@@ -154,6 +154,9 @@ type arrears struct {
 	orphans []int64
 	// decided are those that the journal has committed, and that have no marker yet.
 	decided []int64
+	// unclamped says that the cursors' file may have one above the log's end, which new records
+	// would make look right.
+	unclamped bool
 	// cause is why catching up last failed.
 	cause error
 
@@ -181,7 +184,7 @@ func (a *Appender) catchUp() error {
 		return err
 	}
 	a.owed.Store(true)
-	a.cause = steps.InOrder(a.wake, a.manifest.Finish, a.finishTruncation, a.syncGap, a.manifest.CatchUp)
+	a.cause = steps.InOrder(a.wake, a.manifest.Finish, a.finishTruncation, a.syncGap, a.manifest.CatchUp, a.clampCursors)
 	if a.cause != nil {
 		return a.cause
 	}
@@ -196,6 +199,15 @@ func (a *Appender) catchUpIfRoom() error {
 	if vfs.IsFull(err) && a.cutTo < 0 {
 		return a.manifest.Finish()
 	}
+	return err
+}
+
+func (a *Appender) clampCursors() error {
+	if !a.unclamped {
+		return nil
+	}
+	err := a.cursors.Settle()
+	a.unclamped = err != nil
 	return err
 }
 
