@@ -10,6 +10,7 @@ import (
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/follow"
+	"github.com/strake/strake/log/internal/journal"
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/log/internal/view"
 )
@@ -60,11 +61,27 @@ func (c *Consumer) checkAvailable(name string) error {
 	case !stored.InUse:
 		return nil
 	}
-	_, live, err := state.Listen(c.dir)
+	live, err := c.hasWriter()
 	if live {
 		return errInUse(name, "the log's writer")
 	}
 	return err
+}
+
+func (c *Consumer) hasWriter() (bool, error) {
+	if _, live, err := state.Listen(c.dir); live || err != nil {
+		return live, err
+	}
+	// A parked log does not hold its lock.
+	stored, _, err := state.ReadOwned(c.dir)
+	if err != nil || stored.Membership.Volume == 0 {
+		return false, err
+	}
+	volume, err := journal.Locate(c.dir, stored.Membership.Volume)
+	if err != nil {
+		return false, err
+	}
+	return state.VolumeRuns(volume)
 }
 
 // take locks the cursor's file, after the writer's has come to exist.
