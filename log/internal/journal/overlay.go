@@ -26,6 +26,7 @@ type Overlay struct {
 	salvage bool
 	patches atomic.Pointer[map[string]patch] // by path
 	decided atomic.Pointer[[]int64]
+	cursors atomic.Pointer[map[int64][]byte] // the journal's slots, by position
 }
 
 // A patch is the writes that a segment's file lacks. They ascend, and so do their ends.
@@ -40,6 +41,7 @@ func NewOverlay(dir vfs.Dir, salvage bool) *Overlay {
 	o := &Overlay{FS: dir.FS, dir: dir, salvage: salvage}
 	o.patches.Store(new(map[string]patch))
 	o.decided.Store(new([]int64))
+	o.cursors.Store(new(map[int64][]byte))
 	return o
 }
 
@@ -76,17 +78,35 @@ func (o *Overlay) Update(s *state.Superblock) (warnings []error, err error) {
 		}
 	}
 	o.patches.Store(&patches)
+	o.cursors.Store(new(cursorSlots(entries)))
 	return warnings, nil
 }
 
 // Open implements vfs.FS.
 func (o *Overlay) Open(path string, mode vfs.Mode) (vfs.File, error) {
+	p, err := o.patchFor(path, mode)
+	if err != nil {
+		return nil, err
+	}
 	file, err := o.FS.Open(path, mode)
-	p := (*o.patches.Load())[path]
 	if p == nil || vfs.IgnoreMissing(err) != nil {
 		return file, err
 	}
 	return &patchedFile{File: file, patch: p}, nil
+}
+
+// patchFor returns nil if the file is right as it is. That of the cursors is overwritten in place,
+// and so may have overtaken the journal at any time.
+func (o *Overlay) patchFor(path string, mode vfs.Mode) (patch, error) {
+	slots := *o.cursors.Load()
+	if len(slots) == 0 || mode != vfs.Read || path != o.dir.Join(layout.CursorsFile) {
+		return (*o.patches.Load())[path], nil
+	}
+	data, err := o.dir.ReadFile(layout.CursorsFile)
+	if err != nil || !state.PatchCursors(data, slots) {
+		return nil, err
+	}
+	return patch{{Data: data}}, nil
 }
 
 // Stat implements vfs.FS.

@@ -39,13 +39,21 @@ func isVoid(e *journalfile.Entry, s *state.Superblock) bool {
 
 // replayCursors makes the acknowledgements among a log's entries durable, and can be repeated.
 func replayCursors(dir vfs.Dir, entries []journalfile.Entry) error {
+	return state.ReplayCursors(dir, cursorSlots(entries))
+}
+
+// cursorSlots returns copies of the last slots that a log's entries have, by position.
+func cursorSlots(entries []journalfile.Entry) map[int64][]byte {
 	slots := make(map[int64][]byte)
 	for _, e := range entries {
 		if e.Kind == journalfile.Cursor {
 			slots[e.Position] = e.Data
 		}
 	}
-	return state.ReplayCursors(dir, slots)
+	for position, slot := range slots {
+		slots[position] = slices.Clone(slot)
+	}
+	return slots
 }
 
 // secureSuperblock comes before entries are given up as void. A killed writer may not have

@@ -150,5 +150,21 @@ func ReplayCursors(dir vfs.Dir, slots map[int64][]byte) (err error) {
 	return file.Sync()
 }
 
+// PatchCursors does to the bytes of the writer's file what [ReplayCursors] would, and reports
+// whether that has changed them.
+func PatchCursors(data []byte, slots map[int64][]byte) (patched bool) {
+	pairs, _ := ParseCursors(data) // whoever reads the file meets the error
+	for i, pair := range pairs {
+		for _, position := range [...]int64{CursorSlotAt(i, 0), CursorSlotAt(i, 1)} {
+			sequence, _, err := parseCursorSlot(slots[position])
+			if err == nil && sequence > pair.Sequence && position < int64(len(data)) {
+				copy(data[position:], slots[position])
+				patched = true
+			}
+		}
+	}
+	return patched
+}
+
 // CursorSlotAt returns the position of a slot in its file.
 func CursorSlotAt(pair int, slot int64) int64 { return (2*int64(pair) + slot) * CursorSlotSize }
