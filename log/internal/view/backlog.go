@@ -10,28 +10,52 @@ import (
 // BlankUntil returns how far, from one offset up to another, a committed reader is known
 // to have nothing to get. What cannot be read is not known.
 func (now *Snapshot) BlankUntil(ctx context.Context, from, to int64) int64 {
-	if summary, known := now.At(from).Summary(); from >= to || known && !summary.HasProducers && from < summary.End {
-		return from
-	}
-	r := Reader{Isolation: ReadCommitted, Next: from, Until: to, Truncation: now.Truncation}
-	for found := false; ; {
-		until := r.Next
-		more, err := r.read(ctx, now, func(b record.Batch) bool {
-			found = b.Count() != 0
-			if b.Magic() >= 2 {
-				until = max(until, b.BaseOffset())
-			}
-			return !found
+	to = min(to, now.LastStable)
+	var aborts AbortFilter
+	for s := now.At(from); s != nil && from < to && s.Base() < to; s = now.After(s) {
+		next := max(from, s.Base())
+		if summary, known := s.Summary(); known && !summary.HasProducers && summary.Rules().GapsBelow <= s.Base() && next < summary.End {
+			return next
+		}
+		var found bool
+		err := s.Read(ctx, func(c *segment.Cursor) (err error) {
+			next, found, err = now.findShown(ctx, c, &aborts, next, to)
+			return err
 		})
 		switch {
 		case err != nil || !now.Truncation.IsLast():
 			return from
 		case found:
-			return until
-		case !more:
-			return r.Next
+			return next
 		}
 	}
+	return max(from, to)
+}
+
+// findShown returns where, from one offset up to another, a segment's first batch begins that
+// has records for a committed reader, or may yet have.
+func (now *Snapshot) findShown(ctx context.Context, c *segment.Cursor, aborts *AbortFilter, from, to int64) (at int64, found bool, err error) {
+	if err := c.SeekOffset(from); err != nil {
+		return from, false, err
+	}
+	for from < to {
+		b, err := c.Next()
+		if b == nil {
+			return from, false, err
+		}
+		if b.Magic() >= 2 {
+			from = min(max(from, b.BaseOffset()), to)
+		}
+		hidden := b.IsControl() || b.Count() == 0
+		if !hidden && b.IsTransactional() && b.LastOffset() < now.LastStable {
+			hidden, err = aborts.Hides(ctx, now.Version, b, now.LastStable)
+		}
+		if !hidden || err != nil {
+			return from, true, err
+		}
+		from = b.LastOffset() + 1
+	}
+	return to, false, nil
 }
 
 // maxCounted bounds the batches that Backlog looks at.
