@@ -140,12 +140,13 @@ func (c *conclusion) describe() {
 	}
 	if !c.isKafkas() {
 		s.Epoch = max(s.Epoch, c.stored.Epoch)
+		s.GapsBelow = min(c.stored.GapsBelow, last.End) // no summary tells of those inside a batch
 	}
 	for _, p := range c.all {
 		c.bytes += p.Size
 		s.Epoch = max(s.Epoch, int64(p.MaxEpoch))
 		if p.End < p.Next || p.Rules().GapsBelow > p.Base {
-			s.GapsBelow = p.Next
+			s.GapsBelow = max(s.GapsBelow, p.Next)
 		}
 	}
 	c.succeed()

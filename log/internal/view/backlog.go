@@ -77,7 +77,7 @@ func (now *Snapshot) Backlog(ctx context.Context, from int64) int64 {
 			end = min(end, following.Base())
 		}
 		count.next = max(count.next, s.Base())
-		if count.next < end && (summary.HasProducers || summary.Rules().GapsBelow > s.Base() || summary.End < end) {
+		if count.next < end && (summary.HasProducers || max(summary.Rules().GapsBelow, now.gapsBelow) > s.Base() || summary.End < end) {
 			_ = s.Read(ctx, func(c *segment.Cursor) error { return count.walk(c, end) })
 		}
 	}

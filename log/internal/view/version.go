@@ -29,6 +29,8 @@ type Version struct {
 	Blank Range
 
 	logStart int64
+	// gapsBelow bounds the offsets that compaction may have emptied, inside a batch too.
+	gapsBelow int64
 	// LocalStart is the base of the first segment on the local disk, and TieredEnd
 	// the offset below which segments have a copy in the store.
 	LocalStart, TieredEnd int64
@@ -95,7 +97,7 @@ func (v *Version) apply(c *Change, highWatermark int64) (next *Version, left []*
 	if s := c.Stored; s != nil {
 		next.logStart, next.LocalStart, next.TieredEnd = s.LogStart, s.LocalStart, s.TieredEnd
 		next.StoreURL, next.Replicated = s.StoreURL, s.Mode == state.Replicated
-		next.Cuts = s.Cuts()
+		next.Cuts, next.gapsBelow = s.Cuts(), s.GapsBelow
 	}
 	if c.Found != nil {
 		next.Found = *c.Found
