@@ -163,7 +163,7 @@ func (l *Log) shutDown() error {
 	}
 	l.cleaner.Stop()
 	if l.keys != nil {
-		l.keys.Close()
+		l.keys.Close(l.appender.Err() != nil)
 	}
 	defer l.dir.Remote.Cache.Clear()
 	return l.source.Close()

@@ -85,8 +85,8 @@ func (x *Index) rebuild(ctx context.Context) error {
 const maxInherited = 1 << 20
 
 // Close leaves the files so that the next look-up reads no more of the log than its record,
-// unless the index has yet to be built. The view must still be open.
-func (x *Index) Close() {
+// unless the index has yet to be built or the log has failed. The view must still be open.
+func (x *Index) Close(failed bool) {
 	x.cancel()
 	x.merging <- struct{}{}
 	x.extending <- struct{}{}
@@ -95,7 +95,7 @@ func (x *Index) Close() {
 		<-x.extending
 		<-x.merging
 	}()
-	if now := x.view.Current(); x.chain.readOnly || !x.loaded && now.LogEnd == x.openedAt && now.Truncation == x.openedIn {
+	if now := x.view.Current(); x.chain.readOnly || failed || !x.loaded && now.LogEnd == x.openedAt && now.Truncation == x.openedIn {
 		return
 	}
 	c, ctx := &x.chain, context.Background()
