@@ -48,8 +48,8 @@ type transaction struct {
 type hit struct {
 	// offset is the newest that is committed, or -1.
 	offset int64
-	// undecided says that an open transaction has it too.
-	undecided bool
+	// undecided is the newest that an open transaction has, or -1.
+	undecided int64
 	// next and truncation are the chain's.
 	next       int64
 	truncation *view.Truncation
@@ -65,10 +65,11 @@ func (c *chain) probe(sum uint64, truncation *view.Truncation, until int64, h *h
 		return false, nil
 	}
 	hash := keyfile.Hash(c.log, sum)
-	*h = hit{offset: c.recent.find(hash), next: max(c.next, c.covered), truncation: truncation}
+	*h = hit{offset: c.recent.find(hash), undecided: -1, next: max(c.next, c.covered), truncation: truncation}
 	for _, t := range c.open {
-		_, written := t.offsets[hash]
-		h.undecided = h.undecided || written
+		if offset, written := t.offsets[hash]; written {
+			h.undecided = max(h.undecided, offset)
+		}
 	}
 	if h.offset >= c.covered || len(c.runs) == 0 {
 		return true, nil

@@ -34,7 +34,7 @@ func (x *Index) Lookup(ctx context.Context, now *view.Snapshot, d *record.Decode
 	if x.isOneOff() {
 		status, err = scan(ctx, now, d, key, found)
 	} else {
-		status, err = x.find(ctx, now, d, key, found)
+		status, err = x.find(ctx, now, d, key, found, new(hit))
 	}
 	if err == nil && status.Newest < 0 {
 		return ErrNoKey
@@ -55,7 +55,16 @@ func (x *Index) isOneOff() bool {
 // Status is Lookup for a writer, to whom the records above the high watermark count too.
 func (x *Index) Status(ctx context.Context, now *view.Snapshot, d *record.Decoder, key []byte) (Status, error) {
 	var found record.Record
-	status, err := x.find(ctx, now, d, key, &found)
+	var h hit
+	status, err := x.find(ctx, now, d, key, &found, &h)
+	if err == nil && h.undecided >= now.LogStart {
+		err = now.Get(ctx, d, h.undecided, view.ReadReplica, &found)
+		if err == nil && bytes.Equal(found.Key, key) {
+			status.Undecided = true
+		} else if err == nil || errors.Is(err, view.ErrNoRecord) { // another key has the same hash
+			status, err = scan(ctx, now, d, key, &found)
+		}
+	}
 	if err != nil {
 		return status, err
 	}
@@ -81,13 +90,13 @@ func (x *Index) Status(ctx context.Context, now *view.Snapshot, d *record.Decode
 	return status, errors.Join(err, undecodable)
 }
 
-// find leaves now a snapshot that reaches as far as the status.
-func (x *Index) find(ctx context.Context, now *view.Snapshot, d *record.Decoder, key []byte, found *record.Record) (Status, error) {
-	var h hit
-	if err := x.probe(ctx, now, xxhash.Sum64(key), &h); err != nil {
+// find leaves now a snapshot that reaches as far as the status. It may miss that the key is
+// undecided, for which it fills in h.
+func (x *Index) find(ctx context.Context, now *view.Snapshot, d *record.Decoder, key []byte, found *record.Record, h *hit) (Status, error) {
+	if err := x.probe(ctx, now, xxhash.Sum64(key), h); err != nil {
 		return Status{}, err
 	}
-	status := Status{Newest: -1, Undecided: h.undecided, Below: h.next, Truncation: h.truncation}
+	status := Status{Newest: -1, Below: h.next, Truncation: h.truncation}
 	if h.offset < now.LogStart {
 		return status, nil
 	}
