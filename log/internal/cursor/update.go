@@ -110,7 +110,8 @@ func (u *update) store() error {
 	return nil
 }
 
-// undo leaves the file to the next sync, so a crash before that may find either state.
+// undo leaves the file to the next sync, so a crash before that may find either state. A write that
+// stopped halfway may have torn the last change that was not synced, so it tries to put that back.
 func (u *update) undo() {
 	for _, i := range u.changed {
 		was := u.before[i]
@@ -119,6 +120,9 @@ func (u *update) undo() {
 			was.Position, was.Turn = state.DeletedCursor, 0
 		}
 		u.put(i, was)
+	}
+	if u.errLocked() == nil {
+		_ = u.file.write(u.changed) // the caller has the error
 	}
 }
 
