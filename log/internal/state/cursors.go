@@ -121,7 +121,7 @@ func ReadCursors(dir vfs.Dir, name string) (pairs []CursorPair, err error) {
 }
 
 // ReplayCursors makes slots of the writer's file durable, which a volume's journal has
-// kept by their positions. It passes over those that the file has something newer for.
+// kept by their positions. Where the file has something newer, it makes that durable instead.
 func ReplayCursors(dir vfs.Dir, slots map[int64][]byte) (err error) {
 	if len(slots) == 0 {
 		return nil
@@ -137,12 +137,16 @@ func ReplayCursors(dir vfs.Dir, slots map[int64][]byte) (err error) {
 	defer func() { err = errors.Join(err, file.Close()) }()
 	for i, pair := range pairs {
 		for _, position := range [...]int64{CursorSlotAt(i, 0), CursorSlotAt(i, 1)} {
-			sequence, _, err := parseCursorSlot(slots[position])
-			if err != nil || sequence < pair.Sequence {
+			slot := slots[position]
+			sequence, _, err := parseCursorSlot(slot)
+			if err != nil {
 				continue
 			}
+			if sequence < pair.Sequence {
+				slot, position = AppendCursorSlot(nil, pair.Sequence, &pair.Cursor), CursorSlotAt(i, pair.Slot)
+			}
 			// What the file shows may be in memory alone, so it is written again if there is room.
-			if _, err := file.WriteAt(slots[position], position); err != nil && (sequence > pair.Sequence || !vfs.IsFull(err)) {
+			if _, err := file.WriteAt(slot, position); err != nil && (sequence > pair.Sequence || !vfs.IsFull(err)) {
 				return err
 			}
 		}
