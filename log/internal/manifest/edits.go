@@ -254,7 +254,8 @@ func (t *Truncate) commit(m *Manifest, now view.Snapshot) (view.Change, fileChan
 	for _, s := range doomed {
 		snapshots = append(snapshots, layout.Name(s.Base(), layout.Snapshot))
 	}
-	rest := append(filesOf(doomed), layout.SideFiles(kept.Base)...)
+	// A seal that has failed leaves an index under the temporary name, which the rename would adopt.
+	rest := slices.Concat(filesOf(doomed), layout.SideFiles(kept.Base), []string{layout.Name(kept.Base, layout.Index+layout.Temp)})
 	if loose := m.looseSnapshot; loose > kept.End || t.Reset && loose >= 0 {
 		snapshots = append(snapshots, layout.Name(loose, layout.Snapshot))
 		rest = append(rest, layout.Name(loose, layout.Window))
