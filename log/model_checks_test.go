@@ -47,6 +47,10 @@ func (m *machine) checkStep(t *rapid.T) {
 	m.checkOffsets(t, m.writer)
 	m.segments = m.checkMetadata(t, m.writer)
 	m.checkProducers(t, m.writer)
+	m.checkReadsFromBelow(t)
+	if m.guest != nil { // which so may have read all that there is
+		m.checkOffsets(t, m.guest.log)
+	}
 	require.Equal(t, m.latestEpoch(), m.writer.LatestEpoch())
 	for epoch := range m.leaderEpoch + 2 {
 		wantEpoch, wantEnd := m.endOfEpoch(epoch)
@@ -63,10 +67,15 @@ func (m *machine) checkAll(t *rapid.T) {
 		m.checkOffsets(t, l)
 		m.checkMetadata(t, l)
 		m.checkProducers(t, l)
+		m.checkCursors(t, must(l.Cursors(t.Context())))
+		m.checkLookups(t, l)
 		for _, isolation := range isolations {
 			for _, from := range []int64{m.start, from} {
 				m.checkReads(t, l, from, isolation)
 				m.checkFetches(t, l, log.FetchRequest{Offset: from, Isolation: isolation, MaxBytes: maxBytes})
+			}
+			for _, from := range []int64{log.Latest, log.Earliest, from} {
+				m.checkBackward(t, l, from, isolation)
 			}
 			for _, spec := range []int64{-1, -2, -3, -4, -5, -6, 0, at, at - 25, at - 50} {
 				m.checkListOffset(t, l, spec, isolation)
@@ -123,6 +132,7 @@ func (m *machine) checkMetadata(t *rapid.T, l *log.Log) []log.SegmentInfo {
 		}
 	}
 	require.Equal(t, [2]int64{total, local}, [2]int64{got.Bytes, got.LocalBytes})
+	m.checkCursors(t, got.Cursors)
 	return got.Segments
 }
 
@@ -161,6 +171,19 @@ func (m *machine) checkReads(t *rapid.T, l *log.Log, from int64, isolation log.I
 		}
 	}
 	requireSameRecords(t, want, got, "Get from %d, %d", from, isolation)
+}
+
+func (m *machine) checkBackward(t *rapid.T, l *log.Log, from int64, isolation log.Isolation) {
+	var got []record.Record
+	for r, err := range l.Backward(from, isolation) {
+		require.NoError(t, err)
+		got = append(got, r)
+	}
+	slices.Reverse(got)
+	want := slices.DeleteFunc(m.read(m.start, m.end, isolation), func(r record.Record) bool {
+		return from != log.Latest && r.Offset > max(from, m.start)
+	})
+	requireSameRecords(t, want, got, "Backward(%d, %d)", from, isolation)
 }
 
 // checkFetches goes up to the bound as a Kafka client does.

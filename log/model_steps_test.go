@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs/simfs"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
@@ -36,6 +37,7 @@ func TestLogAgreesWithModel(t *testing.T) {
 type machine struct {
 	model
 	disk     *simfs.FS
+	unmounts []func() // of the disk, and of those that kills have left behind
 	clock    clock
 	dir      string
 	opts     log.Options
@@ -46,9 +48,16 @@ type machine struct {
 	neighbour *log.Log
 	locals    []*localTxn
 	follower  *follower
+	// consumers are the writer's, and guest one beside it or nil. inUse has the cursors that the
+	// writer has acknowledged through since it was opened.
+	consumers map[string]*consumer
+	guest     *consumer
+	inUse     map[string]bool
 	// settled is the high watermark that a compaction has relied on.
 	settled int64
 	serial  int
+	// backups numbers the directory for the next backup, which takes only the same log's.
+	backups int
 }
 
 type localTxn struct {
@@ -74,14 +83,22 @@ func drawOffset(t *rapid.T, low, high int64) int64 {
 }
 
 func newMachine(t *rapid.T, mode log.Mode, policy string, inVolume bool) *machine {
-	m := &machine{disk: simfs.New(1), model: model{replicated: mode == log.Replicated}}
-	t.Cleanup(m.disk.Mount())
+	m := &machine{disk: simfs.New(1), model: model{replicated: mode == log.Replicated, cursors: map[string]int64{}}}
+	seam.KeysPerRun.Store(pick[int64](t, "keys per run", 1, 3, 0))
+	t.Cleanup(func() { seam.KeysPerRun.Store(0) })
+	m.unmounts = append(m.unmounts, m.disk.Mount())
+	t.Cleanup(func() {
+		for _, unmount := range m.unmounts {
+			unmount()
+		}
+	})
 	m.dir = m.disk.Path("v/orders-0")
 	if inVolume {
-		m.joinVolume(t)
+		m.joinVolume()
+		t.Cleanup(func() { require.NoError(t, m.volume.Close()) })
 	}
 	m.opts = log.Options{
-		Mode: mode, Clock: m.clock.now,
+		Mode: mode, Clock: m.clock.now, KeyIndex: true,
 		Sync:          pick(t, "sync", log.SyncNever, log.SyncAlways),
 		SegmentBytes:  pick[int64](t, "segment bytes", 400, 1000, 4000),
 		IndexInterval: pick[int64](t, "index interval", 1, 200, 4096),
@@ -91,15 +108,25 @@ func newMachine(t *rapid.T, mode log.Mode, policy string, inVolume bool) *machin
 	case "compacted":
 		m.opts.Compaction = log.Compaction{Enabled: true, TombstoneAge: modelTombstoneAge, KeyMapBytes: pick[int64](t, "key map", 1, 200, 4096)}
 	case "tiered":
-		m.opts.Tier = log.Tier{URL: "file://" + m.disk.Path("store"), Name: "orders", CacheBytes: pick[int64](t, "cache", 1, 0)}
+		m.opts.Tier = log.Tier{URL: "file:///store", Open: m.openStore, Name: "orders", CacheBytes: pick[int64](t, "cache", 1, 0)}
 	}
 	m.openWriter()
-	m.observer = must(log.Open(m.dir, log.Options{ReadOnly: true}))
+	m.observer = m.openReader()
 	t.Cleanup(func() { m.close(t) })
 	return m
 }
 
+// openStore follows the disk, whose path changes with each kill.
+func (m *machine) openStore(string) (log.Store, error) {
+	return log.OpenDirStore("file://" + m.disk.Path("store"))
+}
+
+func (m *machine) openReader() *log.Log {
+	return must(log.Open(m.dir, log.Options{ReadOnly: true, KeyIndex: true, Tier: log.Tier{Open: m.openStore}}))
+}
+
 func (m *machine) openWriter() {
+	m.consumers, m.inUse, m.skipped = map[string]*consumer{}, map[string]bool{}, stretch{}
 	if m.volume != nil {
 		m.writer = must(m.volume.Open(filepath.Base(m.dir), m.opts))
 	} else {
@@ -109,6 +136,7 @@ func (m *machine) openWriter() {
 
 func (m *machine) close(t *rapid.T) {
 	m.stopFollower()
+	m.dismissGuest()
 	require.NoError(t, m.writer.Close())
 	require.NoError(t, m.observer.Close())
 }
@@ -132,6 +160,16 @@ func (m *machine) steps() map[string]func(*rapid.T) {
 	offer("delete", 1, m.deleteBefore)
 	offer("clean", 3, m.clean)
 	offer("reopen", 1, m.reopen)
+	offer("kill", 1, m.kill)
+	offer("consume", 4, m.consumeSome)
+	offer("ack", 1, m.ackAnything)
+	offer("move cursor", 1, m.moveCursor)
+	offer("delete cursor", 1, m.deleteCursor)
+	offer("visit", 1, m.visit)
+	offer("append if", 3, m.appendIf)
+	offer("look up", 2, m.lookUp)
+	offer("spoil", 1, m.spoilKeyFile)
+	offer("back up", 2, m.backUp)
 	offer("follow", 2, m.follow)
 	offer("check", 2, m.checkAll)
 	if m.replicated {
@@ -143,6 +181,8 @@ func (m *machine) steps() map[string]func(*rapid.T) {
 	}
 	if m.opts.Tier.URL != "" {
 		offer("restore", 1, m.restore)
+	} else {
+		offer("lend", 1, m.lendToKafka)
 	}
 	return steps
 }
@@ -154,7 +194,7 @@ func (m *machine) drawRecords(t *rapid.T) []record.Record {
 		m.serial++
 		r := &records[i]
 		r.Timestamp = m.clock.now().Add(time.Duration(rapid.IntRange(-60, 60).Draw(t, "skew")) * time.Millisecond)
-		r.Key, r.Value = []byte(pick(t, "key", "a", "b", "c", "d", "e", "")), fmt.Append(nil, m.serial)
+		r.Key, r.Value = []byte(pick(t, "key", modelKeys...)), fmt.Append(nil, m.serial)
 		switch rapid.IntRange(0, 7).Draw(t, "shape") {
 		case 3, 4:
 			r.Value = nil
@@ -232,7 +272,7 @@ func (m *machine) retry(t *rapid.T) {
 			recent = append(recent, known.recent...)
 		}
 	}
-	for _, e := range recent {
+	for _, e := range slices.DeleteFunc(recent, func(e *entry) bool { return e.lent }) {
 		again := slices.Clone(e.written)
 		again.SetBaseOffset(0)
 		info, err := m.writer.AppendBatch(again)

@@ -22,6 +22,9 @@ type model struct {
 	localStart, tieredEnd     int64
 	// segments is what the log last said, once it agreed with the batches.
 	segments []log.SegmentInfo
+	cursors  map[string]int64
+	// skipped is what a trim has last moved cursors over, for as long as the writer remembers.
+	skipped stretch
 }
 
 // An entry is a batch in the history.
@@ -34,6 +37,8 @@ type entry struct {
 	marker  *record.Marker
 	// horizon is when its tombstones expire, once a compaction has seen them.
 	horizon int64
+	// lent says that Kafka has had the directory since, which keeps fewer batches for retries.
+	lent bool
 }
 
 type epochStart struct {
@@ -100,13 +105,16 @@ func (m *model) truncate(offset int64) {
 	m.history = slices.DeleteFunc(m.history, func(e *entry) bool { return e.last() >= offset })
 	m.end, m.highWatermark = offset, min(m.highWatermark, offset)
 	m.dropEpochs(offset)
+	m.skipped = stretch{}
+	m.clampCursors()
 }
 
 func (m *model) reset(offset int64) {
 	*m = model{
 		start: offset, highWatermark: offset, end: offset, localStart: offset,
-		replicated: m.replicated, leaderEpoch: m.leaderEpoch,
+		replicated: m.replicated, leaderEpoch: m.leaderEpoch, cursors: m.cursors,
 	}
+	m.clampCursors()
 }
 
 // A transaction's marker is math.MaxInt64 while it is open.

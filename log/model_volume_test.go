@@ -90,8 +90,7 @@ func (m *machine) moment() moment {
 }
 
 // joinVolume gives the machine the smallest volume, and a log there that parks its own.
-func (m *machine) joinVolume(t *rapid.T) {
+func (m *machine) joinVolume() {
 	m.volume = must(log.OpenVolume(m.disk.Path("v"), log.VolumeOptions{JournalBytes: 16 << 10, MaxAwake: 1}))
-	t.Cleanup(func() { require.NoError(t, m.volume.Close()) })
 	m.neighbour = must(m.volume.Open("neighbour-0", log.Options{}))
 }

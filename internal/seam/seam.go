@@ -2,7 +2,11 @@
 // whatever is exported is there for good.
 package seam
 
-import "github.com/strake/strake/internal/vfs"
+import (
+	"sync/atomic"
+
+	"github.com/strake/strake/internal/vfs"
+)
 
 // ReadThrough has a *segment.Dir, which has made no segment yet, see its files as
 // overlay shows them. Package segment sets it.
@@ -11,6 +15,10 @@ var ReadThrough func(dir any, overlay vfs.FS)
 // Incarnation returns what a volume's journal knows the log in dir by, or 0. Package log
 // sets it.
 var Incarnation func(dir string) int64
+
+// KeysPerRun, unless 0, has a key index write a file once it has so many keys, so that a test's
+// small log has several.
+var KeysPerRun atomic.Int64
 
 // A Cursor is a log.Cursor that a process other than the log's writer keeps, and has to itself
 // until Close. Each change is synced.

@@ -1,10 +1,12 @@
 package keys
 
 import (
+	"cmp"
 	"math/bits"
 	"sync/atomic"
 
 	"github.com/strake/strake/internal/keyfile"
+	"github.com/strake/strake/internal/seam"
 )
 
 const (
@@ -25,7 +27,7 @@ type recent struct {
 }
 
 func (r *recent) isFull() bool {
-	return r.count >= maxRecent || r.count >= minRecent && recentSlots.Load() > sharedSlots
+	return int64(r.count) >= cmp.Or(seam.KeysPerRun.Load(), maxRecent) || r.count >= minRecent && recentSlots.Load() > sharedSlots
 }
 
 // seek returns the slot that has a hash, or would have it. That may be the one after the last.
