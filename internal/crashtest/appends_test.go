@@ -39,7 +39,7 @@ func (p *process) newBatch(after promise, k kind, producer int64) batch {
 	for i := range int64(shape.records) {
 		p.values++
 		value := fmt.Sprintf("%08d", p.values) + strings.Repeat("v", shape.bytes-8)
-		b.last, b.entries = b.first+i, append(b.entries, entry{b.first + i, fmt.Sprint("k", p.random.IntN(4)), value})
+		b.last, b.entries = b.first+i, append(b.entries, entry{b.first + i, keys[p.random.IntN(len(keys))], value})
 	}
 	return b
 }

@@ -10,11 +10,13 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs/simfs"
 )
 
 func TestMain(m *testing.M) {
 	debug.SetGCPercent(1000) // the heap is small, and collecting it would take a third of the time
+	seam.KeysPerRun.Store(2)
 	m.Run()
 }
 
@@ -29,6 +31,10 @@ func share(plain, all int) int {
 // eachRun runs a test for each profile and seed, in parallel, and returns the
 // sum of their counts.
 func eachRun(t *testing.T, seeds int, test func(t *testing.T, profile *profile, seed uint64) int) int64 {
+	return eachRunOf(t, profiles, seeds, test)
+}
+
+func eachRunOf(t *testing.T, profiles []profile, seeds int, test func(t *testing.T, profile *profile, seed uint64) int) int64 {
 	var total atomic.Int64
 	t.Run("seeds", func(t *testing.T) {
 		for seed := range uint64(seeds) {

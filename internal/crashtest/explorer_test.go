@@ -107,11 +107,13 @@ func (e *explorer) follow(image *simfs.FS, left legacy, crashes int, killedInSyn
 	}
 }
 
-// isSyncing reports whether the step under way syncs names, a log's state or a journal.
+// isSyncing reports whether the step under way syncs names, a log's state or cursors, or a journal.
 func isSyncing(disk *simfs.FS) bool {
 	step := lastStep(disk)
-	return step.Op == simfs.SyncDir || step.Op == simfs.Sync && (path.Base(step.Path) == layout.StateFile || isJournal(step.Path))
+	return step.Op == simfs.SyncDir || step.Op == simfs.Sync && (path.Base(step.Path) == layout.StateFile || isCursors(step.Path) || isJournal(step.Path))
 }
+
+func isCursors(name string) bool { return path.Base(name) == layout.CursorsFile }
 
 func lastStep(disk *simfs.FS) simfs.Step {
 	trace := disk.Trace()
@@ -122,7 +124,7 @@ func lastStep(disk *simfs.FS) simfs.Step {
 // what the writer has found and added survives a power loss.
 func inspect(profile *profile, image *simfs.FS, left legacy) error {
 	defer image.Mount()()
-	seenByReader, err := inspectReadOnly(image, left)
+	seenByReader, err := inspectReadOnly(profile, image, left)
 	if err != nil {
 		return fmt.Errorf("read-only: %w", err)
 	}
@@ -151,12 +153,12 @@ func inspect(profile *profile, image *simfs.FS, left legacy) error {
 	if err := checkRetry(p.log, recovered.written); err != nil {
 		return err
 	}
-	if err := appendPlain(p); err != nil {
-		return fmt.Errorf("append after recovery: %w", err)
+	if err := p.goOnAfterRecovery(); err != nil {
+		return err
 	}
 	again := image.Crash(uint64(image.Steps()+left.values) % 8)
 	defer again.Mount()()
-	l, err := open(again, log.Options{ReadOnly: true})
+	l, err := open(again, profile.reading())
 	if err == nil {
 		defer l.Close()
 		_, _, err = check(l, p.promises.afterPowerLoss())
@@ -167,13 +169,25 @@ func inspect(profile *profile, image *simfs.FS, left legacy) error {
 	return nil
 }
 
+// goOnAfterRecovery appends. It asks a key index only then, or never, so that its files meet other
+// records than those that they were made for.
+func (p *process) goOnAfterRecovery() error {
+	if err := appendPlain(p); err != nil {
+		return fmt.Errorf("append after recovery: %w", err)
+	}
+	if p.profile.options.KeyIndex && p.disk.Steps()%2 == 0 {
+		return lookUp(p)
+	}
+	return nil
+}
+
 func wasFull(disk *simfs.FS) bool {
 	return slices.ContainsFunc(disk.Trace(), func(step simfs.Step) bool { return errors.Is(step.Err, syscall.ENOSPC) })
 }
 
 // inspectReadOnly returns no observation if the log has yet to be created.
-func inspectReadOnly(image *simfs.FS, left legacy) (*observation, error) {
-	l, err := open(image, log.Options{ReadOnly: true})
+func inspectReadOnly(profile *profile, image *simfs.FS, left legacy) (*observation, error) {
+	l, err := open(image, profile.reading())
 	if !left.created && isNoLog(err) {
 		return nil, nil
 	}

@@ -305,7 +305,8 @@ func (t *trial) copeWithFailedLog() error {
 		return fmt.Errorf("reading a failed log: %w", err)
 	}
 	_, appendErr := t.log.Append(record.Record{Key: []byte("refused")})
-	for _, err := range []error{appendErr, t.log.Sync(), t.log.Roll(), t.log.TruncateTo(0), t.log.DeleteBefore(0), t.close()} {
+	_, cursorErr := t.log.Cursor("refused")
+	for _, err := range []error{appendErr, cursorErr, t.log.Sync(), t.log.Roll(), t.log.TruncateTo(0), t.log.DeleteBefore(0), t.close()} {
 		if isBroken(err) || !errors.Is(err, log.ErrFailed) {
 			return fmt.Errorf("a failed log at %+v answers a write with: %w", before, err)
 		}
@@ -318,7 +319,7 @@ func (t *trial) copeWithFailedLog() error {
 
 // isPromised reports whether a step syncs acknowledged data, so that its failure must be final.
 func isPromised(step simfs.Step) bool {
-	return step.Op == simfs.Sync && (step.Path == stateFile || strings.HasPrefix(step.Path, logDir) && isSegment(step.Path))
+	return step.Op == simfs.Sync && (step.Path == stateFile || step.Path == cursorsFile || strings.HasPrefix(step.Path, logDir) && isSegment(step.Path))
 }
 
 func failedSync(disk *simfs.FS, counts func(simfs.Step) bool) (simfs.Step, bool) {

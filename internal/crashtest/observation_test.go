@@ -17,6 +17,7 @@ type observation struct {
 	committed  []entry
 	producers  map[int64]producer // but not the local ones
 	epochEnds  map[int32]epochEnd // for the epochs of the batches
+	cursors    map[string]int64
 }
 
 type epochEnd struct {
@@ -32,7 +33,10 @@ func observe(l *log.Log) (*observation, error) {
 	}
 	o := &observation{
 		Offsets: metadata.Offsets, replicated: metadata.Mode == log.Replicated,
-		producers: map[int64]producer{}, epochEnds: map[int32]epochEnd{},
+		producers: map[int64]producer{}, epochEnds: map[int32]epochEnd{}, cursors: map[string]int64{},
+	}
+	for _, c := range metadata.Cursors {
+		o.cursors[c.Name] = c.Position
 	}
 	if o.batches, err = fetchAll(l, o.LogStart, o.LogEnd); err != nil {
 		return nil, fmt.Errorf("Fetch: %w", err)

@@ -152,7 +152,7 @@ func (h *host) remove(p *process) (err error) {
 	}
 	p.tell("remove")
 	h.excuse(p)
-	p.removing, p.promises = true, slices.Concat(p.promises, promises{emptyAt(0, true), emptyAt(0, false)})
+	p.removing, p.promises = true, slices.Concat(p.promises, p.now().emptied())
 	options := on(h.disk, p.profile.options)
 	if h.volume != nil {
 		err = h.volume.Remove(context.Background(), p.profile.name, options)
@@ -163,6 +163,15 @@ func (h *host) remove(p *process) (err error) {
 		p.legacy = legacy{promises: newLegacy().promises, values: p.values}
 	}
 	return err
+}
+
+// emptied returns what a removal that is under way may have left instead of a log.
+func (p promise) emptied() promises {
+	left := promises{emptyAt(0, true), emptyAt(0, false)}
+	for i := range left {
+		left[i].cursors = p.cursors.cutTo(0).each(func(c cursorPromise) cursorPromise { return c.or(cursorAt(noCursor)) })
+	}
+	return left
 }
 
 func reopenVolume(h *host) error {

@@ -131,7 +131,10 @@ func check(l *log.Log, ps promises) (*observation, promise, error) {
 	if err != nil {
 		return nil, promise{}, brokenPromise{err}
 	}
-	return o, kept, nil
+	if l.Options().ReadOnly { // a writer's index would write, and is left to lookUp
+		err = kept.checkKeys(l)
+	}
+	return o, kept, err
 }
 
 // open leaves the mode to the directory, once there is one.
@@ -162,6 +165,7 @@ func (p *process) openAs(mode log.Mode) (err error) {
 	if err := p.look(); err != nil {
 		return err
 	}
+	p.pinCursors()
 	if p.leaderEpoch == 0 {
 		return nil
 	}

@@ -9,15 +9,19 @@ import (
 	"github.com/strake/strake/log"
 )
 
-var long = flag.Bool("long", false, "take every case, instead of a seeded share")
+var (
+	long      = flag.Bool("long", false, "take every case, instead of a seeded share")
+	moreSeeds = flag.Int("more-seeds", 0, "further histories of each kind, in the tests of cursors and keys")
+)
 
 // dawn is the time at which a simulated disk is made.
 var dawn = time.Date(2025, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 const (
-	logDir    = "orders-0"
-	stateFile = logDir + "/strake-state"
-	ownerFile = logDir + "/strake-owner.deleted"
+	logDir      = "orders-0"
+	stateFile   = logDir + "/strake-state"
+	cursorsFile = logDir + "/strake-cursors"
+	ownerFile   = logDir + "/strake-owner.deleted"
 )
 
 // A profile is a way to use a log: its options, and the actions to draw from.
@@ -49,6 +53,11 @@ var profiles = []profile{
 	{"compacted", log.Options{Sync: log.SyncNever, Compaction: compaction}, slices.Concat(writing, cutting, cleaning)},
 	{"compacted-replica", log.Options{Mode: log.Replicated, Sync: log.SyncNever, Compaction: compaction}, slices.Concat(writing, cutting, replicating, cleaning)},
 	{"tiered", log.Options{Sync: log.SyncNever, Tier: tier, Retention: log.Retention{Bytes: 4000}}, slices.Concat(writing, cutting, cleaning, []action{reset})},
+}
+
+// reading returns the options of a reader beside the log.
+func (p *profile) reading() log.Options {
+	return log.Options{ReadOnly: true, KeyIndex: p.options.KeyIndex}
 }
 
 // on completes options for a log on a simulated disk. Segments span a few

@@ -32,6 +32,12 @@ type promise struct {
 	// compactedBelow is where a compaction under way stops.
 	compactedBelow int64
 
+	cursors cursorPromises
+	// trimmed is where a trim under way may move the cursors that miss nothing by that, and
+	// freesOnlyRead says that it is one by acknowledgement.
+	trimmed       span
+	freesOnlyRead bool
+
 	// decided are the local transactions that a volume has committed, and deciding those
 	// that it may have. The log writes their markers by itself.
 	decided, deciding []int64
@@ -52,6 +58,7 @@ func (p promise) with(batches ...batch) promise {
 // synced returns the promise once all of it is on the disk.
 func (p promise) synced() promise {
 	p.acked, p.durable, p.highWatermark.lowest = p.end, p.end, p.highWatermark.highest
+	p.cursors = p.cursors.each(cursorPromise.synced)
 	return p
 }
 
@@ -60,7 +67,7 @@ type promises []promise
 func (ps promises) afterPowerLoss() promises {
 	ps = slices.Clone(ps)
 	for i := range ps {
-		ps[i].acked = ps[i].durable
+		ps[i].acked, ps[i].cursors = ps[i].durable, ps[i].cursors.each(cursorPromise.afterPowerLoss)
 	}
 	return ps
 }
@@ -114,8 +121,11 @@ func (p promise) keptBy(o *observation) (promise, error) {
 	if err := errors.Join(h.checkCommitted(o), h.checkProducers(o), checkEpochs(o)); err != nil {
 		return p, err
 	}
+	if p.cursors, err = p.matchCursors(o, end); err != nil {
+		return p, err
+	}
 	p.written, p.end, p.acked, p.durable = h, o.LogEnd, o.LogEnd, max(p.durable, o.Durable)
-	p.start, p.compactedBelow = exactly(o.LogStart), 0
+	p.start, p.compactedBelow, p.trimmed, p.freesOnlyRead = exactly(o.LogStart), 0, span{}, false
 	p.highWatermark = span{min(p.highWatermark.lowest, o.HighWatermark), o.HighWatermark}
 	return p, nil
 }

@@ -77,9 +77,11 @@ func deleteBefore(p *process) error {
 
 func (p *process) deleteBefore(offset int64) error {
 	p.tell("delete before %d", offset)
-	after := p.now()
+	before := p.now()
+	before.trimmed = span{before.start.lowest, offset}
+	after := before
 	after.start, after.durable = exactly(offset), max(after.durable, min(offset, after.end))
-	return p.attempt(promises{p.now(), after}, func() error { return p.log.DeleteBefore(offset) }, after)
+	return p.trim(promises{before, after}, func() error { return p.log.DeleteBefore(offset) }, after)
 }
 
 func clean(p *process) error {
@@ -87,14 +89,19 @@ func clean(p *process) error {
 	during, options, offsets := p.now(), &p.profile.options, p.log.Offsets()
 	if options.Retention.Bytes > 0 {
 		during.start.highest = offsets.HighWatermark
+	} else if options.Retention.Acknowledged {
+		during.start.highest, during.freesOnlyRead = max(min(during.unreadFrom(), offsets.HighWatermark), offsets.LogStart), true
 	}
+	during.trimmed = during.start
 	if options.Compaction.Enabled {
 		during.compactedBelow, p.settled = offsets.LastStable, offsets.HighWatermark
 	}
-	return p.attempt(promises{during}, func() error {
+	after := during
+	after.freesOnlyRead = false
+	return p.trim(promises{during}, func() error {
 		_, err := p.log.Clean(context.Background())
 		return err
-	}, during)
+	}, after)
 }
 
 func truncate(p *process) error {
@@ -111,7 +118,7 @@ func (p *process) truncateTo(offset int64) error {
 	p.tell("truncate to %d", offset)
 	before, after := p.now(), p.now()
 	after.written, after.end, after.acked, after.durable = before.written.below(offset), offset, offset, offset
-	after.highWatermark = before.highWatermark.within(0, offset)
+	after.highWatermark, after.cursors = before.highWatermark.within(0, offset), before.cursors.cutTo(offset)
 	after.decided = slices.DeleteFunc(slices.Clone(before.decided), func(id int64) bool {
 		_, stays := after.written.outcome(id)
 		return !stays
@@ -125,6 +132,7 @@ func (p *process) truncateTo(offset int64) error {
 	shrinking.acked, shrinking.durable = kept, min(before.durable, kept)
 	shrinking.highWatermark.lowest = after.highWatermark.lowest
 	shrinking.decided, shrinking.deciding = after.decided, before.decided // a marker that goes takes its commit along
+	shrinking.cursors = before.cursors.each(func(c cursorPromise) cursorPromise { return c.or(c.cutTo(offset)) })
 	cut := after
 	cut.acked, cut.durable = shrinking.acked, shrinking.durable
 
@@ -139,6 +147,7 @@ func reset(p *process) error {
 	offset := p.between(0, p.now().end+10)
 	p.tell("reset at %d", offset)
 	after := emptyAt(offset, p.now().replicated)
+	after.cursors = p.now().cursors.cutTo(offset)
 	if err := p.attempt(promises{p.now(), after}, func() error { return p.log.ResetAt(offset) }, after); err != nil {
 		return err
 	}

@@ -17,6 +17,10 @@ import (
 
 // eachPlan is eachRun for volumes.
 func eachPlan(t *testing.T, seeds int, test func(t *testing.T, plan *plan, seed uint64) int) int64 {
+	return eachPlanOf(t, plans, seeds, test)
+}
+
+func eachPlanOf(t *testing.T, plans []plan, seeds int, test func(t *testing.T, plan *plan, seed uint64) int) int64 {
 	var total atomic.Int64
 	t.Run("seeds", func(t *testing.T) {
 		for seed := range uint64(seeds) {

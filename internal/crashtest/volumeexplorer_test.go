@@ -156,7 +156,7 @@ func readLogs(plan *plan, image *simfs.FS, left estate) ([]*promise, error) {
 	read := make([]*promise, len(plan.logs))
 	for i, legacy := range left.logs {
 		dir := dirOf(&plan.logs[i])
-		l, err := log.Open(image.Path(dir), on(image, log.Options{ReadOnly: true}))
+		l, err := log.Open(image.Path(dir), on(image, plan.logs[i].reading()))
 		if (!legacy.created || legacy.removing) && isNoLog(err) {
 			continue
 		}
@@ -245,8 +245,8 @@ func recoverAtOnce(h *host, inVolume bool, read []*promise) (recovered []promise
 		if read[i] != nil && !recovered[i].isRecoveryOf(*read[i]) {
 			return nil, fmt.Errorf("%s: a reader has found %s, and recovery %s", p.dir, read[i].describe(), recovered[i].describe())
 		}
-		if err := errors.Join(checkRetry(p.log, recovered[i].written), appendPlain(p)); err != nil {
-			return nil, fmt.Errorf("%s: append after recovery: %w", p.dir, err)
+		if err := errors.Join(checkRetry(p.log, recovered[i].written), p.goOnAfterRecovery()); err != nil {
+			return nil, fmt.Errorf("%s: %w", p.dir, err)
 		}
 	}
 	next := h.successor(h.random.Uint64N(8))

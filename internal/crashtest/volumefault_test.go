@@ -142,7 +142,7 @@ func (t *volumeTrial) checkWhatHasFailed() error {
 			return fmt.Errorf("%s has failed, though no sync has: %w", p.dir, failure)
 		}
 		step, promised := failedSync(t.disk, func(step simfs.Step) bool {
-			return step.Number > p.openedAt && path.Dir(step.Path) == p.dir && (isSegment(step.Path) || path.Base(step.Path) == layout.StateFile)
+			return step.Number > p.openedAt && path.Dir(step.Path) == p.dir && (isSegment(step.Path) || isCursors(step.Path) || path.Base(step.Path) == layout.StateFile)
 		})
 		if failure == nil && promised {
 			return fmt.Errorf("%s takes writes after step %v", p.dir, step)
