@@ -16,7 +16,7 @@ var ReadThrough func(dir any, overlay vfs.FS)
 // sets it.
 var Incarnation func(dir string) int64
 
-// KeysPerRun, unless 0, has a key index write a file once it has so many keys, so that a test's
+// KeysPerRun has a key index write a file once it has so many keys, unless it is 0, so that a test's
 // small log has several.
 var KeysPerRun atomic.Int64
 
