@@ -36,6 +36,9 @@ var digests = map[string]report.Digest{
 	"readable":            {Measures: []string{segmentsRead}},
 	"idle":                {Measures: []string{logsMeasure, heapMeasure, descriptorsMeasure}},
 	"stream":              {Measures: []string{produceGrowth, consumeGrowth}},
+	"keys-hold":           {Measures: []string{peakHeapMeasure, openReadMeasure}},
+	"keys-append-1":       {Measures: []string{"", caughtUpMeasure}},
+	"keys-append-100":     {Measures: []string{"", caughtUpMeasure}},
 	"volume-open":         {Own: true, Measures: []string{afterClose, afterKill}},
 	"volume-idle":         {Measures: []string{heapMeasure, idleTimeMeasure}},
 }
@@ -73,6 +76,7 @@ func (l *lab) sections() []section {
 		{"Unsynced appends", l.unsyncedRows()},
 		{"Synced appends", l.syncedRows()},
 		{"Reads", l.readRows()},
+		{"Keys", l.keyRows()},
 		{"Recovery", l.recoveryRows()},
 		{"Truncation", l.truncationRows()},
 		{"Tails", l.tailRows()},

@@ -27,6 +27,7 @@ type scale struct {
 	recordsReadOnce   int64 // by a small program
 	shortCut, longCut int64 // bytes of a segment that is truncated
 	slowAppends       int   // that a follower is timed on
+	keys              int64 // in a log with a key index
 
 	// span is the least time for which synced writers are kept at a volume or its peers.
 	span time.Duration
@@ -42,14 +43,14 @@ var (
 		rounds: 5, limit: 300 * time.Millisecond, warmUp: 700 * time.Millisecond,
 		burst: 256 << 20, segment: 64 << 20, large: 1 << 30,
 		records: 1_000_000, segments: 10_000, idleLogs: 10_000,
-		recordsReadOnce: 3_000_000, shortCut: 5 << 20, longCut: 512 << 20, slowAppends: 300,
+		recordsReadOnce: 3_000_000, shortCut: 5 << 20, longCut: 512 << 20, slowAppends: 300, keys: 10_000_000,
 		span: 5 * time.Second, settle: checkpointPatience, fewLogs: 64, busyLogs: 1000, manyLogs: 100_000,
 	}
 	quickScale = scale{
 		rounds: 1, limit: 10 * time.Millisecond, warmUp: time.Millisecond,
 		burst: 2 << 20, segment: 512 << 10, large: 2 << 20,
 		records: 3000, segments: 40, idleLogs: 20,
-		recordsReadOnce: 3000, shortCut: 64 << 10, longCut: 2 << 20, slowAppends: 5,
+		recordsReadOnce: 3000, shortCut: 64 << 10, longCut: 2 << 20, slowAppends: 5, keys: 3000,
 		span: 10 * time.Millisecond, journalBytes: 32 << 10, fewLogs: 4, busyLogs: 10, manyLogs: 20,
 	}
 )

@@ -2,6 +2,7 @@ package follow
 
 import (
 	"context"
+	"runtime"
 	"time"
 
 	"github.com/strake/strake/log/internal/state"
@@ -10,8 +11,8 @@ import (
 
 const (
 	// pollInterval is how often a follower looks for news while someone waits, since the
-	// writer may not wake it.
-	pollInterval = 25 * time.Millisecond
+	// writer may not wake it. It looks less often while it listens to one that does.
+	pollInterval, listeningInterval = 25 * time.Millisecond, 250 * time.Millisecond
 	// firstWait follows news, since a writer that knows of no listener wakes none twice in
 	// a millisecond. After longestWait a listener sees whether it is still wanted.
 	firstWait, longestWait = 2 * time.Millisecond, time.Second
@@ -29,7 +30,11 @@ func (f *Follower) Poll() {
 		return
 	}
 	f.startListeningLocked()
-	f.timer = time.AfterFunc(pollInterval, func() {
+	interval := pollInterval
+	if log := &f.log; f.listener != nil && log.Live && log.Announcement.Era != 0 && log.Mode == state.Standalone {
+		interval = listeningInterval
+	}
+	f.timer = time.AfterFunc(interval, func() {
 		f.refreshForWatchers()
 		f.mu.Lock()
 		f.timer = nil
@@ -81,6 +86,8 @@ func (f *Follower) listen(listener *state.Listener) {
 			if !f.readAnnounced(announced) {
 				f.refreshForWatchers()
 			}
+			// A watcher that has been woken would otherwise wait for another thread to wake.
+			runtime.Gosched()
 			wait, heard = firstWait, announced
 		case wait == firstWait:
 			wait = longestWait

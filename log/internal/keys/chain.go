@@ -133,9 +133,9 @@ func (c *chain) keepBelowLocked(offset, logStart int64) (left []*run) {
 	return c.restartLocked(c.runs[:n:n], logStart)
 }
 
-// replace puts runs in the place of others, and reports whether the chain still had those.
-// It disposes of whichever it does not keep.
-func (c *chain) replace(old, replacements []*run) bool {
+// replace puts runs in the place of others, if the chain still has those. It disposes of
+// whichever it does not keep.
+func (c *chain) replace(old, replacements []*run) {
 	c.mu.Lock()
 	first := slices.Index(c.runs, old[0])
 	has := first >= 0 && len(c.runs)-first >= len(old) && slices.Equal(c.runs[first:][:len(old)], old)
@@ -148,7 +148,6 @@ func (c *chain) replace(old, replacements []*run) bool {
 	} else {
 		c.discard(replacements)
 	}
-	return has
 }
 
 // discard disposes of runs that the chain no longer has.
