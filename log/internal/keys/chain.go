@@ -65,22 +65,20 @@ func (c *chain) probe(sum uint64, truncation *view.Truncation, until int64, h *h
 		return false, nil
 	}
 	hash := keyfile.Hash(c.log, sum)
-	*h = hit{offset: c.recent.find(hash), undecided: -1, next: max(c.next, c.covered), truncation: truncation}
+	*h = hit{offset: -1, undecided: -1, next: max(c.next, c.covered), truncation: truncation}
 	for _, t := range c.open {
 		if offset, written := t.offsets[hash]; written {
 			h.undecided = max(h.undecided, offset)
 		}
 	}
-	if h.offset >= c.covered || len(c.runs) == 0 {
-		return true, nil
-	}
 	var last *run
 	err = vfs.Guard(func() error {
-		for _, r := range c.runs {
-			if last = r; r.data != nil {
-				h.touched += r.Touch(r.data, hash)
+		for _, last = range c.runs {
+			if last.data != nil {
+				h.touched += last.Touch(last.data, hash)
 			}
 		}
+		h.offset = c.recent.find(hash)
 		// A transaction that commits in a run may have begun before it, so a later run can have
 		// an older offset.
 		for i := len(c.runs) - 1; i >= 0 && h.offset < c.runs[i].To; i-- {

@@ -9,7 +9,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math"
 	"sync/atomic"
 
 	"github.com/strake/strake/internal/vfs"
@@ -42,8 +41,9 @@ type Index struct {
 	// for its files, and the other names those that have proved to be damaged.
 	loaded  bool
 	damaged []string
-	// extendDue and mergeDue say that such background work is waiting to run.
-	extendDue, mergeDue atomic.Bool
+	// following says that the background is extending the chain, and mergeDue that a merge is
+	// waiting for its turn.
+	following, mergeDue atomic.Bool
 	// stale says that an entry has proved to be for a record that is gone.
 	stale atomic.Bool
 	// asked says that there has been a look-up.
@@ -89,41 +89,47 @@ func (x *Index) catchUp(ctx context.Context, until int64) error {
 }
 
 // extend is catchUp for whoever has the turn. It gives that up when the index is closing.
-func (x *Index) extend(ctx context.Context, until int64) error {
-	c, wasClosing := &x.chain, x.closing.Err() != nil
-	for more := true; more; {
-		now, err := x.view.Snapshot()
+func (x *Index) extend(ctx context.Context, until int64) (err error) {
+	wasClosing := x.closing.Err() != nil
+	until = min(until, x.view.Current().HighWatermark)
+	for more := true; more && err == nil; {
 		if !wasClosing && x.closing.Err() != nil {
-			err = view.ErrClosed
+			return view.ErrClosed
 		}
-		if err == nil && !x.loaded {
-			err = x.load(&now)
-		}
-		if err = cmp.Or(err, ctx.Err()); err != nil {
-			return err
-		}
-		c.follow(&now)
-		if until == nowhere {
-			return nil
-		}
-		until = max(min(until, now.HighWatermark), c.covered)
-		more, err = c.extend(ctx, &now, until, x.readLimit.Load())
-		if errors.Is(err, segment.ErrRetired) {
-			more = true
-		} else if err != nil {
-			return err
-		}
-		// A read-only log goes by its writer's files where it can, rather than fill its heap.
-		if c.isFlushDue() && c.readOnly {
-			_ = x.load(&now) // or else the heap will do
-			more = true
-		}
-		if c.isFlushDue() {
-			c.flush()
-			x.mergeInBackground()
-		}
+		more, err = x.step(ctx, until)
 	}
-	return nil
+	return err
+}
+
+// step extends the chain a little, and reports whether there may be more below an offset. It
+// needs the turn.
+func (x *Index) step(ctx context.Context, until int64) (more bool, err error) {
+	c := &x.chain
+	now, err := x.view.Snapshot()
+	if err == nil && !x.loaded {
+		err = x.load(&now)
+	}
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return false, err
+	}
+	c.follow(&now)
+	if until == nowhere {
+		return false, nil
+	}
+	more, err = c.extend(ctx, &now, max(min(until, now.HighWatermark), c.covered), x.readLimit.Load())
+	if errors.Is(err, segment.ErrRetired) {
+		return true, nil
+	}
+	// A read-only log goes by its writer's files where it can, rather than fill its heap.
+	if c.isFlushDue() && c.readOnly {
+		_ = x.load(&now) // or else the heap will do
+		more = true
+	}
+	if c.isFlushDue() {
+		c.flush()
+		x.mergeInBackground()
+	}
+	return more, err
 }
 
 // load starts the chain from the files, unless it is further on already.
@@ -176,38 +182,3 @@ func (x *Index) drop(ctx context.Context, damage damagedRun) error {
 	return nil
 }
 
-// Grown has the index catch up in the background.
-func (x *Index) Grown() {
-	x.inBackground(&x.extendDue, x.extending, func() error { return x.extend(x.closing, math.MaxInt64) })
-}
-
-func (x *Index) mergeInBackground() {
-	x.inBackground(&x.mergeDue, x.merging, func() error {
-		err := x.chain.merge(x.view.Current().LogStart)
-		if err == nil && x.stale.Load() {
-			err = x.rebuild(x.closing)
-		}
-		if damage, ok := errors.AsType[damagedRun](err); ok {
-			return x.drop(x.closing, damage)
-		}
-		return err
-	})
-}
-
-// inBackground runs work when it has a turn, unless it is waiting for that already.
-func (x *Index) inBackground(due *atomic.Bool, turn chan struct{}, work func() error) {
-	if due.Swap(true) {
-		return
-	}
-	x.chain.dir.FS.Go(func() {
-		if x.enter(x.closing, turn) != nil {
-			return
-		}
-		due.Store(false)
-		err := work()
-		<-turn
-		if err != nil && x.closing.Err() == nil {
-			x.chain.events.Failed("index", err)
-		}
-	})
-}

@@ -30,7 +30,7 @@ func (c *chain) due(runs []*run) []*run {
 }
 
 // merge merges runs for as long as any are due. It drops the entries below the log start.
-func (c *chain) merge(logStart int64) error {
+func (c *chain) merge(logStart int64, pace func()) error {
 	for {
 		runs, stamp := c.borrow()
 		group := c.due(runs)
@@ -40,7 +40,7 @@ func (c *chain) merge(logStart int64) error {
 		}
 		last := group[len(group)-1]
 		h := keyfile.Header{Log: c.log, Truncations: stamp.Truncations, From: group[0].From, To: last.To, Resume: last.Resume}
-		merged, err := c.mergeRuns(group, h, logStart)
+		merged, err := c.mergeRuns(group, h, logStart, pace)
 		release(runs)
 		if err != nil {
 			return err
@@ -49,7 +49,7 @@ func (c *chain) merge(logStart int64) error {
 	}
 }
 
-func (c *chain) mergeRuns(group []*run, h keyfile.Header, logStart int64) (merged *run, err error) {
+func (c *chain) mergeRuns(group []*run, h keyfile.Header, logStart int64, pace func()) (merged *run, err error) {
 	create := writeRun
 	if c.readOnly {
 		create = heapRun
@@ -60,8 +60,14 @@ func (c *chain) mergeRuns(group []*run, h keyfile.Header, logStart int64) (merge
 			return err
 		}
 		merged, err = create(c.dir, h, entries, func(w *keyfile.Writer) error {
+			const paceEntries = 4096
+			added := 0
 			return each(group, data, logStart, func(e keyfile.Entry) bool {
 				w.Add(e)
+				added++
+				if added%paceEntries == 0 {
+					pace()
+				}
 				return true
 			})
 		})

@@ -70,7 +70,7 @@ func (x *Index) rebuild(ctx context.Context) error {
 		}
 		if err == nil && (!more || c.isFlushDue()) {
 			c.flush()
-			err = c.merge(now.LogStart)
+			err = c.merge(now.LogStart, unpaced)
 		}
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return err
@@ -105,7 +105,7 @@ func (x *Index) Close(failed bool) {
 	}
 	if x.loaded {
 		c.flush()
-		err = errors.Join(err, c.merge(x.view.Current().LogStart))
+		err = errors.Join(err, c.merge(x.view.Current().LogStart, unpaced))
 	}
 	if err != nil {
 		c.events.Warn("the key index is left to catch up when it is next used", err)
