@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
 	"github.com/stretchr/testify/require"
@@ -421,4 +422,47 @@ func TestIndexWithNoRoomStaysInMemory(t *testing.T) {
 	disk.BeforeStep(nil)
 	check(l.Close())
 	require.NotEmpty(t, namesEnding(dir, layout.Keys))
+}
+
+func TestResetAtTheEndFreesTheKeysOfOpenTransactions(t *testing.T) {
+	l := newLog(t, keyed)
+	must(must(l.Begin()).Append(pair("a", "v")))
+	require.ErrorIs(t, appendIf(t, l, "a", log.Absent), log.ErrUnexpectedOffset)
+	check(l.ResetAt(l.Offsets().LogEnd))
+	require.NoError(t, appendIf(t, l, "a", log.Absent))
+}
+
+func TestCloseEndsALookupThatWaitsForTheStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, store := newTieredLog(t, log.Options{})
+		require.NotZero(t, must(l.Clean(t.Context())).Evicted.Segments)
+		check(l.Close())
+		l = openLog(t, l.Dir(), log.Options{KeyIndex: true, Tier: l.Options().Tier})
+		store.suffer(hanging)
+		failure := make(chan error, 1)
+		go func() { failure <- errorOf(l.Lookup(t.Context(), []byte("k0034"))) }()
+		synctest.Wait()
+		began := time.Now()
+		check(l.Close())
+		require.Zero(t, time.Since(began))
+		require.ErrorIs(t, <-failure, log.ErrClosed)
+	})
+}
+
+func TestReadOnlyIndexLearnsOfACompaction(t *testing.T) {
+	var c clock
+	opts := compacted(&c)
+	opts.KeyIndex = true
+	l := newLog(t, opts)
+	fill(l, 10)
+	must(l.Append(tombstone("k0009")))
+	compactAll(t, l)
+	reader := openLog(t, l.Dir(), log.Options{KeyIndex: true, ReadOnly: true})
+	requireNewest(t, reader, map[string]int64{"k0009": 10})
+	c.advance(2 * day)
+	require.EqualValues(t, 1, compactAll(t, l).Records)
+	requireNewest(t, reader, map[string]int64{"k0009": log.Absent})
+	// Only a look-up that still reads the whole log meets this.
+	overwrite(dataFile(l.Dir(), 0), 70, []byte("damage"))
+	requireNewest(t, reader, map[string]int64{"k0009": log.Absent})
 }
