@@ -67,7 +67,7 @@ func (c *chain) follow(now *view.Snapshot) {
 	for len(c.runs) > 0 && c.runs[0].To <= now.LogStart {
 		left, c.runs = append(left, c.runs[0]), c.runs[1:]
 	}
-	if c.next < now.LogStart { // the markers of those that are open may have gone too
+	if c.next <= now.LogStart { // the markers of those that are open may have gone too, or after a reset never come
 		c.open, c.next = nil, now.LogStart
 	}
 	c.mu.Unlock()
