@@ -116,7 +116,7 @@ func (x *Index) step(ctx context.Context, until int64) (more bool, err error) {
 	if until == nowhere {
 		return false, nil
 	}
-	more, err = c.extend(ctx, &now, max(min(until, now.HighWatermark), c.covered), x.readLimit.Load())
+	more, err = x.read(ctx, &now, max(min(until, now.HighWatermark), c.covered))
 	if errors.Is(err, segment.ErrRetired) {
 		return true, nil
 	}
@@ -128,6 +128,21 @@ func (x *Index) step(ctx context.Context, until int64) (more bool, err error) {
 	if c.isFlushDue() {
 		c.flush()
 		x.mergeInBackground()
+	}
+	return more, err
+}
+
+// read is chain.extend, which does not keep Close waiting for the store.
+func (x *Index) read(ctx context.Context, now *view.Snapshot, until int64) (more bool, err error) {
+	if x.chain.next >= now.LocalStart {
+		return x.chain.extend(ctx, now, until, x.readLimit.Load())
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(x.closing, cancel)()
+	more, err = x.chain.extend(ctx, now, until, x.readLimit.Load())
+	if err != nil && x.closing.Err() != nil {
+		return false, view.ErrClosed
 	}
 	return more, err
 }
