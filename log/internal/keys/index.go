@@ -174,6 +174,17 @@ func (x *Index) load(now *view.Snapshot) error {
 	return nil
 }
 
+// unload has a read-only log start afresh, from the files that its writer has built since.
+func (x *Index) unload(ctx context.Context) error {
+	if err := x.enter(ctx, x.extending); err != nil {
+		return err
+	}
+	defer func() { <-x.extending }()
+	release(x.chain.take())
+	x.loaded = false
+	return nil
+}
+
 // drop has a damaged run, and those after it, built again.
 func (x *Index) drop(ctx context.Context, damage damagedRun) error {
 	if err := x.enter(ctx, x.extending); err != nil {

@@ -111,11 +111,15 @@ func (x *Index) find(ctx context.Context, now *view.Snapshot, d *record.Decoder,
 	}
 	// Another key has the same hash, or compaction has taken the record.
 	status, err = scan(ctx, now, d, key, found)
-	if isGone && err == nil && status.Newest < h.offset && !x.chain.readOnly {
-		x.stale.Store(true)
-		x.mergeInBackground()
+	if err != nil || !isGone || status.Newest >= h.offset {
+		return status, err
 	}
-	return status, err
+	if x.chain.readOnly {
+		return status, x.unload(ctx)
+	}
+	x.stale.Store(true)
+	x.mergeInBackground()
+	return status, nil
 }
 
 func (x *Index) probe(ctx context.Context, now *view.Snapshot, sum uint64, h *hit) error {
