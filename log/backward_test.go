@@ -2,13 +2,18 @@ package log_test
 
 import (
 	"bytes"
+	"encoding/binary"
+	"hash/crc32"
+	"math"
 	"math/rand/v2"
+	"os"
 	"runtime"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/strake/strake/internal/codec"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
 )
@@ -125,4 +130,37 @@ func TestBackwardHoldsLittleOfALongLog(t *testing.T) {
 		}
 	}
 	require.EqualValues(t, -1, next)
+}
+
+// legacyMessage returns one of magic 1 with no key.
+func legacyMessage(offset int64, codec record.Codec, value []byte) []byte {
+	be := binary.BigEndian
+	body := be.AppendUint32(be.AppendUint64([]byte{1, byte(codec)}, 1000), math.MaxUint32)
+	body = append(be.AppendUint32(body, uint32(len(value))), value...)
+	head := be.AppendUint32(be.AppendUint64(nil, uint64(offset)), uint32(4+len(body)))
+	return append(be.AppendUint32(head, crc32.ChecksumIEEE(body)), body...)
+}
+
+func TestBackwardDecodesALegacyWrapperOnlyAFewTimes(t *testing.T) {
+	const wrappers, perWrapper, valueBytes = 3, 500, 100
+	random, value := rand.NewChaCha8([32]byte{}), make([]byte, valueBytes)
+	var data []byte
+	for n := range int64(wrappers) {
+		var inner []byte
+		for offset := range int64(perWrapper) {
+			must(random.Read(value))
+			inner = append(inner, legacyMessage(offset, 0, value)...)
+		}
+		data = append(data, legacyMessage((n+1)*perWrapper-1, record.Gzip, must(codec.AppendGzip(nil, inner)))...)
+	}
+	dir := t.TempDir()
+	check(os.WriteFile(dataFile(dir, 0), data, 0o600))
+	l := openLog(t, dir, log.Options{ReadOnly: true})
+
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	offsets := must(offsetsBackward(l, log.Latest, log.ReadCommitted))
+	runtime.ReadMemStats(&after)
+	require.Equal(t, reversed(span(0, wrappers*perWrapper)), offsets)
+	require.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(100*len(data)))
 }
