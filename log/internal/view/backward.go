@@ -37,10 +37,11 @@ func (b *Backward) Step(ctx context.Context, now *Snapshot) (batches []record.Ba
 			b.span /= 2
 			continue
 		}
-		if len(window) < windowBytes/2 {
+		batches = slices.Collect(Batches(window))
+		// A batch of magic 0 or 1 is copied again for as long as the windows lie within it.
+		if len(window) < windowBytes/2 || len(batches) == 1 && batches[0].Magic() < 2 {
 			b.span += min(b.span, from-floor)
 		}
-		batches = slices.Collect(Batches(window))
 		b.Below = from
 		if len(batches) > 0 && batches[0].Magic() >= 2 {
 			b.Below = min(from, batches[0].BaseOffset())
