@@ -1,8 +1,10 @@
 package log_test
 
 import (
+	"context"
 	"encoding/binary"
 	"fmt"
+	"io"
 	"io/fs"
 	"path/filepath"
 	"strings"
@@ -20,6 +22,8 @@ import (
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/internal/vfs/simfs"
 	"github.com/strake/strake/log"
+	"github.com/strake/strake/log/internal/cursor"
+	"github.com/strake/strake/log/internal/state"
 )
 
 func cursorAt(l *log.Log, name string, position int64) *log.Cursor {
@@ -349,4 +353,71 @@ func TestNewerCursorsAreRefused(t *testing.T) {
 	check(l.Close())
 	raiseVersion(l.Dir(), layout.CursorsFile)
 	require.ErrorIs(t, errorOf(log.Open(l.Dir(), log.Options{})), log.ErrNewerFormat)
+}
+
+// logWithCursors has ten records, and so many cursors in its writer's file.
+func logWithCursors(t *testing.T, count int, position int64) *log.Log {
+	l := openLog(t, t.TempDir(), log.Options{})
+	fill(l, 10)
+	check(l.Close())
+	positions := make(map[string]int64)
+	for i := range count {
+		positions[fmt.Sprint(i)] = position
+	}
+	check(cursor.Store(vfs.At(l.Dir()), positions))
+	return openLog(t, l.Dir(), log.Options{})
+}
+
+func TestLimitOnCursorsNeverKeepsALogFromOpening(t *testing.T) {
+	l := logWithCursors(t, cursor.MaxCursors-1, 0)
+	check(must(consumerBeside(t, l.Dir(), "beside")).Ack(8))
+	must(l.Cursor("last"))
+	require.ErrorIs(t, errorOf(l.Cursor("too many")), log.ErrInvalidOptions)
+	check(l.TruncateTo(5))
+	require.EqualValues(t, 5, positionsIn(t, reopen(t, l))["beside"])
+}
+
+func TestDeletedCursorsLeaveRoomForAConsumer(t *testing.T) {
+	l := logWithCursors(t, cursor.MaxCursors, state.DeletedCursor)
+	require.NoError(t, errorOf(consumerBeside(t, l.Dir(), "beside")))
+}
+
+func TestTrimThatWaitsForTheStoreHoldsUpNoAck(t *testing.T) {
+	l, store := newTieredLog(t, log.Options{})
+	must(l.AppendBatch(idempotent(7, 0, 0, value("a"), value("b"))))
+	fillSegments(l, 40, 50, 60, 70)
+	cursorAt(l, "laggard", 35)
+	must(l.Clean(t.Context()))
+	require.Equal(t, layout.Name(50, layout.Log), namesEnding(l.Dir(), layout.Log)[0])
+	check(l.Close())
+
+	asked, released := make(chan struct{}, 1), make(chan struct{})
+	stalled := &stalledStore{Store: store.Store, asked: asked, released: released}
+	l = openLog(t, l.Dir(), log.Options{Tier: log.Tier{URL: l.Options().Tier.URL, Open: func(string) (log.Store, error) { return stalled, nil }}})
+	busy := cursorAt(l, "busy", 60)
+	trimmed, acked := make(chan error, 1), make(chan error, 1)
+	release := sync.OnceFunc(func() { close(released) })
+	defer release()
+	go func() { trimmed <- l.DeleteBefore(40) }()
+	receive(t, asked)
+	go func() { acked <- busy.Ack(65) }()
+	require.NoError(t, receive(t, acked))
+	release()
+	require.NoError(t, receive(t, trimmed))
+}
+
+// A stalledStore answers no read until it is released.
+type stalledStore struct {
+	log.Store
+	asked    chan<- struct{}
+	released <-chan struct{}
+}
+
+func (s *stalledStore) Get(ctx context.Context, name string, position, length int64) (io.ReadCloser, error) {
+	select {
+	case s.asked <- struct{}{}:
+	default:
+	}
+	<-s.released
+	return s.Store.Get(ctx, name, position, length)
 }
