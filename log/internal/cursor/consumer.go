@@ -56,7 +56,7 @@ func (c *Consumer) checkAvailable(name string) error {
 	switch {
 	case stored.Name == "" && s.lost != nil: // it may be that one
 		return s.lost
-	case stored.Name == "" && len(s.cursors) >= MaxCursors:
+	case !exists(&stored) && s.count() >= MaxCursors:
 		return errTooMany
 	case !stored.InUse:
 		return nil

@@ -151,6 +151,16 @@ func consumersFiles(dir vfs.Dir) ([]string, error) {
 	return slices.DeleteFunc(names, func(name string) bool { return !layout.IsCursorFile(name) }), err
 }
 
+// count leaves out the cursors that have been deleted.
+func (s *survey) count() (n int) {
+	for _, c := range s.cursors {
+		if exists(&c) {
+			n++
+		}
+	}
+	return n
+}
+
 func (s *survey) positions(now *view.Snapshot) (map[string]int64, error) {
 	positions := make(map[string]int64)
 	for name, c := range s.cursors {

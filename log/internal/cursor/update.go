@@ -45,14 +45,16 @@ func (u *update) stage(r *request) error {
 	next.InUse = r.acknowledges || own.InUse && exists(&next)
 	// A cursor that is new to the file needs room there, and its name must last.
 	u.mustSync = u.mustSync || !r.acknowledges || own.Name == ""
-	return u.set(next)
+	return u.set(next, !exists(&stored))
 }
 
-func (u *update) set(c state.Cursor) error {
+// set refuses only a new cursor for the limit, since one that a consumer in another process
+// has made must follow the log too.
+func (u *update) set(c state.Cursor, isNew bool) error {
 	if err := u.outcome(u.file.anchor()); err != nil {
 		return err
 	}
-	i, err := u.place(c.Name)
+	i, err := u.place(c.Name, isNew)
 	if err != nil {
 		return err
 	}
@@ -71,7 +73,7 @@ func (u *update) put(i int, c state.Cursor) {
 
 // place returns the pair for a cursor. That of a deleted one is free once the deletion is
 // durable, and no consumer's file would bring the cursor back.
-func (u *update) place(name string) (int, error) {
+func (u *update) place(name string, isNew bool) (int, error) {
 	if i, placed := u.places[name]; placed {
 		return i, nil
 	}
@@ -89,7 +91,7 @@ func (u *update) place(name string) (int, error) {
 			return i, u.manifest.SyncNames() // so that such a file is gone for good
 		}
 	}
-	if len(u.file.pairs) >= MaxCursors {
+	if isNew && len(u.file.pairs) >= MaxCursors {
 		return 0, errTooMany
 	}
 	next := len(u.file.pairs)

@@ -61,7 +61,7 @@ func (t *Table) adjust(change func(*state.Cursor)) error {
 			change(&c)
 		}
 		if c != s.cursors[name] {
-			err = cmp.Or(err, u.set(c))
+			err = cmp.Or(err, u.set(c, false))
 		}
 	}
 	u.show()
