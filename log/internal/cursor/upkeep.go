@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"math"
 	"slices"
+	"sort"
 
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/log/internal/steps"
@@ -92,25 +92,35 @@ func Acknowledged(ctx context.Context, now *view.Snapshot, positions map[string]
 // BeforeTrim keeps a consumer that has read every record below the next log start from being
 // told that it has missed any. It moves such cursors there, and makes all durable.
 func (t *Table) BeforeTrim(ctx context.Context, logStart int64) error {
+	then := t.view.Current()
+	// This may wait for the store, so no acknowledgement must wait for it.
+	blank, err := t.blankBelow(ctx, &then, logStart)
+	if err != nil {
+		return err
+	}
 	t.writing.Lock()
 	defer t.writing.Unlock()
-	now := t.view.Current()
-	blank := view.Range{From: math.MaxInt64, To: logStart}
-	err := t.adjust(func(c *state.Cursor) {
-		next := current(*c, &now)
-		if next.Position < now.LogStart || next.Position >= logStart {
-			return
-		}
-		if next.Position < blank.From {
-			if now.BlankUntil(ctx, next.Position, logStart) < logStart {
-				return
+	if now := t.view.Current(); blank.From < blank.To && now.Truncation == then.Truncation {
+		err = t.adjust(func(c *state.Cursor) {
+			if next := current(*c, &now); next.Position >= blank.From && next.Position < blank.To {
+				*c, c.Position = next, logStart
 			}
-			blank.From = next.Position
-		}
-		*c, c.Position = next, logStart
-	})
-	if blank.From < blank.To {
+		})
 		t.view.SetBlank(blank, now.Truncation)
 	}
 	return cmp.Or(err, t.syncLocked())
+}
+
+// blankBelow returns the range from the lowest cursor that has no record to read below an
+// offset. It is empty if there is none.
+func (t *Table) blankBelow(ctx context.Context, now *view.Snapshot, to int64) (view.Range, error) {
+	s, err := t.survey()
+	if err != nil {
+		return view.Range{}, err
+	}
+	byName, _ := s.positions(now) // one that is lost cannot be moved
+	positions := slices.DeleteFunc(slices.Sorted(maps.Values(byName)), func(p int64) bool { return p < now.LogStart || p >= to })
+	positions = append(slices.Compact(positions), to)
+	lowest := sort.Search(len(positions)-1, func(i int) bool { return now.BlankUntil(ctx, positions[i], to) >= to })
+	return view.Range{From: positions[lowest], To: to}, nil
 }
