@@ -466,3 +466,15 @@ func TestReadOnlyIndexLearnsOfACompaction(t *testing.T) {
 	overwrite(dataFile(l.Dir(), 0), 70, []byte("damage"))
 	requireNewest(t, reader, map[string]int64{"k0009": log.Absent})
 }
+
+func TestKeyIsBlockedUntilAllItsTransactionsHaveEnded(t *testing.T) {
+	l := newLog(t, keyed)
+	first, second := must(l.Begin()), must(l.Begin())
+	must(first.Append(pair("a", "v"), pair("a", "v")))
+	must(second.Append(pair("a", "v")))
+	must(must(l.Begin()).Append(pair("other", "v")))
+	check(first.Commit())
+	require.ErrorIs(t, appendIf(t, l, "a", 1), log.ErrUnexpectedOffset)
+	check(second.Abort())
+	require.NoError(t, appendIf(t, l, "a", 1))
+}

@@ -28,6 +28,7 @@ type chain struct {
 	covered, resume int64
 	recent          recent
 	open            map[int64]*transaction // by producer
+	undecided       map[uint64]int         // by hash, how many of those have written it
 	// next is the first offset that has not been read, and reached the high watermark below
 	// which no whole batch is left.
 	next, reached int64
@@ -66,9 +67,11 @@ func (c *chain) probe(sum uint64, truncation *view.Truncation, until int64, h *h
 	}
 	hash := keyfile.Hash(c.log, sum)
 	*h = hit{offset: -1, undecided: -1, next: max(c.next, c.covered), truncation: truncation}
-	for _, t := range c.open {
-		if offset, written := t.offsets[hash]; written {
-			h.undecided = max(h.undecided, offset)
+	if c.undecided[hash] > 0 {
+		for _, t := range c.open {
+			if offset, written := t.offsets[hash]; written {
+				h.undecided = max(h.undecided, offset)
+			}
 		}
 	}
 	var last *run
@@ -118,7 +121,8 @@ func (c *chain) restartLocked(runs []*run, start int64) (left []*run) {
 		c.covered, c.resume = runs[n-1].To, runs[n-1].Resume
 	}
 	c.recent.release()
-	c.open, c.next, c.reached, c.unflushed = nil, c.resume, -1, 0
+	c.open, c.undecided = nil, nil
+	c.next, c.reached, c.unflushed = c.resume, -1, 0
 	return left
 }
 

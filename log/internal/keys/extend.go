@@ -68,7 +68,7 @@ func (c *chain) follow(now *view.Snapshot) {
 		left, c.runs = append(left, c.runs[0]), c.runs[1:]
 	}
 	if c.next <= now.LogStart { // the markers of those that are open may have gone too, or after a reset never come
-		c.open, c.next = nil, now.LogStart
+		c.open, c.undecided, c.next = nil, nil, now.LogStart
 	}
 	c.mu.Unlock()
 	c.discard(left)
@@ -157,28 +157,49 @@ func (s *step) read(c *chain, b record.Batch) error {
 }
 
 func (c *chain) applyLocked(n *note) {
-	if n.kind == plain {
+	switch n.kind {
+	case plain:
 		c.recent.add(n.hash, n.offset)
-		return
+	case transactional:
+		c.addUndecidedLocked(n)
+	case commit, abort:
+		c.decideLocked(n)
+	}
+}
+
+func (c *chain) addUndecidedLocked(n *note) {
+	if c.open == nil {
+		c.open, c.undecided = make(map[int64]*transaction), make(map[uint64]int)
 	}
 	t := c.open[n.producer]
-	if n.kind == transactional {
-		if c.open == nil {
-			c.open = make(map[int64]*transaction)
-		}
-		if t == nil {
-			t = &transaction{first: n.offset, offsets: make(map[uint64]int64)}
-			c.open[n.producer] = t
-		}
-		t.offsets[n.hash] = n.offset
+	if t == nil {
+		t = &transaction{first: n.offset, offsets: make(map[uint64]int64)}
+		c.open[n.producer] = t
+	}
+	if _, written := t.offsets[n.hash]; !written {
+		c.undecided[n.hash]++
+	}
+	t.offsets[n.hash] = n.offset
+}
+
+func (c *chain) decideLocked(marker *note) {
+	t := c.open[marker.producer]
+	if t == nil {
 		return
 	}
-	if t != nil && n.kind == commit && n.offset >= c.covered {
-		for hash, offset := range t.offsets {
+	for hash, offset := range t.offsets {
+		if marker.kind == commit && marker.offset >= c.covered {
 			c.recent.add(hash, offset)
 		}
+		c.undecided[hash]--
+		if c.undecided[hash] == 0 {
+			delete(c.undecided, hash)
+		}
 	}
-	delete(c.open, n.producer)
+	delete(c.open, marker.producer)
+	if len(c.open) == 0 { // a map keeps the memory of its largest size
+		c.open, c.undecided = nil, nil
+	}
 }
 
 func (c *chain) isFlushDue() bool {
