@@ -421,3 +421,36 @@ func (s *stalledStore) Get(ctx context.Context, name string, position, length in
 	<-s.released
 	return s.Store.Get(ctx, name, position, length)
 }
+
+func TestCursorsInALostBlockStillHoldRetentionBack(t *testing.T) {
+	for name, harm := range map[string]func(dir vfs.Dir){
+		"zeroed": func(dir vfs.Dir) { overwrite(dir.Join(layout.CursorsFile), 4096, make([]byte, 1024)) },
+		"cut off": func(dir vfs.Dir) {
+			check(dir.WriteFile(layout.CursorsFile, must(dir.ReadFile(layout.CursorsFile))[:4096]))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newLog(t, log.Options{Retention: log.Retention{Acknowledged: true}})
+			fillSegments(l, 10, 20)
+			for i := range 4 { // they fill the first block
+				cursorAt(l, fmt.Sprint("fast-", i), 15)
+			}
+			cursorAt(l, "slow", 4)
+			check(l.Close())
+			harm(vfs.At(l.Dir()))
+			damage := must(log.Verify(t.Context(), l.Dir(), log.Options{})).Damage
+			require.Zero(t, must(reopen(t, l).Clean(t.Context())).Deleted, "Verify has found %v", damage)
+			require.NotEmpty(t, damage)
+		})
+	}
+}
+
+func TestCursorsDeletedBesideTheWriterLeaveNoFiles(t *testing.T) {
+	l := newLog(t, log.Options{})
+	for i := range 20 {
+		c := must(consumerBeside(t, l.Dir(), fmt.Sprint(i)))
+		check(c.Delete())
+		check(c.Close())
+	}
+	require.NotContains(t, strings.Join(namesEnding(reopen(t, l).Dir(), ""), " "), "strake-cursor.")
+}
