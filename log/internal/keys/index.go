@@ -207,4 +207,3 @@ func (x *Index) drop(ctx context.Context, damage damagedRun) error {
 	c.discard(left)
 	return nil
 }
-
