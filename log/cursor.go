@@ -34,7 +34,7 @@ func (l *Log) Cursor(name string) (*Cursor, error) {
 }
 
 // DeleteCursor durably deletes a cursor. If there is none, the error matches [io/fs.ErrNotExist],
-// as do those of a [Cursor] that has been deleted.
+// as do those of a [Cursor] with that name until it is made again.
 func (l *Log) DeleteCursor(name string) error {
 	if l.dir.ReadOnly {
 		return ErrReadOnly
@@ -83,15 +83,14 @@ func (l *Log) describeCursors(ctx context.Context, now *view.Snapshot) (cursors 
 	if err != nil && !errors.Is(err, ErrCorrupt) {
 		return nil, err
 	}
-	lags := make(map[int64]int64)
-	for _, name := range slices.Sorted(maps.Keys(positions)) {
-		position := positions[name]
-		if _, known := lags[position]; !known {
-			lags[position] = now.Backlog(ctx, position)
-		}
-		cursors = append(cursors, CursorInfo{Name: name, Position: position, Lag: lags[position]})
+	lags, err := now.Backlogs(ctx, slices.Collect(maps.Values(positions)))
+	if err != nil {
+		return nil, err
 	}
-	return cursors, ctx.Err()
+	for _, name := range slices.Sorted(maps.Keys(positions)) {
+		cursors = append(cursors, CursorInfo{Name: name, Position: positions[name], Lag: lags[positions[name]]})
+	}
+	return cursors, nil
 }
 
 func init() {

@@ -95,7 +95,7 @@ func TestDeletedCursorsLeaveNoFileGrowing(t *testing.T) {
 		must(l.Cursor(fmt.Sprint(i)))
 		check(l.DeleteCursor(fmt.Sprint(i)))
 	}
-	require.EqualValues(t, 1024, must(vfs.At(l.Dir()).Stat(layout.CursorsFile)).Size)
+	require.EqualValues(t, 8192, must(vfs.At(l.Dir()).Stat(layout.CursorsFile)).Size)
 	check(l.Close())
 	check(log.Remove(t.Context(), l.Dir(), log.Options{}))
 }
@@ -279,6 +279,9 @@ func TestCursorsOnAFullDiskLetRetentionFreeIt(t *testing.T) {
 	l := openLog(t, dir, log.Options{Retention: log.Retention{Acknowledged: true}})
 	fillSegments(l, 10, 20)
 	must(l.Cursor("c"))
+	for i := range 7 { // which leaves the file no unused pair
+		cursorAt(l, fmt.Sprint(i), 20)
+	}
 	l = reopen(t, l)
 	c := must(l.Cursor("c"))
 	disk.SetCapacity(disk.Used())
@@ -313,6 +316,14 @@ func TestACursorServesOneProcessAtATime(t *testing.T) {
 	require.NotContains(t, strings.Join(namesEnding(l.Dir(), ""), " "), "strake-cursor.")
 }
 
+func TestAConsumersCursorOutlivesTheWritersFile(t *testing.T) {
+	l := newLog(t, log.Options{})
+	fill(l, 10)
+	check(must(consumerBeside(t, l.Dir(), "c")).Ack(3))
+	check(vfs.At(l.Dir()).Remove(layout.CursorsFile))
+	require.Equal(t, map[string]int64{"c": 4}, positionsIn(t, reopen(t, l)))
+}
+
 func TestDamagedCursorIsNeverTakenForANewOne(t *testing.T) {
 	l := newLog(t, log.Options{Retention: log.Retention{Acknowledged: true}})
 	fillSegments(l, 10, 20)
@@ -324,7 +335,7 @@ func TestDamagedCursorIsNeverTakenForANewOne(t *testing.T) {
 	require.Len(t, must(log.Verify(t.Context(), l.Dir(), log.Options{})).Rebuildable, 1)
 	require.Equal(t, map[string]int64{"first": 4, "second": 15}, positionsIn(t, openLog(t, l.Dir(), log.Options{ReadOnly: true})))
 
-	overwrite(path, 512+30, []byte("?"))
+	overwrite(path, 4096+30, []byte("?"))
 	require.Len(t, must(log.Verify(t.Context(), l.Dir(), log.Options{})).Damage, 1)
 	l = reopen(t, l)
 	require.Len(t, l.Recovery().Warnings, 1)
@@ -422,26 +433,24 @@ func (s *stalledStore) Get(ctx context.Context, name string, position, length in
 	return s.Store.Get(ctx, name, position, length)
 }
 
-func TestCursorsInALostBlockStillHoldRetentionBack(t *testing.T) {
-	for name, harm := range map[string]func(dir vfs.Dir){
-		"zeroed": func(dir vfs.Dir) { overwrite(dir.Join(layout.CursorsFile), 4096, make([]byte, 1024)) },
-		"cut off": func(dir vfs.Dir) {
-			check(dir.WriteFile(layout.CursorsFile, must(dir.ReadFile(layout.CursorsFile))[:4096]))
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			l := newLog(t, log.Options{Retention: log.Retention{Acknowledged: true}})
-			fillSegments(l, 10, 20)
-			for i := range 4 { // they fill the first block
-				cursorAt(l, fmt.Sprint("fast-", i), 15)
-			}
-			cursorAt(l, "slow", 4)
-			check(l.Close())
-			harm(vfs.At(l.Dir()))
-			damage := must(log.Verify(t.Context(), l.Dir(), log.Options{})).Damage
-			require.Zero(t, must(reopen(t, l).Clean(t.Context())).Deleted, "Verify has found %v", damage)
-			require.NotEmpty(t, damage)
-		})
+func TestLosingABlockLosesNoCursor(t *testing.T) {
+	const block = 4096
+	harms := []func(dir vfs.Dir){func(dir vfs.Dir) {
+		check(dir.WriteFile(layout.CursorsFile, must(dir.ReadFile(layout.CursorsFile))[:3*block]))
+	}}
+	for n := range int64(4) {
+		harms = append(harms, func(dir vfs.Dir) { overwrite(dir.Join(layout.CursorsFile), n*block, make([]byte, block)) })
+	}
+	for _, harm := range harms {
+		l := newLog(t, log.Options{})
+		fill(l, 10)
+		for i := range int64(10) {
+			cursorAt(l, fmt.Sprint(i), i)
+		}
+		want := positionsIn(t, l)
+		check(l.Close())
+		harm(vfs.At(l.Dir()))
+		require.Equal(t, want, positionsIn(t, reopen(t, l)))
 	}
 }
 

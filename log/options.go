@@ -127,7 +127,8 @@ type Options struct {
 	// key. It is built from the records, so a log can be opened with and without it in turn.
 	KeyIndex bool
 	// TxnTimeout, unless zero, aborts a [Txn] that is still open this long after its first append,
-	// whatever Clock says. Its calls then fail with [ErrTxnExpired].
+	// whatever Clock says. Its calls then fail with [ErrTxnExpired]. Each keeps the limit that it
+	// began with.
 	TxnTimeout time.Duration
 }
 

@@ -79,10 +79,7 @@ func (a *Appender) checkCondition(r *request) error {
 		w = &written{view.Range{From: c.Below, To: c.Below}, make(map[uint64]int64)}
 	}
 	a.written = nil // until it is whole
-	d := Decoders.Get().(*record.Decoder)
-	defer Decoders.Put(d)
-	d.MaxDecompressedBytes = max(r.config.MaxDecompressedBytes, record.DefaultMaxDecompressedBytes)
-	err := errors.Join(w.readPublished(&now, d, c.Below, w.From), w.readPublished(&now, d, w.To, now.LogEnd), w.readStaged(d, a.stage.requests))
+	err := w.cover(c.Below, &now, a.stage.requests, r.config)
 	if errors.Is(err, segment.ErrRetired) {
 		return ErrOutdated
 	}
@@ -95,6 +92,20 @@ func (a *Appender) checkCondition(r *request) error {
 		return ErrOutdated
 	}
 	return nil
+}
+
+// cover reads what it lacks of the batches from an offset on.
+func (w *written) cover(from int64, now *view.Snapshot, staged []*request, config *Config) error {
+	d := Decoders.Get().(*record.Decoder)
+	defer Decoders.Put(d)
+	d.MaxDecompressedBytes = max(config.MaxDecompressedBytes, record.DefaultMaxDecompressedBytes)
+	if err := w.readPublished(now, d, from, w.From); err != nil {
+		return err
+	}
+	if err := w.readPublished(now, d, w.To, now.LogEnd); err != nil {
+		return err
+	}
+	return w.readStaged(d, staged)
 }
 
 func (w *written) readPublished(now *view.Snapshot, d *record.Decoder, from, to int64) (err error) {

@@ -65,7 +65,7 @@ func newer(writers, consumers state.Cursor) state.Cursor {
 // stamp, or than the end, which a power loss may have lowered.
 func current(c state.Cursor, now *view.Snapshot) state.Cursor {
 	intact := now.Cuts.IntactBelow(c.Stamp)
-	if intact == 0 { // which may stand for any offset, so all that the log has is read again
+	if intact == 0 { // the cut may have been anywhere, so all that the log has is read again
 		intact = now.LogStart
 	}
 	c.Position, c.Stamp = min(c.Position, intact, now.LogEnd), now.Cuts.Stamp
@@ -124,7 +124,7 @@ func (s *survey) add(path string, pairs []state.CursorPair) {
 
 func lostError(path string, pair int) *segment.CorruptionError {
 	damage := state.Damage(path, "both copies of a cursor fail their checksums")
-	damage.Position, damage.Length = state.CursorSlotAt(pair, 0), 2*state.CursorSlotSize
+	damage.Position, damage.Length = state.CursorSlotAt(pair, 0), state.CursorSlotSize
 	return damage
 }
 
@@ -207,7 +207,7 @@ func Store(dir vfs.Dir, positions map[string]int64) error {
 	if err := dir.Remove(old...); err != nil || len(positions) == 0 {
 		return errors.Join(err, dir.Sync())
 	}
-	data := make([]byte, state.CursorSlotAt(len(positions), 0))
+	data := make([]byte, state.CursorsSize(len(positions)))
 	for i, name := range slices.Sorted(maps.Keys(positions)) {
 		c := state.Cursor{Name: name, CursorFields: state.CursorFields{Position: positions[name], Stamp: stored.Cuts().Stamp}}
 		slot := state.AppendCursorSlot(nil, 0, &c)

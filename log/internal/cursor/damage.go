@@ -47,9 +47,9 @@ func Check(dir vfs.Dir) (lost, flawed []*segment.CorruptionError, err error) {
 // warning for each. The caller has locked the log, unless this is a dry run.
 func Mend(dir vfs.Dir, dry bool) (warnings []error, err error) {
 	err = eachPair(dir, func(name string, i int, pair *state.CursorPair) error {
-		data, position := state.AppendCursorSlot(nil, pair.Sequence, &pair.Cursor), state.CursorSlotAt(i, 1-pair.Slot)
+		data, slots := state.AppendCursorSlot(nil, pair.Sequence, &pair.Cursor), []int64{1 - pair.Slot}
 		if pair.Lost {
-			data, position = make([]byte, 2*state.CursorSlotSize), state.CursorSlotAt(i, 0)
+			data, slots = make([]byte, state.CursorSlotSize), []int64{0, 1}
 			warnings = append(warnings, fmt.Errorf("a cursor is given up, and will begin again at the log's start: %w", lostError(dir.Join(name), i)))
 		}
 		if dry || !pair.Flawed {
@@ -59,10 +59,12 @@ func Mend(dir vfs.Dir, dry bool) (warnings []error, err error) {
 		if err != nil {
 			return err
 		}
-		if _, err = file.WriteAt(data, position); err == nil {
-			err = file.Sync()
+		for _, slot := range slots {
+			if _, err := file.WriteAt(data, state.CursorSlotAt(i, slot)); err != nil {
+				return errors.Join(err, file.Close())
+			}
 		}
-		return errors.Join(err, file.Close())
+		return errors.Join(file.Sync(), file.Close())
 	})
 	return warnings, err
 }

@@ -69,14 +69,14 @@ func (f *file) anchor() error {
 	return err
 }
 
-// grow adds an unused pair, and charges it to the disk, so that its changes need no room.
+// grow adds unused pairs, and charges them to the disk, so that their changes need no room.
 func (f *file) grow() error {
 	err := f.use(vfs.Write, func(opened vfs.File) error {
-		_, err := opened.WriteAt(make([]byte, 2*state.CursorSlotSize), state.CursorSlotAt(len(f.pairs), 0))
+		_, err := opened.WriteAt(make([]byte, state.CursorsSize(1)), state.CursorsSize(len(f.pairs)))
 		return err
 	})
 	if err == nil {
-		f.pairs = append(f.pairs, state.CursorPair{})
+		f.pairs = append(f.pairs, make([]state.CursorPair, state.CursorGroup)...)
 	}
 	return err
 }

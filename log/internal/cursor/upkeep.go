@@ -24,7 +24,36 @@ func (t *Table) Recover() error {
 	if err := t.outcome(t.file.anchor()); err != nil {
 		return err
 	}
-	return cmp.Or(t.settleLocked(true), t.shown.lost)
+	return cmp.Or(t.settleLocked(true), t.absorbDeletions(), t.shown.lost)
+}
+
+// absorbDeletions removes the files of cursors that consumers in other processes have deleted,
+// once the writer's file would not bring them back. It needs the lock for writing.
+func (t *Table) absorbDeletions() error {
+	s, err := t.survey()
+	if err != nil {
+		return err
+	}
+	u := t.newUpdate()
+	u.mustSync = true
+	var deleted []state.Cursor
+	for _, name := range slices.Sorted(maps.Keys(s.cursors)) {
+		c := s.cursors[name]
+		if exists(&c) {
+			continue
+		}
+		deleted = append(deleted, c)
+		if i, placed := t.places[name]; placed && t.file.pairs[i].Cursor != c {
+			err = cmp.Or(err, u.set(c, false))
+		}
+	}
+	if err = cmp.Or(u.store(), t.syncLocked(), err); err != nil {
+		return err
+	}
+	for _, c := range deleted {
+		removeOwnFile(t.dir, c)
+	}
+	return nil
 }
 
 // Settle stores where truncations have left the cursors, before the log forgets those. No

@@ -24,13 +24,14 @@ type chain struct {
 	// chain is alone in changing all but runs, and so may read those without it.
 	mu   sync.RWMutex
 	runs []*run // oldest first; replaced, never changed
-	// covered is where the runs end, and resume where a read must begin to go on from there.
-	covered, resume int64
-	recent          recent
-	open            map[int64]*transaction // by producer
-	undecided       map[uint64]int         // by hash, how many of those have written it
-	// next is the first offset that has not been read, and reached the high watermark below
-	// which no whole batch is left.
+	// covered is where the runs end.
+	covered   int64
+	recent    recent
+	open      map[int64]*transaction // by producer
+	undecided map[uint64]int         // by hash, how many of those have written it
+	// next is the first offset that has not been read. It is below covered while the transactions
+	// that are open there are read again. reached is the highest bound below which a read has
+	// found no further whole batch, or -1. It is above next only if a batch or a gap straddles it.
 	next, reached int64
 	// truncation and stamp date all that.
 	truncation *view.Truncation
@@ -116,13 +117,13 @@ func (r *run) find(hash uint64) (offset int64, err error) {
 // returns those that it no longer has.
 func (c *chain) restartLocked(runs []*run, start int64) (left []*run) {
 	left = slices.DeleteFunc(slices.Clone(c.runs), func(r *run) bool { return slices.Contains(runs, r) })
-	c.runs, c.covered, c.resume = runs, start, start
+	c.runs, c.covered, c.next = runs, start, start
 	if n := len(runs); n > 0 {
-		c.covered, c.resume = runs[n-1].To, runs[n-1].Resume
+		c.covered, c.next = runs[n-1].To, runs[n-1].Resume
 	}
 	c.recent.release()
 	c.open, c.undecided = nil, nil
-	c.next, c.reached, c.unflushed = c.resume, -1, 0
+	c.reached, c.unflushed = -1, 0
 	return left
 }
 

@@ -233,6 +233,6 @@ func (c *chain) flush() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.runs = append(slices.Clip(c.runs), r)
-	c.covered, c.resume, c.unflushed = h.To, h.Resume, 0
+	c.covered, c.unflushed = h.To, 0
 	c.recent.empty()
 }

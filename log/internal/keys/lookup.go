@@ -122,30 +122,30 @@ func (x *Index) find(ctx context.Context, now *view.Snapshot, d *record.Decoder,
 	return status, nil
 }
 
+// probe asks the chain once that has caught up with a snapshot. If the chain is further on, or
+// the log has been truncated, it replaces the snapshot by one that fits the hit.
 func (x *Index) probe(ctx context.Context, now *view.Snapshot, sum uint64, h *hit) error {
 	const maxDrops = 64 // beyond which the disk damages whatever is built again
 	for until, drops := now.HighWatermark, 0; ; {
 		current, err := x.chain.probe(sum, now.Truncation, until, h)
-		switch {
-		case current && err == nil && h.next <= now.HighWatermark:
+		if current && err == nil && h.next > now.HighWatermark {
+			*now, err = x.view.Snapshot()
+			current = now.Truncation == h.truncation && h.next <= now.HighWatermark
+		}
+		if current && err == nil {
 			return nil
-		case current && err == nil: // the chain is ahead
-			if *now, err = x.view.Snapshot(); err != nil || now.Truncation == h.truncation && h.next <= now.HighWatermark {
-				return err
-			}
+		}
+		if damage, ok := errors.AsType[damagedRun](err); ok && drops < maxDrops {
+			drops++
+			err = x.drop(ctx, damage)
+		}
+		if err == nil {
 			err = x.catchUp(ctx, until)
-		case err == nil:
-			err = x.catchUp(ctx, until)
-		default:
-			if damage, ok := errors.AsType[damagedRun](err); ok && drops < maxDrops {
-				drops++
-				err = x.drop(ctx, damage)
-			}
+		}
+		if err == nil {
+			*now, err = x.view.Snapshot()
 		}
 		if err != nil {
-			return err
-		}
-		if *now, err = x.view.Snapshot(); err != nil {
 			return err
 		}
 		until = min(until, now.HighWatermark)

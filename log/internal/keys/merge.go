@@ -18,8 +18,8 @@ func (c *chain) due(runs []*run) []*run {
 	var group []*run
 	for i, r := range slices.Backward(runs) {
 		size := max(r.Entries, 1)
-		// Keys that repeat make runs of about the same size a little smaller or larger.
-		if 2*later >= (2*fanIn-3)*size {
+		// Half a run short will do, since keys that repeat make runs a little uneven.
+		if later+size/2 >= (fanIn-1)*size {
 			group = runs[i:]
 		} else if r.name == "" && !c.readOnly && group == nil {
 			group = runs[i : i+1]

@@ -77,7 +77,7 @@ func (d *Dir) Listing() (*Listing, error) {
 		case !layout.IsLogFile(name):
 			l.isBrokers = l.isBrokers || name == layout.InternalDir
 			l.isVolume = l.isVolume || name == layout.VolumeFile
-		case name == layout.CursorsFile:
+		case name == layout.CursorsFile || layout.IsCursorFile(name):
 			l.HasCursors = true
 		case numbered && layout.IsKeysFile(name):
 			l.keys = append(l.keys, name)

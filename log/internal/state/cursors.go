@@ -13,11 +13,15 @@ import (
 )
 
 // A file of cursors has a pair of slots for each. A slot begins as the superblock's does,
-// and fills a sector, so that writing one puts no other at risk.
+// and fills a sector, so that writing one puts no other at risk. A block has the first slots of a
+// group of pairs and the next block their second ones, so that losing a block loses no cursor.
 const (
 	cursorVersion = 1
 	// CursorSlotSize is half a pair.
 	CursorSlotSize = 512
+	// CursorGroup is how many pairs the file grows by.
+	CursorGroup = 8
+	groupSize   = 2 * CursorGroup * CursorSlotSize
 	// MaxCursorName is the most bytes in a name.
 	MaxCursorName = 255
 	// DeletedCursor is the position of one that has been deleted.
@@ -80,9 +84,11 @@ func parseCursorSlot(slot []byte) (sequence uint64, c Cursor, err error) {
 
 // ParseCursors returns the pairs in the bytes of a file. Its only error is [ErrNewer].
 func ParseCursors(data []byte) (pairs []CursorPair, err error) {
-	for data := range slices.Chunk(data, 2*CursorSlotSize) {
+	size := int64(len(data))
+	slotAt := func(position int64) []byte { return data[min(position, size):min(position+CursorSlotSize, size)] }
+	for n := range (len(data) + groupSize - 1) / groupSize * CursorGroup {
 		var pair CursorPair
-		slots := [...][]byte{data[:min(len(data), CursorSlotSize)], data[min(len(data), CursorSlotSize):]}
+		slots := [...][]byte{slotAt(CursorSlotAt(n, 0)), slotAt(CursorSlotAt(n, 1))}
 		// The second slot is first written once the first is on the disk.
 		wasMade := slices.ContainsFunc(slots[1], func(b byte) bool { return b != 0 })
 		for i, slot := range slots {
@@ -98,6 +104,10 @@ func ParseCursors(data []byte) (pairs []CursorPair, err error) {
 		}
 		pair.Lost = wasMade && pair.Name == ""
 		pairs = append(pairs, pair)
+	}
+	// A group that a full disk has cut short has no room for a cursor.
+	if whole := len(data) / groupSize * CursorGroup; !slices.ContainsFunc(pairs[whole:], func(p CursorPair) bool { return p != CursorPair{} }) {
+		pairs = pairs[:whole]
 	}
 	return pairs, nil
 }
@@ -171,4 +181,9 @@ func PatchCursors(data []byte, slots map[int64][]byte) (patched bool) {
 }
 
 // CursorSlotAt returns the position of a slot in its file.
-func CursorSlotAt(pair int, slot int64) int64 { return (2*int64(pair) + slot) * CursorSlotSize }
+func CursorSlotAt(pair int, slot int64) int64 {
+	return int64(pair/CursorGroup)*groupSize + (slot*CursorGroup+int64(pair%CursorGroup))*CursorSlotSize
+}
+
+// CursorsSize returns the size of a file with room for so many pairs.
+func CursorsSize(pairs int) int64 { return int64(pairs+CursorGroup-1) / CursorGroup * groupSize }

@@ -29,9 +29,13 @@ func TestPairOfCursorSlotsIsJudgedByBoth(t *testing.T) {
 		{cursorSlot(1, older), torn, CursorPair{Cursor: older, Sequence: 1, Flawed: true}},
 		{zeros, torn, CursorPair{Flawed: true, Lost: true}},
 	} {
-		pairs, err := ParseCursors(slices.Concat(c.first, c.second))
+		data := make([]byte, CursorsSize(CursorGroup+1))
+		copy(data[CursorSlotAt(CursorGroup, 0):], c.first)
+		copy(data[CursorSlotAt(CursorGroup, 1):], c.second)
+		pairs, err := ParseCursors(data)
 		require.NoError(t, err)
-		require.Equal(t, []CursorPair{c.want}, pairs)
+		require.Len(t, pairs, 2*CursorGroup)
+		require.Equal(t, c.want, pairs[CursorGroup])
 	}
 }
 
@@ -46,6 +50,9 @@ func FuzzCursors(f *testing.F) {
 		for _, pair := range pairs {
 			var cuts Cuts
 			require.GreaterOrEqual(t, cuts.IntactBelow(pair.Stamp), int64(0))
+			if pair.Name == "" {
+				continue
+			}
 			again, err := ParseCursors(cursorSlot(pair.Sequence, pair.Cursor))
 			require.NoError(t, err)
 			require.Equal(t, pair.Cursor, again[0].Cursor)

@@ -2,6 +2,8 @@ package view
 
 import (
 	"context"
+	"slices"
+	"sort"
 
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/segment"
@@ -58,30 +60,57 @@ func (now *Snapshot) findShown(ctx context.Context, c *segment.Cursor, aborts *A
 	return to, false, nil
 }
 
-// maxCounted bounds the batches that Backlog looks at.
+// maxCounted bounds the batches that a backlog looks at.
 const maxCounted = 1000
 
-// Backlog returns how many records lie from an offset up to the high watermark, other than
-// markers and aborted ones. Where it would have to read too much, or from a store, or
-// cannot read, every offset counts.
-func (now *Snapshot) Backlog(ctx context.Context, from int64) int64 {
-	from = min(max(from, now.LogStart), now.HighWatermark)
-	count := backlogCount{ctx: ctx, now: now, next: from, records: now.HighWatermark - from}
-	for s := now.At(from); s != nil && count.batches < maxCounted; s = now.After(s) {
-		summary, known := s.Summary()
-		if !known || s.IsRemote() {
+// Backlogs returns, for each offset, how many records lie from there up to the high watermark,
+// other than markers and aborted ones. Where it would have to read too much, or from a store,
+// or cannot read, every offset counts.
+func (now *Snapshot) Backlogs(ctx context.Context, offsets []int64) (map[int64]int64, error) {
+	backlogs := make(map[int64]int64)
+	if len(offsets) == 0 {
+		return backlogs, nil
+	}
+	sparse := now.sparseFrom(slices.Min(offsets))
+	for _, offset := range offsets {
+		if _, known := backlogs[offset]; known {
 			continue
 		}
-		end := now.HighWatermark
-		if following := now.After(s); following != nil {
-			end = min(end, following.Base())
+		from := min(max(offset, now.LogStart), now.HighWatermark)
+		count := backlogCount{ctx: ctx, now: now, next: from, records: now.HighWatermark - from}
+		first := sort.Search(len(sparse), func(i int) bool { return sparse[i].end > from })
+		for i := first; i < len(sparse) && count.batches < maxCounted; i++ {
+			count.next = max(count.next, sparse[i].Base())
+			count.batches++ // so that segments which cannot be read count too
+			_ = sparse[i].Read(ctx, func(c *segment.Cursor) error { return count.walk(c, sparse[i].end) })
 		}
-		count.next = max(count.next, s.Base())
-		if count.next < end && (summary.HasProducers || max(summary.Rules().GapsBelow, now.gapsBelow) > s.Base() || summary.End < end) {
-			_ = s.Read(ctx, func(c *segment.Cursor) error { return count.walk(c, end) })
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		backlogs[offset] = count.records
+	}
+	return backlogs, nil
+}
+
+// A sparseSegment is a local one in which an offset below its end may have no record to show.
+type sparseSegment struct {
+	*segment.Segment
+	end int64
+}
+
+func (now *Snapshot) sparseFrom(offset int64) (sparse []sparseSegment) {
+	segments := now.Between(now.At(offset).Base(), now.HighWatermark)
+	for i, s := range segments {
+		end := now.HighWatermark
+		if i+1 < len(segments) {
+			end = segments[i+1].Base()
+		}
+		summary, known := s.Summary()
+		if known && !s.IsRemote() && (summary.HasProducers || max(summary.Rules().GapsBelow, now.gapsBelow) > s.Base() || summary.End < end) {
+			sparse = append(sparse, sparseSegment{s, end})
 		}
 	}
-	return count.records
+	return sparse
 }
 
 // A backlogCount takes from a number of offsets those that it finds to have no record.
