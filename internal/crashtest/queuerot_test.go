@@ -92,13 +92,13 @@ func (s *specimen) checkQueue(disk *simfs.FS) error {
 }
 
 func TestACursorWithRotInBothSlotsIsReportedAndRepairGivesItUp(t *testing.T) {
-	const slotSize, inPosition = 512, 27
+	const secondSlot, inPosition = 4096, 27
 	s := newQueueSpecimen(t)
 	own := s.names()[slices.IndexFunc(s.names(), func(name string) bool { return hasCursors(name) && !isCursors(name) })]
 	for name, file := range map[string]string{"billing": cursorsFile, "mail": own} {
 		t.Run(name, func(t *testing.T) {
 			b := s.flip(file, inPosition, 0)
-			b.contents[slotSize+inPosition] ^= 1
+			b.contents[secondSlot+inPosition] ^= 1
 			disk := s.blemished(t, b)
 			found, err := verify(disk)
 			require.NoError(t, err)

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -89,8 +90,10 @@ func ParseCursors(data []byte) (pairs []CursorPair, err error) {
 	for n := range (len(data) + groupSize - 1) / groupSize * CursorGroup {
 		var pair CursorPair
 		slots := [...][]byte{slotAt(CursorSlotAt(n, 0)), slotAt(CursorSlotAt(n, 1))}
-		// The second slot is first written once the first is on the disk.
-		wasMade := slices.ContainsFunc(slots[1], func(b byte) bool { return b != 0 })
+		// The second slot is first written once the first is on the disk. A few stray bits in one
+		// that never was are no cursor.
+		const strayBytes = 4
+		wasMade := len(slots[1])-bytes.Count(slots[1], []byte{0}) > strayBytes
 		for i, slot := range slots {
 			sequence, c, err := parseCursorSlot(slot)
 			switch {
