@@ -72,9 +72,11 @@ func (g *ledger) note(r record.Record, info log.AppendInfo) {
 	g.records = append(g.records, r)
 }
 
-func (g *ledger) all() []record.Record {
+// from forgets the records below an offset, and returns the others.
+func (g *ledger) from(start int64) []record.Record {
 	g.writing.Lock()
 	defer g.writing.Unlock()
+	g.records = slices.DeleteFunc(g.records, func(r record.Record) bool { return r.Offset < start })
 	return slices.Clone(g.records)
 }
 
@@ -141,22 +143,24 @@ func TestEveryBackupOfABusyLogHasWhatWasAcknowledged(t *testing.T) {
 	keepBusy(t, appendOne, transact, transact, cleaning(l))
 	awaitCleaning(t, l)
 
+	var longest time.Duration
 	for i := range *backups {
 		source, dir := []*log.Log{l, reader}[i%2], filepath.Join(root, "repeated")
 		if i%3 == 2 {
 			dir = filepath.Join(root, "fresh")
 			check(os.RemoveAll(dir))
 		}
-		before := g.all()
+		before, began := g.from(l.Offsets().LogStart), time.Now()
 		offsets, err := source.Backup(t.Context(), dir)
 		require.NoError(t, err, "backup %d", i)
+		longest = max(longest, time.Since(began))
 		require.Equal(t, offsets, requireSound(t, dir))
 		require.LessOrEqual(t, offsets.LogStart, l.Offsets().LogStart)
 		c := must(log.Open(dir, log.Options{MustExist: true}))
-		requireAcknowledged(t, c, before, g.all())
+		requireAcknowledged(t, c, before, g.from(offsets.LogStart))
 		check(c.Close())
 	}
-	t.Logf("%d backups, up to %+v", *backups, l.Offsets())
+	t.Logf("%d backups of at most %v, up to offset %d", *backups, longest, l.Offsets().LogEnd)
 }
 
 // A commitLedger has the parts of the commits across logs: an offset for each log's name.
@@ -190,10 +194,26 @@ func (g *commitLedger) commit(v *log.Volume, logs map[string]*log.Log, random *r
 	return err
 }
 
-func (g *commitLedger) acknowledgedSoFar() map[string]bool {
+func (g *commitLedger) acknowledgedIn(logs map[string]*log.Log) map[string]bool {
+	starts := map[string]int64{}
+	for name, l := range logs {
+		starts[name] = l.Offsets().LogStart
+	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return maps.Clone(g.acknowledged)
+	acknowledged := maps.Clone(g.acknowledged)
+	for key := range acknowledged { // those that retention has taken are forgotten
+		isLeft := false
+		for name, offset := range g.parts[key] {
+			isLeft = isLeft || offset >= starts[name]
+		}
+		if !isLeft {
+			delete(g.acknowledged, key)
+			delete(g.parts, key)
+			delete(acknowledged, key)
+		}
+	}
+	return acknowledged
 }
 
 // checkWhole wants all that retention has left of each commit which shows, or is wanted. It
@@ -254,6 +274,7 @@ func TestNoBackupOfABusyVolumeHasACommitInPart(t *testing.T) {
 	awaitCleaning(t, logs["orders-0"])
 
 	var total seam.CopyReport
+	var longest time.Duration
 	overtaken := 0
 	for i := range *backups {
 		dir := filepath.Join(root, "repeated")
@@ -261,12 +282,13 @@ func TestNoBackupOfABusyVolumeHasACommitInPart(t *testing.T) {
 			dir = filepath.Join(root, "fresh")
 			check(os.RemoveAll(dir))
 		}
-		before := g.acknowledgedSoFar()
+		before, began := g.acknowledgedIn(logs), time.Now()
 		report, err := seam.Copy(t.Context(), v.Dir(), dir, log.Options{}, seam.CopyOptions{Warn: func(err error) {
 			assert.ErrorContains(t, err, "cleaned beyond")
 			overtaken++
 		}})
 		require.NoError(t, err, "backup %d", i)
+		longest = max(longest, time.Since(began))
 		total.Committed, total.Aborted = total.Committed+report.Committed, total.Aborted+report.Aborted
 		for _, name := range names {
 			require.LessOrEqual(t, requireSound(t, filepath.Join(dir, name)).LogStart, logs[name].Offsets().LogStart)
@@ -276,8 +298,8 @@ func TestNoBackupOfABusyVolumeHasACommitInPart(t *testing.T) {
 		require.NoError(t, g.checkWhole(before, names, func(name string) (*log.Log, error) { return opened.Open(name, log.Options{MustExist: true}) }))
 		check(opened.Close())
 	}
-	t.Logf("%d backups during %d commits supplied %d commit and %d abort markers; cleaning overtook %d logs",
-		*backups, len(g.acknowledgedSoFar()), total.Committed, total.Aborted, overtaken)
+	t.Logf("%d backups of at most %v supplied %d commit and %d abort markers; cleaning overtook %d logs",
+		*backups, longest, total.Committed, total.Aborted, overtaken)
 }
 
 func TestCopyingLogsOneAfterAnotherLeavesACommitInPart(t *testing.T) {

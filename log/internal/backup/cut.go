@@ -45,9 +45,10 @@ type cutPoint struct {
 	// isShared says that the log may share commits with others. Otherwise it is copied as it is.
 	isShared bool
 	// frame is the journal's last before the cut, and decisions has the commits up to there whose
-	// markers may not have been written. It is nil outside a volume.
-	frame     int64
-	decisions map[int64][]journalfile.Entry
+	// markers may not have been written. It is nil outside a volume. The markers of all others
+	// precede those of the frames after settled.
+	frame, settled int64
+	decisions      map[int64][]journalfile.Entry
 
 	// topic is nil unless the log is a broker's partition. Then, if isCoordinated, the commits
 	// of the coordinator from coordinatedFrom on are later ones, but for the producers in owed.
@@ -102,13 +103,18 @@ func (d *directory) tryCut() (map[string]*cutPoint, error) {
 	if err != nil {
 		return nil, err
 	}
+	settled, err := lastFrame()
+	if err != nil {
+		return nil, err
+	}
 	points := make(map[string]*cutPoint, len(found.names))
 	for _, name := range found.names {
 		p := cut[name]
 		if p == nil {
 			p = newCutPoint()
 		}
-		p.size, p.frame, p.decisions, p.isShared = found.sizes[name], frame, decisions, d.isVolume || d.broker != nil
+		p.size, p.isShared = found.sizes[name], d.isVolume || d.broker != nil
+		p.frame, p.settled, p.decisions = frame, settled, decisions
 		points[name] = p
 	}
 	return points, nil
@@ -242,6 +248,9 @@ func (p *cutPoint) judge(e *ending, b record.Batch) (more bool, err error) {
 	case p.decisions == nil:
 	case tag == journal.LateTag:
 		return false, errCutLost
+	case journal.IsTagged(tag) && journal.IsAfter(tag, p.settled):
+		e.cut = min(e.cut, offset)
+		return false, nil
 	case journal.IsTagged(tag):
 		isLater = journal.IsAfter(tag, p.frame)
 		if !isLater && offset >= e.cut {
