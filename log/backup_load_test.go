@@ -51,6 +51,17 @@ func cleaning(l *log.Log) func(*rand.Rand) error {
 	return func(*rand.Rand) error { return errorOf(l.Clean(context.Background())) }
 }
 
+// paced has work give way to cleaning while that is far behind, or a fast disk would let the
+// log grow without bound.
+func paced(l *log.Log, work func(*rand.Rand) error) func(*rand.Rand) error {
+	return func(random *rand.Rand) error {
+		if o := l.Offsets(); o.LogEnd-o.LogStart > 3000 {
+			return errors.Join(work(random), cleaning(l)(random))
+		}
+		return work(random)
+	}
+}
+
 func awaitCleaning(t *testing.T, l *log.Log) {
 	require.Eventually(t, func() bool { return l.Offsets().LogStart > 0 }, 3*patience, time.Millisecond, "retention has begun")
 }
@@ -140,7 +151,8 @@ func TestEveryBackupOfABusyLogHasWhatWasAcknowledged(t *testing.T) {
 		g.note(r, info)
 		return txn.Commit()
 	}
-	keepBusy(t, appendOne, transact, transact, cleaning(l))
+	transact = paced(l, transact)
+	keepBusy(t, paced(l, appendOne), transact, transact, cleaning(l))
 	awaitCleaning(t, l)
 
 	var longest time.Duration
@@ -270,7 +282,8 @@ func TestNoBackupOfABusyVolumeHasACommitInPart(t *testing.T) {
 	commit := func(random *rand.Rand) error { return g.commit(v, logs, random) }
 	rewrite := func(*rand.Rand) error { return errorOf(logs["compacted"].Append(pair("hot", padding))) }
 	cleanAll := func(random *rand.Rand) error { return cleaning(logs[names[random.IntN(len(names))]])(random) }
-	keepBusy(t, commit, commit, commit, rewrite, cleanAll)
+	commit = paced(logs["compacted"], commit)
+	keepBusy(t, commit, commit, commit, paced(logs["compacted"], rewrite), cleanAll)
 	awaitCleaning(t, logs["orders-0"])
 
 	var total seam.CopyReport

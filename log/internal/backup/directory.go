@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/strake/strake/internal/checkpoint"
 	"github.com/strake/strake/internal/layout"
@@ -36,7 +37,12 @@ type directory struct {
 	staged []string
 }
 
-const maxRounds = 20
+// After maxRounds a run gives up on a cut that cleaning has not overtaken. So it does once the
+// further rounds have taken as long as the first, and at least the patience.
+const (
+	maxRounds = 20
+	patience  = time.Minute
+)
 
 // Directory copies the logs in source.
 func Directory(ctx context.Context, job *Job, source vfs.Dir) (seam.CopyReport, error) {
@@ -145,10 +151,15 @@ func (d *directory) survey() (err error) {
 }
 
 func (d *directory) stageRounds() error {
+	began, deadline := time.Now(), time.Time{}
 	for round := 1; ; round++ {
 		err := d.stageRound()
+		if round == 1 {
+			deadline = time.Now().Add(max(time.Since(began), patience))
+		}
 		isOvertaken := func(name string) bool { return d.copiers[name].overtaken }
-		if round < maxRounds && (errors.Is(err, errCutLost) || err == nil && slices.ContainsFunc(d.staged, isOvertaken)) {
+		mayImprove := err == nil && time.Now().Before(deadline) && slices.ContainsFunc(d.staged, isOvertaken)
+		if round < maxRounds && (mayImprove || errors.Is(err, errCutLost)) {
 			continue
 		}
 		if err != nil {
