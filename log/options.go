@@ -118,7 +118,7 @@ type Options struct {
 	// between two appends, so it must be quick, and must neither write to the log nor
 	// call [Log.Producers].
 	OnEvent func(Event)
-	// Progress, unless nil, is told how many bytes [Log.Clean], [Verify] or
+	// Progress, unless nil, is told how many bytes [Log.Clean], [Log.Backup], [Verify] or
 	// [Repair] has been through, of how many. It runs on the goroutine that does
 	// the work, and must not change the log.
 	Progress func(done, total int64)

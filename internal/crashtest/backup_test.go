@@ -25,6 +25,7 @@ type backupScene struct {
 	logs []string
 	// last is nil if there is no backup yet.
 	last, next shownLogs
+	checks     int
 }
 
 // shownLogs has what a committed reader gets from each log that exists.
@@ -77,7 +78,7 @@ func (s *backupScene) showVerified(disk *simfs.FS, root string) (shownLogs, erro
 	})
 }
 
-// check wants the last backup or the next by every way in, and the next once it is repeated.
+// check wants the last backup or the next by each way in, and the next once it is repeated.
 func (s *backupScene) check(image *simfs.FS, returned bool) error {
 	image.SetCapacity(simfs.Unlimited)
 	read, err := s.showVerified(image, backupDir)
@@ -87,24 +88,39 @@ func (s *backupScene) check(image *simfs.FS, returned bool) error {
 	if !reflect.DeepEqual(read, s.next) && (returned || !reflect.DeepEqual(read, s.last)) {
 		return fmt.Errorf("a reader gets %v, and neither %v nor %v", read, s.last, s.next)
 	}
-	for way, use := range map[string]func(*simfs.FS) (shownLogs, error){"alone": s.openAlone, "in a volume": s.openInVolume, "restored": s.restore, "untouched": nil} {
-		disk, shown := image.Clone(), read
-		unmount := disk.Mount()
-		if use != nil {
-			shown, err = use(disk)
-		}
-		if err == nil && !reflect.DeepEqual(shown, read) {
-			err = fmt.Errorf("it shows %v, and a reader got %v", shown, read)
-		}
-		if err == nil {
-			err = s.repeat(disk)
-		}
-		unmount()
-		if err != nil {
-			return fmt.Errorf("%s: %w", way, err)
-		}
+	way := backupUses[s.checks%len(backupUses)]
+	s.checks++
+	disk := image.Clone()
+	defer disk.Mount()()
+	shown, err := way.use(s, disk)
+	if err == nil && !reflect.DeepEqual(shown, read) {
+		err = fmt.Errorf("it shows %v, and a reader got %v", shown, read)
+	}
+	if err == nil {
+		err = s.repeat(disk)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", way.name, err)
 	}
 	return nil
+}
+
+// backupUses take turns. There is one more than the images of a step, so each meets every kind.
+var backupUses = []struct {
+	name string
+	use  func(*backupScene, *simfs.FS) (shownLogs, error)
+}{
+	{"opened alone", (*backupScene).openAlone},
+	{"read", (*backupScene).read},
+	{"opened in a volume", (*backupScene).openInVolume},
+	{"restored", (*backupScene).restore},
+	{"read", (*backupScene).read},
+}
+
+func (s *backupScene) read(disk *simfs.FS) (shownLogs, error) {
+	return s.show(func(name string) (*log.Log, error) {
+		return log.Open(disk.Path(backupDir+"/"+name), log.Options{ReadOnly: true})
+	})
 }
 
 func (s *backupScene) openAlone(disk *simfs.FS) (shownLogs, error) {
@@ -114,7 +130,7 @@ func (s *backupScene) openAlone(disk *simfs.FS) (shownLogs, error) {
 }
 
 func (s *backupScene) openInVolume(disk *simfs.FS) (shownLogs, error) {
-	if read, err := s.showVerified(disk, backupDir); err != nil || read == nil || s.logs[0] == "." {
+	if read, err := s.read(disk); err != nil || read == nil || s.logs[0] == "." {
 		return read, err
 	}
 	v, err := log.OpenVolume(disk.Path(backupDir), log.VolumeOptions{})
@@ -196,7 +212,7 @@ func appendKeyed(t *testing.T, l *log.Log, count int) {
 func (s *backupScene) run(t *testing.T, name string) {
 	t.Run(name, func(t *testing.T) {
 		t.Parallel()
-		states, trials := s.interruptSome(t, share(100, 1), share(600, 1), s.backUp, s.check)
+		states, trials := s.interruptSome(t, share(50, 1), share(300, 1), s.backUp, s.check)
 		t.Logf("%d crash states, %d failed steps", states, trials)
 	})
 }

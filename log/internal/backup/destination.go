@@ -112,6 +112,8 @@ func (c *copier) inspect() (*oldCopy, error) {
 	case errors.Is(err, state.ErrLost):
 	case err != nil:
 		return nil, err
+	case stored.Membership.Volume != 0 && c.name != ".": // which the run has locked
+		return nil, refuse(c.dest, fmt.Sprintf("it was left open by a broker or a volume, and may have records in its journal; repair %s first", c.Destination.Path))
 	case stored.Membership.Volume != 0:
 		return nil, fmt.Errorf("%w: the backup in %s is open in a volume, or was not closed with it", state.ErrLocked, c.dest.Path)
 	case stored.StoreURL != "":

@@ -33,8 +33,8 @@ type directory struct {
 	broker             *broker // nil unless the source is the directory of Strake's
 	old                *survey
 	copiers            map[string]*copier
-	// staged has the logs of the last round, in order.
-	staged []string
+	// staged has the logs of the last round, and doomed the copies to prune, in order.
+	staged, doomed []string
 }
 
 // After maxRounds a run gives up on a cut that cleaning has not overtaken. So it does once the
@@ -311,12 +311,32 @@ func (d *directory) removed() []string {
 	})
 }
 
+// hasPlaceFor reports whether the source has an empty directory or a link of a name or above it,
+// as it has for a disk that is not mounted.
+func (d *directory) hasPlaceFor(name string) bool {
+	for at := name; at != "."; at = filepath.Dir(at) {
+		dir := vfs.At(d.source.Join(at))
+		_, isLink := dir.Target()
+		if names, err := dir.List(); err == nil {
+			return at == name || len(names) == 0
+		} else if isLink || !errors.Is(err, fs.ErrNotExist) {
+			return true
+		}
+	}
+	return false
+}
+
 func (d *directory) noteRemoved() error {
 	for _, name := range d.removed() {
+		if d.hasPlaceFor(name) {
+			d.warn(fmt.Errorf("%s is no longer a log of the source's; its copy stays while the source has that name", name))
+			continue
+		}
 		if !d.Prune {
 			d.warn(fmt.Errorf("%s is no longer in the source; its copy stays until it is removed or pruned", name))
 			continue
 		}
+		d.doomed = append(d.doomed, name)
 		if _, err := d.newCopier(name, 0).inspect(); err != nil {
 			return err
 		}
@@ -326,10 +346,7 @@ func (d *directory) noteRemoved() error {
 }
 
 func (d *directory) prune() error {
-	if !d.Prune {
-		return nil
-	}
-	for _, name := range d.removed() {
+	for _, name := range d.doomed {
 		if _, err := repair.Remove(d.ctx, &load.Dir{Dir: vfs.At(d.Destination.Join(name)), Remote: new(tier.Remote)}); err != nil {
 			return err
 		}
