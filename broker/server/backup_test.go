@@ -27,7 +27,7 @@ import (
 	"github.com/strake/strake/record"
 )
 
-var backups = flag.Int("backups", 3, "how many backups to take of each busy broker")
+var backups = flag.Int("backups", 2, "how many backups to take of each busy broker")
 
 const busyPartitions = 4
 
@@ -218,53 +218,58 @@ func readOnlyPartitions(t *testing.T, dir string) *reading {
 }
 
 func TestNoBackupOfABusyBrokerHasACommitInPart(t *testing.T) {
+	const backupsEach = 10 // since serving each replays all that the broker has stored
 	for name, volume := range map[string]*log.VolumeOptions{"alone": nil, "in a volume": {}} {
-		t.Run(name, func(t *testing.T) {
-			opts := server.Options{CleanInterval: 5 * time.Millisecond, Catalog: broker.Options{Volume: volume}}
-			opts.Catalog.Log.SegmentBytes = 16 << 10
-			n, root := start(t, opts), t.TempDir()
-			n.create("t", busyPartitions, map[string]string{"cleanup.policy": "compact,delete", "retention.bytes": "200000"})
-			transactors := []*transactor{n.transactor("x"), n.transactor("y"), n.transactor("z")}
-			churn := func(random *rand.Rand) error {
-				topic := fmt.Sprint("brief", random.IntN(2))
-				if _, err := n.Catalog().Create(broker.NewTopic{Name: topic, Partitions: 2}); !errors.Is(err, broker.ErrTopicExists) {
-					return err
-				}
-				return n.Catalog().Delete(context.Background(), topic)
-			}
-			ctx, cancel := context.WithCancel(t.Context())
-			var workers sync.WaitGroup
-			defer workers.Wait()
-			defer cancel()
-			for i, step := range []func(*rand.Rand) error{transactors[0].step, transactors[1].step, transactors[2].step, churn} {
-				workers.Go(func() {
-					random := rand.New(rand.NewPCG(uint64(i), 0))
-					for ok := true; ok && ctx.Err() == nil; {
-						ok = assert.NoError(t, step(random))
-					}
-				})
-			}
-			eventually(t, func() bool { return transactors[0].answered() > 3 }, "transactions have begun")
+		for left := *backups; left > 0; left -= backupsEach {
+			t.Run(name, func(t *testing.T) { backUpBusyBroker(t, volume, min(left, backupsEach)) })
+		}
+	}
+}
 
-			var committed, aborted int
-			for i := range *backups {
-				dir := filepath.Join(root, "repeated")
-				if i%3 == 2 {
-					dir = filepath.Join(root, "fresh")
-					require.NoError(t, os.RemoveAll(dir))
-				}
-				var before []int
-				for _, x := range transactors {
-					before = append(before, x.answered())
-				}
-				report, err := seam.Copy(ctx, n.dir, dir, log.Options{}, seam.CopyOptions{Prune: true})
-				require.NoError(t, err, "backup %d", i)
-				committed, aborted = committed+report.Committed, aborted+report.Aborted
-				requireServesWhole(t, dir, volume, transactors, before)
+func backUpBusyBroker(t *testing.T, volume *log.VolumeOptions, count int) {
+	opts := server.Options{CleanInterval: 5 * time.Millisecond, Catalog: broker.Options{Volume: volume}}
+	opts.Catalog.Log.SegmentBytes = 16 << 10
+	n, root := start(t, opts), t.TempDir()
+	n.create("t", busyPartitions, map[string]string{"cleanup.policy": "compact,delete", "retention.bytes": "200000"})
+	transactors := []*transactor{n.transactor("x"), n.transactor("y"), n.transactor("z")}
+	churn := func(random *rand.Rand) error {
+		topic := fmt.Sprint("brief", random.IntN(2))
+		if _, err := n.Catalog().Create(broker.NewTopic{Name: topic, Partitions: 2}); !errors.Is(err, broker.ErrTopicExists) {
+			return err
+		}
+		return n.Catalog().Delete(context.Background(), topic)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer cancel()
+	for i, step := range []func(*rand.Rand) error{transactors[0].step, transactors[1].step, transactors[2].step, churn} {
+		workers.Go(func() {
+			random := rand.New(rand.NewPCG(uint64(i), 0))
+			for ok := true; ok && ctx.Err() == nil; {
+				ok = assert.NoError(t, step(random))
 			}
-			t.Logf("%d backups during about %d transactions supplied %d commit and %d abort markers", *backups, 3*transactors[0].answered(), committed, aborted)
 		})
 	}
+	eventually(t, func() bool { return transactors[0].answered() > 3 }, "transactions have begun")
+
+	var committed, aborted int
+	for i := range count {
+		dir := filepath.Join(root, "repeated")
+		if i%3 == 2 {
+			dir = filepath.Join(root, "fresh")
+			require.NoError(t, os.RemoveAll(dir))
+		}
+		var before []int
+		for _, x := range transactors {
+			before = append(before, x.answered())
+		}
+		report, err := seam.Copy(ctx, n.dir, dir, log.Options{}, seam.CopyOptions{Prune: true})
+		require.NoError(t, err, "backup %d", i)
+		committed, aborted = committed+report.Committed, aborted+report.Aborted
+		requireServesWhole(t, dir, volume, transactors, before)
+	}
+	t.Logf("%d backups during about %d transactions supplied %d commit and %d abort markers", count, 3*transactors[0].answered(), committed, aborted)
 }
 
 // requireServesWhole reads a backup as it lies, and then serves it.

@@ -105,10 +105,25 @@ func (c *coordinator) apply(v *record.View) error {
 	return nil
 }
 
+// catchUp decodes only the last row of each id, since the log is mostly rows that later ones replace.
+func (c *coordinator) catchUp(ctx context.Context) error {
+	latest := make(map[string][]byte)
+	err := c.readTo(ctx, math.MaxInt64, func(v *record.View) error {
+		latest[string(v.Key)] = slices.Clone(v.Value)
+		return nil
+	})
+	for key, value := range latest {
+		if applyErr := c.apply(&record.View{Key: []byte(key), Value: value}); applyErr != nil {
+			return fmt.Errorf("reading %s: the row of %s: %w", c.source.Dir.Path, key, applyErr)
+		}
+	}
+	return err
+}
+
 // beginTracking comes before the partitions are listed, so a new one has all its decisions due.
 func (c *coordinator) beginTracking(ctx context.Context) error {
 	c.isTracking = false
-	err := c.readTo(ctx, math.MaxInt64, c.apply)
+	err := c.catchUp(ctx)
 	c.isTracking, c.hasSkipped, c.due = true, false, make(map[string][]decision)
 	return err
 }
@@ -267,7 +282,7 @@ func (c *count) owed() (ids []int64) {
 // with the cut. A producer that has gone on since is fenced, as if its transaction had timed out.
 // What is left for the broker is to end the transaction in its groups.
 func (c *coordinator) closingRows(ctx context.Context) (rows [][]record.Record, err error) {
-	if err := c.readTo(ctx, math.MaxInt64, c.apply); err != nil {
+	if err := c.catchUp(ctx); err != nil {
 		return nil, err
 	}
 	for _, id := range slices.Sorted(maps.Keys(c.rows)) {
