@@ -157,7 +157,9 @@ func newCopyJob(destination string, opts Options, how seam.CopyOptions) (*backup
 		if err != nil {
 			return nil, err
 		}
-		return l.asSource(), nil
+		source := l.asSource()
+		source.Warnings = l.recovery.Warnings
+		return source, nil
 	}
 	return &backup.Job{CopyOptions: how, Destination: vfs.At(path), Open: open, Progress: opts.Progress}, nil
 }

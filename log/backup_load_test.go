@@ -297,8 +297,9 @@ func TestNoBackupOfABusyVolumeHasACommitInPart(t *testing.T) {
 		}
 		before, began := g.acknowledgedIn(logs), time.Now()
 		report, err := seam.Copy(t.Context(), v.Dir(), dir, log.Options{}, seam.CopyOptions{Warn: func(err error) {
-			assert.ErrorContains(t, err, "cleaned beyond")
-			overtaken++
+			if strings.Contains(err.Error(), "cleaned beyond") {
+				overtaken++
+			}
 		}})
 		require.NoError(t, err, "backup %d", i)
 		longest = max(longest, time.Since(began))

@@ -40,10 +40,11 @@ type run struct {
 	mu       sync.Mutex // guards all below, and is held over the calls of Progress and Warn
 	progress steps.Progress
 	report   seam.CopyReport
+	warned   map[string]bool
 }
 
 func newRun(ctx context.Context, job *Job) *run {
-	return &run{Job: job, ctx: ctx, area: areaOf(job.Destination), progress: steps.Progress{Report: job.Progress}}
+	return &run{Job: job, ctx: ctx, area: areaOf(job.Destination), progress: steps.Progress{Report: job.Progress}, warned: make(map[string]bool)}
 }
 
 // recheckBytes is about how much of the old copy a run reads back, unless it is asked for all.
@@ -59,7 +60,10 @@ func (r *run) planRecheck(oldBytes int64) {
 func (r *run) warn(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.Warn(err)
+	if !r.warned[err.Error()] { // since attempts and rounds repeat
+		r.warned[err.Error()] = true
+		r.Warn(err)
+	}
 }
 
 // advance notes bytes of the source that have been dealt with, of which some were copied.

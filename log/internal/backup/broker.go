@@ -27,13 +27,12 @@ type broker struct {
 	catalog *catalog
 	// coordinator is nil if the broker has no transactions.
 	coordinator *coordinator
-	// topics are those at the cut, and skipped the partitions of none that have been reported.
-	topics  map[string]*topic
-	skipped map[string]bool
+	// topics are those at the cut.
+	topics map[string]*topic
 }
 
 func openBroker(d *directory, hasTransactions bool) (*broker, error) {
-	b := &broker{directory: d, skipped: make(map[string]bool)}
+	b := &broker{directory: d}
 	source, err := d.Open(d.source.Join(catalogLog))
 	if err != nil {
 		return nil, err
@@ -139,8 +138,7 @@ func (b *broker) complete(cut map[string]*cutPoint, found []string) (names []str
 	for _, name := range found {
 		if _, _, isPartition := layout.Partition(name); !isPartition || filepath.Base(name) != name {
 			names = append(names, name)
-		} else if partitions[name] == nil && !b.skipped[name] {
-			b.skipped[name] = true
+		} else if partitions[name] == nil {
 			b.warn(fmt.Errorf("%s is not copied, since it is no partition of a topic in the catalog", name))
 		}
 	}

@@ -68,6 +68,9 @@ func (r *run) newCopier(name string, maxPins int) *copier {
 func (c *copier) stage(source *Source, end boundary) (err error) {
 	c.source = source
 	defer func() { c.source, c.old = nil, nil }()
+	for _, warning := range source.Warnings {
+		c.warn(warning)
+	}
 	if c.old, err = c.inspect(); err != nil {
 		return err
 	}
@@ -152,9 +155,7 @@ func (a *attempt) checkSource() error {
 	if !errors.Is(err, fs.ErrExist) || !a.mayReplace {
 		return err
 	}
-	if !a.replacing {
-		a.warn(fmt.Errorf("replacing the copy of %s, which is of an earlier log of that name", a.name))
-	}
+	a.warn(fmt.Errorf("replacing the copy of %s, which is of an earlier log of that name", a.name))
 	a.replacing, a.old.sealed = true, nil
 	return nil
 }

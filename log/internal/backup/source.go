@@ -32,6 +32,8 @@ type Source struct {
 	// Decoder has the log's limit.
 	Decoder *record.Decoder
 	Close   func() error
+	// Warnings are what opening it has found amiss, if nobody has been told yet.
+	Warnings []error
 }
 
 // A moment is a log as it was once.
