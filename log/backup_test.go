@@ -537,3 +537,27 @@ func TestABackupCarriesCursorsAndLeavesTheKeyIndexToBeRebuilt(t *testing.T) {
 	require.Empty(t, namesEnding(backup, layout.Keys))
 	requireCopy(backup, 4, "rewritten")
 }
+
+func TestABackupTakesALaterCutIfCompactionHasPassedTheFirst(t *testing.T) {
+	disk, _ := newDisk(t)
+	v, a, _ := volumeOfTwo(t, disk.Path("v"))
+	state := must(v.Open("state", log.Options{Compaction: log.Compaction{Enabled: true}}))
+	must(state.Append(pair("k", "before")))
+	rewritten := false
+	disk.BeforeStep(func(step simfs.Step) {
+		if step.Op != simfs.Write || !strings.HasSuffix(step.Path, "a/"+layout.BackupFile) || rewritten {
+			return
+		}
+		rewritten = true
+		txns := []*log.Txn{must(a.Begin()), must(state.Begin())}
+		for _, txn := range txns {
+			must(txn.Append(pair("k", "after")))
+		}
+		check(v.Commit(txns...))
+		check(state.Roll())
+		require.EqualValues(t, 1, must(state.Clean(t.Context())).Compacted.Records)
+	})
+	check(log.BackupDir(t.Context(), v.Dir(), disk.Path("backup"), log.Options{}))
+	require.Equal(t, []int64{1}, committedIn(disk.Path("backup/state")))
+	require.Equal(t, []int64{0, 2}, committedIn(disk.Path("backup/a")))
+}

@@ -23,6 +23,7 @@ import (
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/server"
 	"github.com/strake/strake/internal/seam"
+	"github.com/strake/strake/internal/vfs/simfs"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
 )
@@ -314,4 +315,38 @@ func TestAServedBackupFencesTheProducersThatItHasCutOff(t *testing.T) {
 	require.ErrorIs(t, log.BackupDir(n.ctx, n.dir, dir, log.Options{}), log.ErrLocked)
 	require.NoError(t, served.Close())
 	require.ErrorIs(t, log.BackupDir(n.ctx, n.dir, dir, log.Options{}), fs.ErrExist)
+}
+
+func TestABackupOfABrokerThatDiedDuringACommitHasAllOfItOrNone(t *testing.T) {
+	t.Parallel()
+	for _, volume := range []*log.VolumeOptions{nil, {}} {
+		disk := simfs.New(1)
+		n := startSimulated(t, disk, server.Options{Catalog: broker.Options{Volume: volume}})
+		n.create("t", busyPartitions, nil)
+		x := n.transactor("x")
+		parts, err := x.begin([]int32{0, 1, 2})
+		require.NoError(t, err)
+		var mu sync.Mutex // guards images
+		var images []*simfs.FS
+		disk.BeforeStep(func(step simfs.Step) {
+			mu.Lock()
+			defer mu.Unlock()
+			if step.Op == simfs.Sync {
+				images = append(images, disk.Clone(), disk.Crash(uint64(step.Number)))
+			}
+		})
+		require.NoError(t, x.end(parts))
+		disk.BeforeStep(nil)
+
+		supplied := 0
+		for _, image := range images {
+			t.Cleanup(image.Mount())
+			report, err := seam.Copy(n.ctx, image.Path("data"), image.Path("backup"), log.Options{}, seam.CopyOptions{})
+			require.NoError(t, err)
+			supplied += report.Committed
+			requireServesWhole(t, image.Path("backup"), volume, []*transactor{x}, []int{0})
+			require.NoError(t, log.BackupDir(n.ctx, image.Path("data"), image.Path("backup"), log.Options{}))
+		}
+		require.Positive(t, supplied)
+	}
 }

@@ -39,7 +39,9 @@ until a run with --prune.`,
 		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			done, err := copyLogs(cmd, args[0], args[1], log.Tier{Open: openStore}, how)
-			if err != nil {
+			if errors.Is(err, log.ErrCorrupt) && has(args[1], ".") {
+				return fmt.Errorf("%w; the last backup may have those records, and the first one after a repair would drop them", err)
+			} else if err != nil {
 				return err
 			}
 			notef(cmd, "backed up %s; copied %s of %s", describeCopy(done), formatSize(done.Copied), formatSize(done.Bytes))
