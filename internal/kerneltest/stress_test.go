@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
 )
@@ -36,9 +37,34 @@ type stress struct {
 	warm    sync.WaitGroup
 	seeds   atomic.Uint64
 	seen    atomic.Int64
+	cuts    sync.Map // of cutCount, by directory
+	// closing says that the logs may be closed, and closers are for what is closed after them.
+	closing atomic.Bool
+	closers []func() error
+}
+
+func newStress(t *testing.T) (s *stress, finish func(closers ...func() error)) {
+	seam.KeysPerRun.Store(32)
+	t.Cleanup(func() { seam.KeysPerRun.Store(0) })
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+	s = &stress{T: t, ctx: ctx}
+	return s, func(closers ...func() error) {
+		s.closing.Store(true)
+		assert.NoError(t, ctx.Err())
+		for _, closeOne := range append(closers, s.closers...) {
+			assert.NoError(t, closeOne())
+		}
+		cancel()
+		s.running.Wait()
+	}
 }
 
 func (s *stress) worker(name string, round func(*rand.Rand) error) {
+	s.workUntil(name, func() bool { return true }, round)
+}
+
+// workUntil is worker for one that needs more than its rounds to have done its part.
+func (s *stress) workUntil(name string, done func() bool, round func(*rand.Rand) error) {
 	random := rand.New(rand.NewPCG(1, s.seeds.Add(1)))
 	s.warm.Add(1)
 	warm := sync.OnceFunc(s.warm.Done)
@@ -52,7 +78,7 @@ func (s *stress) worker(name string, round func(*rand.Rand) error) {
 				s.Errorf("%s: %v", name, err)
 				return
 			}
-			if n == *stressRounds {
+			if n >= *stressRounds && done() || s.Failed() {
 				warm()
 			}
 		}
@@ -61,7 +87,11 @@ func (s *stress) worker(name string, round func(*rand.Rand) error) {
 
 // sealedRecord carries its own checksum, so that any mix-up of bytes shows.
 func sealedRecord(random *rand.Rand, kind string) record.Record {
-	key := fmt.Appendf(nil, "key %d", random.IntN(50))
+	return sealed(random, fmt.Sprint("key ", random.IntN(50)), kind)
+}
+
+func sealed(random *rand.Rand, name, kind string) record.Record {
+	key := []byte(name)
 	value := bytes.Repeat(fmt.Appendf(nil, "%s %d;", kind, random.Uint32()), 1+random.IntN(20))
 	return record.Record{Key: key, Value: fmt.Appendf(value, "%08x", crc32.Update(crc32.ChecksumIEEE(key), crc32.IEEETable, value))}
 }
@@ -107,6 +137,8 @@ func (s *stress) afterChange(l *log.Log, round func(*rand.Rand) error) func(*ran
 }
 
 func (s *stress) readers(l *log.Log) {
+	s.pointReaders(l)
+	s.consumer(l, fmt.Sprint("read-only: ", l.Options().ReadOnly))
 	s.worker("follow", func(random *rand.Rand) error {
 		last, left, isolation := int64(-1), 1+random.IntN(100), log.Isolation(random.IntN(2))
 		for r, err := range l.Follow(s.ctx, int64(-1-random.IntN(2)), isolation) {
@@ -153,10 +185,23 @@ func (s *stress) readers(l *log.Log) {
 	}))
 }
 
+func isBuried(l *log.Log) bool { return l.Stats().Bytes > 256<<10 }
+
+// yielding is paced for a writer that leaves the cleaning to the others.
+func (s *stress) yielding(l *log.Log, round func(*rand.Rand) error) func(*rand.Rand) error {
+	wait := s.afterChange(l, func(*rand.Rand) error { return nil })
+	return func(random *rand.Rand) error {
+		for isBuried(l) && s.ctx.Err() == nil {
+			_ = wait(random) // it has no error
+		}
+		return round(random)
+	}
+}
+
 // paced keeps unsynced writers from burying the cleaner in segments.
 func (s *stress) paced(l *log.Log, round func(*rand.Rand) error) func(*rand.Rand) error {
 	return func(random *rand.Rand) error {
-		if l.Stats().Bytes > 256<<10 {
+		if isBuried(l) {
 			_, err := l.Clean(s.ctx)
 			return err
 		}
@@ -165,6 +210,8 @@ func (s *stress) paced(l *log.Log, round func(*rand.Rand) error) func(*rand.Rand
 }
 
 func (s *stress) writers(l *log.Log) {
+	s.conditionalWriters(l)
+	s.passingCursors(l)
 	for range 2 {
 		s.worker("append", s.paced(l, func(random *rand.Rand) error {
 			_, err := l.Append(sealedRecord(random, "plain"), sealedRecord(random, "plain"))
@@ -190,6 +237,8 @@ func (s *stress) writers(l *log.Log) {
 		if random.IntN(4) == 0 {
 			return l.DeleteBefore(o.LogStart + random.Int64N(o.HighWatermark-o.LogStart+1)/4)
 		}
+		s.cutCount(l).Add(1)
+		defer s.cutCount(l).Add(1)
 		return l.TruncateTo(max(o.LogStart, o.LogEnd-random.Int64N(40)))
 	})
 }
@@ -217,7 +266,7 @@ func held(t *testing.T, dir string) (found []string) {
 
 // stressOptions has a log with the policy of that name be compacted, or tiered to a store in root.
 func stressOptions(t *testing.T, root, policy string) log.Options {
-	opts := log.Options{Sync: policies[policy], SegmentBytes: 16 << 10, IndexInterval: 256, Retention: log.Retention{Bytes: 128 << 10}}
+	opts := log.Options{Sync: policies[policy], SegmentBytes: 16 << 10, IndexInterval: 256, KeyIndex: true, Retention: log.Retention{Bytes: 128 << 10}}
 	opts.OnEvent = func(e log.Event) {
 		if failure, ok := e.(log.BackgroundFailure); ok {
 			t.Errorf("%s: %v", failure.Task, failure.Err)
@@ -246,23 +295,27 @@ func TestEverythingAtOnceKeepsRecordsIntactAndLeaksNothing(t *testing.T) {
 			root := quarantinedDir(t)
 			l, err := log.Open(filepath.Join(root, "log"), stressOptions(t, root, name))
 			require.NoError(t, err)
-			observer, err := log.Open(l.Dir(), log.Options{ReadOnly: true})
+			observer, err := log.Open(l.Dir(), log.Options{ReadOnly: true, KeyIndex: true})
+			require.NoError(t, err)
+			options := queueOptions
+			options.Sync = policies[name]
+			jobs, err := log.Open(filepath.Join(root, "jobs"), options)
+			require.NoError(t, err)
+			jobsObserver, err := log.Open(jobs.Dir(), log.Options{ReadOnly: true})
 			require.NoError(t, err)
 
-			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
-			defer cancel()
-			s := &stress{T: t, ctx: ctx}
+			s, finish := newStress(t)
+			q := s.queue(jobs, jobsObserver)
 			s.writers(l)
 			s.readers(l)
 			s.readers(observer)
 			s.warm.Wait()
-			assert.NoError(t, errors.Join(ctx.Err(), l.Close(), observer.Close()))
-			cancel()
-			s.running.Wait()
+			finish(l.Close, observer.Close, jobs.Close, jobsObserver.Close)
 
 			require.Positive(t, s.seen.Load())
 			require.Empty(t, held(t, root))
 			requireWhole(t, l.Dir())
+			q.requireResumable()
 		})
 	}
 }

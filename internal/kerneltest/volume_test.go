@@ -1,17 +1,16 @@
 package kerneltest
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -123,12 +122,14 @@ func TestEverythingAtOnceInAVolumeKeepsRecordsIntactAndLeaksNothing(t *testing.T
 		busy = append(busy, open(fmt.Sprint(policy, "-0"), stressOptions(t, root, policy)))
 	}
 	books := &ledgers{logs: []*log.Log{open("debit-0", log.Options{SegmentBytes: 16 << 10}), open("credit-0", log.Options{SegmentBytes: 16 << 10, Sync: log.SyncNever})}}
-	observer, err := log.Open(filepath.Join(v.Dir(), "always-0"), log.Options{ReadOnly: true})
+	observer, err := log.Open(filepath.Join(v.Dir(), "always-0"), log.Options{ReadOnly: true, KeyIndex: true})
+	require.NoError(t, err)
+	jobs := open("jobs-0", queueOptions)
+	jobsObserver, err := log.Open(jobs.Dir(), log.Options{ReadOnly: true})
 	require.NoError(t, err)
 
-	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
-	defer cancel()
-	s := &stress{T: t, ctx: ctx}
+	s, finish := newStress(t)
+	q := s.queue(jobs, jobsObserver)
 	for _, l := range busy {
 		s.writers(l)
 		s.readers(l)
@@ -141,9 +142,8 @@ func TestEverythingAtOnceInAVolumeKeepsRecordsIntactAndLeaksNothing(t *testing.T
 	s.worker("come and go", func(random *rand.Rand) error { return s.comeAndGo(v, random) })
 	s.warm.Wait()
 	stats := v.Stats()
-	assert.NoError(t, errors.Join(ctx.Err(), stats.Err, v.Close(), observer.Close()))
-	cancel()
-	s.running.Wait()
+	assert.NoError(t, stats.Err)
+	finish(v.Close, observer.Close, jobsObserver.Close)
 
 	t.Logf("%+v", stats)
 	require.Positive(t, s.seen.Load())
@@ -152,7 +152,8 @@ func TestEverythingAtOnceInAVolumeKeepsRecordsIntactAndLeaksNothing(t *testing.T
 	require.Empty(t, complaints.String())
 	require.Empty(t, held(t, root))
 	books.requireBalanced(t)
-	for _, l := range append(busy, books.logs...) {
+	q.requireResumable()
+	for _, l := range slices.Concat(busy, books.logs, []*log.Log{jobs}) {
 		requireWhole(t, l.Dir())
 		volume, err := log.VolumeOf(l.Dir())
 		require.NoError(t, err)
