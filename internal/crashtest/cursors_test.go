@@ -55,10 +55,15 @@ func (c *consumer) open(call func() error) error {
 	} else {
 		err = c.keep("open cursor "+c.name, call)
 	}
-	if err == nil && c.cursor.Position() != c.position() {
-		return broken("cursor %q is listed at %d, and has position %d", c.name, c.position(), c.cursor.Position())
+	if err != nil {
+		return err
 	}
-	return err
+	// Another process cannot see what the writer has had no room to store.
+	position := c.cursor.Position()
+	if lags := c.beside && wasFull(c.disk) && slices.Contains(c.now().cursors.of(c.name).killed, position); position != c.position() && !lags {
+		return broken("cursor %q is listed at %d, and has position %d", c.name, c.position(), position)
+	}
+	return nil
 }
 
 // withCursor returns an action on the writer's cursor with a name, or with "" on any.

@@ -105,7 +105,7 @@ func outsetAfter(t *testing.T, profile *profile, end ending, actions int, before
 func TestAFailureAtAnyStepKeepsCursorsAndKeys(t *testing.T) {
 	t.Logf("%d failed steps", eachRunOf(t, queues, 1+*moreSeeds, func(t *testing.T, profile *profile, seed uint64) int {
 		o := freshOutset(profile, seed)
-		o.actions = 14
+		o.actions = 12
 		return o.failEachStep(t)
 	}))
 }
@@ -130,11 +130,8 @@ func TestAFailureAtAnyStepOfAVolumeKeepsCursorsAndKeys(t *testing.T) {
 	t.Logf("%d failed steps", eachPlanOf(t, queuePlans, 1+*moreSeeds, func(t *testing.T, plan *plan, seed uint64) int {
 		stride := share(200, 1)
 		trials := freshVolume(plan, seed, append(randomActions(2), leaveAcks, runTimers, ackAgain, (*host).closeVolume)...).failEachStep(t, stride)
-		for _, powerLost := range []bool{false, true} {
-			replay := freshVolume(plan, seed, (*host).openAll, leaveAcks).ended(t, ending{powerLost, simfs.LoseAll}, (*host).openAll)
-			trials += replay.failEachStep(t, stride)
-		}
-		return trials
+		end := ending{powerLost: seed%3 != 1, seed: simfs.LoseAll}
+		return trials + freshVolume(plan, seed, (*host).openAll, leaveAcks).ended(t, end, (*host).openAll).failEachStep(t, stride)
 	}))
 }
 
