@@ -242,6 +242,8 @@ func (m *machine) checkListOffset(t *rapid.T, l *log.Log, spec int64, isolation 
 		want.LeaderEpoch = -1
 	case spec == log.Latest && l == m.writer:
 		want.LeaderEpoch = m.latestEpoch()
+	case len(m.history) > 0 && want.Offset < m.history[0].first() && m.epochAt(want.Offset) < 0:
+		// Recovery may take the first epoch to begin with its segment, and so in a gap.
 	case want.Offset >= m.start && (l == m.writer || want.Timestamp >= 0): // a reader knows only the epochs of batches
 		want.LeaderEpoch = m.epochAt(want.Offset)
 	}

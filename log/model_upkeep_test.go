@@ -99,7 +99,9 @@ func (m *machine) clean(t *rapid.T) {
 	}
 	if m.opts.Tier.URL != "" {
 		local := slices.DeleteFunc(slices.Clone(m.segments), func(s log.SegmentInfo) bool { return !s.Local })
-		m.localStart = expiredBelow(m.unread(local, m.opts.Tier.Local, stable), m.opts.Tier.Local, stable, now)
+		// A truncation that takes a marker can lower the last stable offset below what has been copied.
+		copied := max(stable, m.tieredEnd)
+		m.localStart = expiredBelow(m.unread(local, m.opts.Tier.Local, copied), m.opts.Tier.Local, copied, now)
 		if sealedEnd = max(sealedEnd, m.localStart); sealedEnd > m.segments[0].BaseOffset {
 			m.tieredEnd = max(m.tieredEnd, sealedEnd)
 		}
