@@ -138,6 +138,20 @@ func TestACursorWithRotInBothSlotsIsReportedAndRepairGivesItUp(t *testing.T) {
 	}
 }
 
+func TestRemoveTakesTheConsumersCursorsForGoodBeforeTheWriters(t *testing.T) {
+	disk, looked := newQueueSpecimen(t).blemished(t), false
+	disk.BeforeStep(func(step simfs.Step) {
+		if step.Op == simfs.Remove && step.Path == cursorsFile {
+			looked = true
+			for name := range disk.Crash(simfs.LoseAll).Files() {
+				assert.False(t, layout.IsCursorFile(path.Base(name)), name)
+			}
+		}
+	})
+	require.NoError(t, remove(disk))
+	require.True(t, looked)
+}
+
 func TestAnInterruptedRemoveLeavesNoCursorOrKeyToTheNextLog(t *testing.T) {
 	s := newQueueSpecimen(t)
 	left := s.legacy(false, append(s.emptied(), s.promise)...)

@@ -116,10 +116,14 @@ func removeSegmentFiles(dir vfs.Dir) error {
 }
 
 func removeFiles(dir vfs.Dir) error {
-	err := removeSegmentFiles(dir)
+	hasCursors, err := dir.Has(layout.CursorsFile)
+	if err == nil {
+		err = removeSegmentFiles(dir)
+	}
 	for _, name := range layout.FixedFiles {
-		// The state must outlast the segments, and the file that calls for it.
-		if err == nil && (name == layout.OwnerFile || name == layout.StateFile) {
+		// The state must outlast the segments, and the file that calls for it. The writer's cursors must
+		// outlast the consumers', which nobody looks for without them.
+		if err == nil && (name == layout.OwnerFile || name == layout.StateFile || name == layout.CursorsFile && hasCursors) {
 			err = dir.Sync()
 		}
 		if err == nil {
