@@ -168,3 +168,13 @@ func TestATruncationTakesNoIndexFromASealThatHasFailed(t *testing.T) {
 	check(l.TruncateTo(2))
 	require.Empty(t, namesEnding(dir, layout.Index))
 }
+
+func TestACursorThatIsMadeAgainOutlastsItsDeletionBesideTheWriter(t *testing.T) {
+	disk, dir := newDisk(t)
+	l := openLog(t, dir, log.Options{})
+	beside := must(seam.CursorBeside(openLog(t, dir, log.Options{ReadOnly: true}), "c"))
+	check(beside.Delete())
+	check(beside.Close())
+	must(reopen(t, l).Cursor("c"))
+	require.Equal(t, "c", onlyCursorIn(t, withoutPower(t, disk).Path("orders-0")).Name)
+}

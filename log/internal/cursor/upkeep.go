@@ -50,8 +50,14 @@ func (t *Table) absorbDeletions() error {
 	if err = cmp.Or(u.store(), t.syncLocked(), err); err != nil {
 		return err
 	}
+	forgotten := false
 	for _, c := range deleted {
 		removeOwnFile(t.dir, c)
+		_, placed := t.places[c.Name]
+		forgotten = forgotten || !placed
+	}
+	if forgotten { // its turns begin again, so its file must not come back with a later one
+		return t.manifest.SyncNames()
 	}
 	return nil
 }
