@@ -37,9 +37,13 @@ func CommitAll(j *journal.Journal, txns []*Txn) error {
 		}
 	}
 	err := decide(j, written)
-	// Appends can fill the journal again, but each checkpoint leaves it room for a while.
+	// Appends can fill the journal again, but each checkpoint leaves it room for a while. So only
+	// the writes that fail count.
 	const attempts = 8
-	for n := 0; n < attempts && errors.Is(err, journal.ErrNoRoom) && !errors.Is(err, journal.ErrTooLarge); n++ {
+	for n := 0; n < attempts && errors.Is(err, journal.ErrNoRoom) && !errors.Is(err, journal.ErrTooLarge); {
+		if !errors.Is(err, journal.ErrFull) {
+			n++
+		}
 		checkpointErr := j.Checkpoint()
 		if err = decide(j, written); checkpointErr != nil && err != nil {
 			return errors.Join(err, checkpointErr)

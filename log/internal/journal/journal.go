@@ -23,6 +23,8 @@ import (
 var (
 	// ErrNoRoom means that entries were not written, and never will take effect.
 	ErrNoRoom = errors.New("the journal has no room")
+	// ErrFull is an ErrNoRoom that other writers have caused, and that a checkpoint mends.
+	ErrFull = fmt.Errorf("%w until a checkpoint has ended", ErrNoRoom)
 	// ErrTooLarge is an ErrNoRoom that no checkpoint would mend.
 	ErrTooLarge = fmt.Errorf("%w for so large an entry", ErrNoRoom)
 
@@ -185,7 +187,7 @@ func (j *Journal) writeFrame(group []*Request) (settled int, err error) {
 	}
 	f := &j.files[j.active]
 	if f.full {
-		return len(group), fmt.Errorf("%w until a checkpoint has ended", ErrNoRoom)
+		return len(group), ErrFull
 	}
 	fit := j.encode(group, f)
 	if fit > 0 {
