@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/strake/strake/internal/checkpoint"
 	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/pause"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/follow"
 	"github.com/strake/strake/log/internal/load"
@@ -80,9 +82,13 @@ var errMoved = errors.New("it changes faster than it can be copied")
 // retry runs attempt on the log as it is, and again for as long as the segments that it
 // needs are removed or replaced under it.
 func (s *Source) retry(ctx context.Context, attempt func(*moment) error) (err error) {
-	const attempts = 1000
+	const attempts, step, longestPause = 1000, 100 * time.Microsecond, 10 * time.Millisecond
 	var known follow.Suspicion
-	for range attempts {
+	var before string
+	for n := range attempts {
+		if err := pause.For(ctx, min(time.Duration(n)*step, longestPause)); err != nil {
+			return err
+		}
 		var m *moment
 		if m, err = s.look(ctx); err != nil {
 			return err
@@ -96,14 +102,21 @@ func (s *Source) retry(ctx context.Context, attempt func(*moment) error) (err er
 			if s.Follower.Confirms(ctx, &known, err.Error()) && !moved {
 				return err
 			}
-		case lost && s.View.Current().LogStart == m.LogStart:
+		case lost && err.Error() == before && !isBeingRenamed(err):
 			return err
 		}
+		before = err.Error()
 	}
 	if errors.Is(err, segment.ErrRetired) {
 		err = errMoved
 	}
 	return fmt.Errorf("%s: %w", s.Dir.Path, err)
+}
+
+// isBeingRenamed reports whether a failure is in a new segment that has yet to learn its name.
+func isBeingRenamed(err error) bool {
+	damage, ok := errors.AsType[*segment.CorruptionError](err)
+	return ok && (strings.HasSuffix(damage.Path, layout.Swap) || strings.HasSuffix(damage.Path, layout.Temp))
 }
 
 // walk shows visit the batches from the one that has an offset, until it returns false.
