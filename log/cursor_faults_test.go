@@ -178,3 +178,19 @@ func TestACursorThatIsMadeAgainOutlastsItsDeletionBesideTheWriter(t *testing.T) 
 	must(reopen(t, l).Cursor("c"))
 	require.Equal(t, "c", onlyCursorIn(t, withoutPower(t, disk).Path("orders-0")).Name)
 }
+
+func TestAReplayTakesTheNewerOfACursorsSlots(t *testing.T) {
+	for syncs := range 4 { // each of which changes the slot that is written next
+		disk, v := journaledAck(t)
+		l := must(v.Open("jobs-0", log.Options{}))
+		fill(l, 9)
+		c := must(l.Cursor("c"))
+		for offset := range int64(syncs) {
+			check(c.Ack(offset))
+			check(c.MoveTo(offset + 1))
+		}
+		check(c.Ack(7))
+		l = openLog(t, withoutPower(t, disk).Path("v/jobs-0"), log.Options{})
+		require.EqualValues(t, 8, must(l.Cursor("c")).Position())
+	}
+}

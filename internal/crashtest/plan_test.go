@@ -165,11 +165,12 @@ func (h *host) remove(p *process) (err error) {
 	return err
 }
 
-// emptied returns what a removal that is under way may have left instead of a log.
+// emptied returns what a removal that is under way may have left instead of a log. A cursor's files
+// go one by one, so even one that a consumer has deleted may be there.
 func (p promise) emptied() promises {
 	left := promises{emptyAt(0, true), emptyAt(0, false)}
 	for i := range left {
-		left[i].cursors = p.cursors.cutTo(0).each(func(c cursorPromise) cursorPromise { return c.or(cursorAt(noCursor)) })
+		left[i].cursors = p.cursors.cutTo(0).each(func(c cursorPromise) cursorPromise { return c.or(cursorAt(noCursor)).or(cursorAt(0)) })
 	}
 	return left
 }

@@ -149,19 +149,21 @@ func ReplayCursors(dir vfs.Dir, slots map[int64][]byte) (err error) {
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
 	for i, pair := range pairs {
-		for _, position := range [...]int64{CursorSlotAt(i, 0), CursorSlotAt(i, 1)} {
-			slot := slots[position]
-			sequence, _, err := parseCursorSlot(slot)
-			if err != nil {
-				continue
+		slot, position := AppendCursorSlot(nil, pair.Sequence, &pair.Cursor), CursorSlotAt(i, pair.Slot)
+		newest, journaled := pair.Sequence, false
+		for _, at := range [...]int64{CursorSlotAt(i, 0), CursorSlotAt(i, 1)} {
+			sequence, _, err := parseCursorSlot(slots[at])
+			journaled = journaled || err == nil
+			if err == nil && sequence >= newest {
+				slot, position, newest = slots[at], at, sequence
 			}
-			if sequence < pair.Sequence {
-				slot, position = AppendCursorSlot(nil, pair.Sequence, &pair.Cursor), CursorSlotAt(i, pair.Slot)
-			}
-			// What the file shows may be in memory alone, so it is written again if there is room.
-			if _, err := file.WriteAt(slot, position); err != nil && (sequence > pair.Sequence || !vfs.IsFull(err)) {
-				return err
-			}
+		}
+		if !journaled {
+			continue
+		}
+		// What the file shows may be in memory alone, so it is written again if there is room.
+		if _, err := file.WriteAt(slot, position); err != nil && (newest > pair.Sequence || !vfs.IsFull(err)) {
+			return err
 		}
 	}
 	return file.Sync()
