@@ -68,6 +68,10 @@ func (l *lab) appendsKeys(name string, w load, indexed bool) subject {
 		if w.sync == log.SyncAlways {
 			limit = l.limit
 		}
+		const bytesEach = 256 // more than a record and its share of the index
+		if err := l.touchFreeMemory(l.keys * bytesEach); err != nil {
+			return nil, err
+		}
 		started := time.Now()
 		t, err := appendKeys(lg, l.keys, w.perBatch, limit)
 		if err != nil || !indexed {

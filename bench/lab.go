@@ -153,7 +153,7 @@ func (l *lab) runTrial(s subject) ([]figure, error) {
 		return nil, err
 	}
 	runtime.GC() // of what the last subject left
-	if err := l.touchFreeMemory(); err != nil {
+	if err := l.touchFreeMemory(2 * l.burst); err != nil {
 		return nil, err
 	}
 	figures, err := s.trial(dir)
@@ -166,13 +166,13 @@ func (l *lab) runTrial(s subject) ([]figure, error) {
 // touchFreeMemory writes a file into the page cache and deletes it. A virtual
 // machine may give free memory back to its host, and the next to use such pages
 // writes five times as slowly, whoever that happens to be.
-func (l *lab) touchFreeMemory() (err error) {
+func (l *lab) touchFreeMemory(bytes int64) (err error) {
 	file, err := os.CreateTemp(l.dir, "touch")
 	if err != nil {
 		return err
 	}
 	block := make([]byte, 256<<10)
-	for written := int64(0); written < 2*l.burst && err == nil; written += int64(len(block)) {
+	for written := int64(0); written < bytes && err == nil; written += int64(len(block)) {
 		_, err = file.Write(block)
 	}
 	return errors.Join(err, os.Remove(file.Name()), file.Close())
