@@ -190,7 +190,11 @@ func TestAReplayTakesTheNewerOfACursorsSlots(t *testing.T) {
 			check(c.MoveTo(offset + 1))
 		}
 		check(c.Ack(7))
-		l = openLog(t, withoutPower(t, disk).Path("v/jobs-0"), log.Options{})
-		require.EqualValues(t, 8, must(l.Cursor("c")).Position())
+		for seed := range uint64(40) {
+			image := disk.Crash(seed)
+			t.Cleanup(image.Mount())
+			l := openLog(t, image.Path("v/jobs-0"), log.Options{})
+			require.EqualValues(t, 8, must(l.Cursor("c")).Position())
+		}
 	}
 }
