@@ -196,7 +196,7 @@ func peakHeap(work func() error) (float64, error) {
 }
 
 func (l *lab) keyRows() []row {
-	const indexed, plain, million = "With KeyIndex", "Without", "Strake, a tenth of the keys"
+	const indexed, plain, million = "With KeyIndex", "Without an index", "Strake, a tenth of the keys"
 	many := report.Count.Format(float64(l.keys)) + " keys"
 	appending := func(id, title string, w load) row {
 		return row{

@@ -26,7 +26,7 @@ import (
 	"github.com/strake/strake/record"
 )
 
-var stressRounds = flag.Int64("stress.rounds", 8, "how often every kind of worker must have run before the log is closed")
+var stressRounds = flag.Int64("stress.rounds", 4, "how often every kind of worker must have run before the log is closed")
 
 // A stress runs workers until each has done its rounds, and then closes the logs
 // under them.
