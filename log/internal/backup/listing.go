@@ -169,6 +169,10 @@ func surveyCopies(root vfs.Dir) (*survey, error) {
 
 func (s *survey) below(name string, depth int) error {
 	dir := vfs.At(s.root.Join(name))
+	// Pruning would empty the copy that it leads to, and no rename reaches another disk.
+	if _, isLink := dir.Target(); isLink && depth > 0 {
+		return refuse(s.root, fmt.Sprintf("%q in it is a link, and a backup has none", name))
+	}
 	children, err := listSorted(dir)
 	if depth > 0 && vfs.IsNoDir(err) || depth > journal.MaxDepth {
 		return errStray(s.root, name)

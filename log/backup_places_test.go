@@ -1,0 +1,33 @@
+package log_test
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/strake/strake/internal/seam"
+	"github.com/strake/strake/log"
+)
+
+func backUpAndPrune(t *testing.T, source, dir string) error {
+	return errorOf(seam.Copy(t.Context(), source, dir, log.Options{}, seam.CopyOptions{Prune: true}))
+}
+
+func TestABackupRefusesALinkInItsDestination(t *testing.T) {
+	root := t.TempDir()
+	v, _, _ := volumeOfTwo(t, filepath.Join(root, "v"))
+	backup := filepath.Join(root, "backup")
+	check(backUpAndPrune(t, v.Dir(), backup))
+	fill(must(v.Open("new", log.Options{})), 1)
+	for _, link := range [][2]string{{"current", "a"}, {"new", "unmounted/new"}, {"new", t.TempDir()}} {
+		check(os.Symlink(link[1], filepath.Join(backup, link[0])))
+		err := backUpAndPrune(t, v.Dir(), backup)
+		require.Equal(t, []int64{0}, committedIn(filepath.Join(backup, "a")))
+		require.ErrorIs(t, err, fs.ErrExist)
+		require.ErrorContains(t, err, "is a link")
+		check(os.Remove(filepath.Join(backup, link[0])))
+	}
+}
