@@ -31,3 +31,11 @@ func TestABackupRefusesALinkInItsDestination(t *testing.T) {
 		check(os.Remove(filepath.Join(backup, link[0])))
 	}
 }
+
+func TestABackupHasALogWhoseNameBeginsWithADot(t *testing.T) {
+	disk, _ := newDisk(t)
+	v, a, _ := volumeOfTwo(t, disk.Path("v"))
+	commitTo(v, a, must(v.Open(".audit", log.Options{})))
+	check(log.BackupDir(t.Context(), v.Dir(), disk.Path("backup"), log.Options{}))
+	require.Equal(t, []int64{0}, committedIn(disk.Path("backup/.audit")))
+}

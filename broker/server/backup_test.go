@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/strake/strake/broker"
@@ -349,4 +350,24 @@ func TestABackupOfABrokerThatDiedDuringACommitHasAllOfItOrNone(t *testing.T) {
 		}
 		require.Positive(t, supplied)
 	}
+}
+
+// requireBackupHasCommits commits twice to a topic's partition, and wants both in a backup.
+func (n *node) requireBackupHasCommits(topic string) {
+	c := n.client(kgo.TransactionalID("x"))
+	for _, value := range []string{"a", "b"} {
+		require.NoError(n.t, c.BeginTransaction())
+		n.produce(c, topic, 0, value)
+		require.NoError(n.t, c.EndTransaction(n.ctx, kgo.TryCommit))
+	}
+	dir := filepath.Join(n.t.TempDir(), "backup")
+	require.NoError(n.t, log.BackupDir(n.ctx, n.dir, dir, log.Options{}))
+	require.Equal(n.t, []string{"a", "b"}, startIn(n.t, dir, server.Options{}).stored(topic, 0, log.ReadCommitted))
+}
+
+func TestABackupHasTheCommitsOfATopicWhoseNameBeginsWithADot(t *testing.T) {
+	t.Parallel()
+	n := start(t, server.Options{})
+	n.create(".audit", 1, nil)
+	n.requireBackupHasCommits(".audit")
 }

@@ -129,7 +129,7 @@ func (l *listing) below(name string, depth int, byLink bool) error {
 			l.sizes[name] += info.Size
 		case depth > 0 && layout.IsLogFile(child), isWritersFile(path), child == layout.BackupStageDir, child == lostAndFound:
 		case l.isKafkas && depth == 0 && isRetiredReplica(child):
-		case depth == journal.MaxDepth, strings.HasPrefix(child, "."): // as a file server hides its snapshots
+		case depth == journal.MaxDepth, isHiddenAndNoLog(dir, child):
 			l.others = append(l.others, path)
 		default:
 			if err := l.below(path, depth+1, byLink); err != nil {
@@ -138,6 +138,16 @@ func (l *listing) below(name string, depth int, byLink bool) error {
 		}
 	}
 	return nil
+}
+
+// isHiddenAndNoLog is true of the place in which a file server keeps its snapshots. A topic's
+// name may begin with a dot too.
+func isHiddenAndNoLog(dir vfs.Dir, name string) bool {
+	if !strings.HasPrefix(name, ".") {
+		return false
+	}
+	children, err := vfs.At(dir.Join(name)).List()
+	return !holdsLog(children) && !vfs.IsShortage(err)
 }
 
 // isRetiredReplica reports whether Kafka has named a directory that it does not serve.
