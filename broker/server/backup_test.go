@@ -371,3 +371,15 @@ func TestABackupHasTheCommitsOfATopicWhoseNameBeginsWithADot(t *testing.T) {
 	n.create(".audit", 1, nil)
 	n.requireBackupHasCommits(".audit")
 }
+
+func TestABackupHasTheCommitsOfAPartitionThatIsALinkWithinTheDirectory(t *testing.T) {
+	t.Parallel()
+	n := start(t, server.Options{})
+	n.create("t", 1, nil)
+	require.NoError(t, n.Close())
+	require.NoError(t, os.Mkdir(filepath.Join(n.dir, "disk2"), 0o755))
+	require.NoError(t, os.Rename(filepath.Join(n.dir, "t-0"), filepath.Join(n.dir, "disk2", "t-0")))
+	require.NoError(t, os.Symlink("disk2/t-0", filepath.Join(n.dir, "t-0")))
+	n.open()
+	n.requireBackupHasCommits("t")
+}

@@ -71,7 +71,7 @@ func (d *directory) list() (*listing, error) {
 		return nil, err
 	}
 	for _, name := range l.links { // last, so that a log goes by its own name
-		l.add(name)
+		l.addLink(name)
 	}
 	// A backup that is ready may have logs whose directories it has yet to make.
 	a := areaOf(d.source)
@@ -93,6 +93,20 @@ func (l *listing) add(name string) {
 	if path := vfs.At(l.source.Join(name)).Real().Path; !l.seen[path] {
 		l.seen[path] = true
 		l.names = append(l.names, name)
+	}
+}
+
+// addLink lists a second name of a log too if a broker may know the log by it, since a
+// partition that is not sampled passes for one made after the cut.
+func (l *listing) addLink(name string) {
+	_, _, isPartition := layout.Partition(name)
+	switch {
+	case !l.seen[vfs.At(l.source.Join(name)).Real().Path]:
+		l.add(name)
+	case isPartition && filepath.Base(name) == name && slices.Contains(l.names, catalogLog):
+		l.names = append(l.names, name)
+	default:
+		l.others = append(l.others, name)
 	}
 }
 
