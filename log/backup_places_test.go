@@ -4,7 +4,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -38,4 +40,18 @@ func TestABackupHasALogWhoseNameBeginsWithADot(t *testing.T) {
 	commitTo(v, a, must(v.Open(".audit", log.Options{})))
 	check(log.BackupDir(t.Context(), v.Dir(), disk.Path("backup"), log.Options{}))
 	require.Equal(t, []int64{0}, committedIn(disk.Path("backup/.audit")))
+}
+
+func TestABackupPassesOverANamedPipe(t *testing.T) {
+	root := t.TempDir()
+	v, _, _ := volumeOfTwo(t, filepath.Join(root, "v"))
+	check(syscall.Mkfifo(filepath.Join(v.Dir(), "input"), 0o600))
+	done := make(chan error, 1)
+	go func() { done <- log.BackupDir(t.Context(), v.Dir(), filepath.Join(root, "backup"), log.Options{}) }()
+	select {
+	case err := <-done:
+		require.NoError(t, err)
+	case <-time.After(patience):
+		t.Fatal("it waits for the pipe's writer")
+	}
 }

@@ -53,7 +53,8 @@ func (OS) Capacity(path string) (int64, error) {
 
 // List implements FS.
 func (OS) List(dir string) ([]string, error) {
-	file, err := os.Open(dir)
+	// Without the flag, opening a named pipe would wait for its writer.
+	file, err := os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if err != nil {
 		return nil, err
 	}
