@@ -55,3 +55,18 @@ func TestABackupPassesOverANamedPipe(t *testing.T) {
 		t.Fatal("it waits for the pipe's writer")
 	}
 }
+
+func TestPruningSparesTheBackupOfALogFromElsewhere(t *testing.T) {
+	disk, dir := newDisk(t)
+	v, a, _ := volumeOfTwo(t, disk.Path("v"))
+	must(a.Backup(t.Context(), disk.Path("backup/a")))
+	check(backUpAndPrune(t, v.Dir(), disk.Path("backup")))
+	other := openLog(t, dir, log.Options{})
+	fill(other, 2)
+	must(other.Backup(t.Context(), disk.Path("backup/orders-0")))
+
+	require.ErrorIs(t, backUpAndPrune(t, v.Dir(), disk.Path("backup")), fs.ErrExist)
+	must(v.Open("orders-0", log.Options{}))
+	require.ErrorIs(t, backUpAndPrune(t, v.Dir(), disk.Path("backup")), fs.ErrExist)
+	require.Equal(t, []int64{0, 1}, committedIn(disk.Path("backup/orders-0")))
+}

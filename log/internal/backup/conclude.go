@@ -153,7 +153,7 @@ func (c *conclusion) describe() {
 
 	c.record = copyRecord{
 		Source: c.origin, SourceTruncations: c.stored.Truncations, Safe: min(c.Durable, c.cut), ID: s.ID, Truncations: s.Truncations,
-		Cut: c.cut, End: last.End, LastCRC: c.lastCRC, Bytes: c.bytes, Cursors: hashCursors(c.positions),
+		Cut: c.cut, End: last.End, LastCRC: c.lastCRC, Bytes: c.bytes, Cursors: hashCursors(c.positions), Alone: c.name == ".",
 	}
 	if c.isKafkas() {
 		c.record.Safe = min(c.HighWatermark, c.cut)

@@ -141,6 +141,11 @@ func (d *directory) survey() (err error) {
 		exists, _ := dir.Has(".") // which it cannot be known to, after an error
 		return exists && d.old.copies[name].is(readOrigin(dir))
 	}
+	for _, name := range d.old.alone { // which pruning must not take for a log that the source once had
+		if from := d.old.copies[name].Path; !isSources(name) && from != d.source.Real().Join(name) {
+			return refuse(d.Destination, fmt.Sprintf("%q in it is the backup of another log, %s", name, from))
+		}
+	}
 	if slices.ContainsFunc(names, isSources) {
 		return nil
 	}

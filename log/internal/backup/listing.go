@@ -175,6 +175,8 @@ type survey struct {
 	// copies has the source of each, by name.
 	copies map[string]origin
 	bytes  int64
+	// alone has those that were copied by themselves.
+	alone []string
 	// used is a file that is in order only beside copies, since opening them makes it.
 	used string
 }
@@ -235,6 +237,9 @@ func (s *survey) addCopy(dir vfs.Dir, name string) error {
 	}
 	s.copies[name] = r.Source
 	s.bytes += r.Bytes
+	if r.Alone {
+		s.alone = append(s.alone, name)
+	}
 	return nil
 }
 

@@ -17,6 +17,8 @@ import (
 // A copyRecord says that a directory is a backup, of what, and where that ended.
 type copyRecord struct {
 	Source origin `json:"source"`
+	// Alone says that it was copied by itself, and not as one of a directory's logs.
+	Alone bool `json:"alone,omitempty"`
 	// SourceTruncations is the source's count, and Safe the offset below which only a
 	// truncation takes its records back.
 	SourceTruncations int64 `json:"source_truncations"`
