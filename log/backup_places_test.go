@@ -70,3 +70,16 @@ func TestPruningSparesTheBackupOfALogFromElsewhere(t *testing.T) {
 	require.ErrorIs(t, backUpAndPrune(t, v.Dir(), disk.Path("backup")), fs.ErrExist)
 	require.Equal(t, []int64{0, 1}, committedIn(disk.Path("backup/orders-0")))
 }
+
+func TestABackupLeavesItsHardLinkedCopyAsItIs(t *testing.T) {
+	root := t.TempDir()
+	l, backup, monday := openLog(t, filepath.Join(root, "orders-0"), log.Options{}), filepath.Join(root, "backup"), t.TempDir()
+	fill(l, 5)
+	must(l.Backup(t.Context(), backup))
+	for _, entry := range must(os.ReadDir(backup)) {
+		check(os.Link(filepath.Join(backup, entry.Name()), filepath.Join(monday, entry.Name())))
+	}
+	check(l.TruncateTo(2))
+	requireBackup(t, l, backup)
+	require.EqualValues(t, 5, requireSound(t, monday).LogEnd)
+}

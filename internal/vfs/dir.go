@@ -75,6 +75,12 @@ func (d Dir) Real() Dir {
 	return At(path)
 }
 
+// HasOtherNames reports whether a file is known to have hard links.
+func (d Dir) HasOtherNames(name string) bool {
+	var stat syscall.Stat_t
+	return syscall.Stat(d.Join(name), &stat) == nil && stat.Nlink > 1
+}
+
 // Has reports whether a name exists.
 func (d Dir) Has(name string) (bool, error) {
 	_, err := d.Stat(name)

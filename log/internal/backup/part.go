@@ -192,7 +192,11 @@ func (a *attempt) keptOf(p *part) (int64, error) {
 	if r == nil || r.Tail.Base != p.summary.Base || p.file == nil || a.replacing {
 		return 0, nil
 	}
-	old, err := a.dest.Open(layout.Name(r.Tail.Base, layout.Log), vfs.Read)
+	name := layout.Name(r.Tail.Base, layout.Log)
+	if a.dest.HasOtherNames(name) { // as after "cp -al", whose copy a write in place would change
+		return 0, nil
+	}
+	old, err := a.dest.Open(name, vfs.Read)
 	if err != nil {
 		return 0, vfs.IgnoreMissing(err)
 	}
