@@ -561,3 +561,18 @@ func TestABackupTakesALaterCutIfCompactionHasPassedTheFirst(t *testing.T) {
 	require.Equal(t, []int64{1}, committedIn(disk.Path("backup/state")))
 	require.Equal(t, []int64{0, 2}, committedIn(disk.Path("backup/a")))
 }
+
+func TestABackupOfAnIdleLogPutsBackTheCursorsThatWereMovedInIt(t *testing.T) {
+	disk, dir := newDisk(t)
+	l, backup := openLog(t, dir, log.Options{}), disk.Path("backup")
+	fill(l, 5)
+	check(must(l.Cursor("billing")).Ack(1))
+	must(l.Backup(t.Context(), backup))
+	for _, name := range []string{"billing", "drill"} {
+		c := openLog(t, backup, log.Options{})
+		check(must(c.Cursor(name)).Ack(4))
+		check(c.Close())
+		must(l.Backup(t.Context(), backup))
+		require.Equal(t, must(l.Cursors(t.Context())), must(openLog(t, backup, log.Options{ReadOnly: true}).Cursors(t.Context())))
+	}
+}

@@ -63,7 +63,7 @@ func hashCursors(positions map[string]int64) uint64 {
 // hasIntactCursors reports whether the old copy's files of cursors need no replacing.
 func (c *conclusion) hasIntactCursors() bool {
 	lost, flawed, err := cursor.Check(c.dest)
-	return err == nil && len(lost)+len(flawed) == 0 && (len(c.positions) == 0 || c.old.has(layout.CursorsFile))
+	return err == nil && len(lost)+len(flawed) == 0 && cursor.Holds(c.dest, c.positions)
 }
 
 func (c *conclusion) storeCursors() error {

@@ -191,6 +191,15 @@ func Positions(dir vfs.Dir, now view.Snapshot) (map[string]int64, error) {
 	return s.positions(&now)
 }
 
+// Holds reports whether dir has the cursors that Store would give it, and no other.
+func Holds(dir vfs.Dir, positions map[string]int64) bool {
+	s, err := surveyFiles(dir)
+	if err != nil {
+		return false
+	}
+	return maps.EqualFunc(s.cursors, positions, func(c state.Cursor, position int64) bool { return exists(&c) && c.Position == position })
+}
+
 // Store durably replaces the cursors of a log that the caller has locked, and that is not open.
 func Store(dir vfs.Dir, positions map[string]int64) error {
 	stored, _, err := state.ReadOwned(dir)
