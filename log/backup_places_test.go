@@ -83,3 +83,12 @@ func TestABackupLeavesItsHardLinkedCopyAsItIs(t *testing.T) {
 	requireBackup(t, l, backup)
 	require.EqualValues(t, 5, requireSound(t, monday).LogEnd)
 }
+
+func TestABackupDoesNotCopyItselfThroughALinkInItsSource(t *testing.T) {
+	root, disk := t.TempDir(), t.TempDir()
+	v, _, _ := volumeOfTwo(t, filepath.Join(root, "v"))
+	check(os.Symlink(disk, filepath.Join(v.Dir(), "backups")))
+	for range 2 {
+		require.Equal(t, 2, must(seam.Copy(t.Context(), v.Dir(), filepath.Join(disk, "nightly"), log.Options{}, seam.CopyOptions{})).Logs)
+	}
+}

@@ -114,9 +114,12 @@ func (l *listing) below(name string, depth int, byLink bool) error {
 	dir := vfs.At(l.source.Join(name))
 	if _, isLink := dir.Target(); isLink && depth > 0 {
 		byLink = true
-		if target := dir.Real(); isWithin(l.source.Real(), target) || isWithin(target, l.Destination.Real()) {
+		if isWithin(l.source.Real(), dir.Real()) {
 			return nil
 		}
+	}
+	if byLink && isWithin(dir.Real(), l.Destination.Real()) { // the link may lead above the destination
+		return nil
 	}
 	children, err := dir.List()
 	switch {
