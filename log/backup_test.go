@@ -576,3 +576,26 @@ func TestABackupOfAnIdleLogPutsBackTheCursorsThatWereMovedInIt(t *testing.T) {
 		require.Equal(t, must(l.Cursors(t.Context())), must(openLog(t, backup, log.Options{ReadOnly: true}).Cursors(t.Context())))
 	}
 }
+
+func TestARestoreFromABackupThatIsUpdatedMeanwhileHasNoCommitInPart(t *testing.T) {
+	first, _ := newDisk(t)
+	v := must(log.OpenVolume(first.Path("v"), log.VolumeOptions{}))
+	defer v.Close()
+	a, b := must(v.Open("a", log.Options{})), must(v.Open("b", log.Options{}))
+	fill(a, 1)
+	fill(b, 1)
+	check(log.BackupDir(t.Context(), v.Dir(), first.Path("backup"), log.Options{}))
+	commitTo(v, a, b)
+	disk := first.Crash(simfs.LoseAll) // so that the next backup supplies the markers
+	t.Cleanup(disk.Mount())
+	updated := false
+	disk.BeforeStep(func(step simfs.Step) {
+		if step.Op == simfs.Write && strings.HasSuffix(step.Path, "a/"+layout.BackupFile) && !updated {
+			updated = true
+			check(log.BackupDir(t.Context(), disk.Path("v"), disk.Path("backup"), log.Options{}))
+		}
+	})
+	must(log.RestoreDetached(t.Context(), disk.Path("restored"), log.RestoreFrom{Backup: disk.Path("backup")}, log.Options{}))
+	require.True(t, updated)
+	require.Equal(t, committedIn(disk.Path("restored/a")), committedIn(disk.Path("restored/b")))
+}

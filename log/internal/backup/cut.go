@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/strake/strake/internal/journalfile"
+	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/journal"
 	"github.com/strake/strake/log/internal/load"
@@ -38,6 +39,8 @@ type cutPoint struct {
 	sampled state.Superblock
 	from    int64
 	cursors cursors
+	// record is what backupRecord returned before the cut.
+	record string
 	// failure is why the log could not be sampled, and isGone says that it has been removed.
 	failure error
 	isGone  bool
@@ -139,6 +142,7 @@ func (d *directory) sampleAll(cut map[string]*cutPoint, lastFrame func() (int64,
 func (d *directory) sample(name string, read func(*probe) (int64, error)) *cutPoint {
 	probe, p := &probe{directory: d, dir: vfs.At(d.source.Join(name))}, newCutPoint()
 	defer probe.close()
+	p.record = backupRecord(probe.dir.Path)
 	err := probe.describe(p)
 	if err == nil {
 		p.from, err = read(probe)
@@ -148,6 +152,15 @@ func (d *directory) sample(name string, read func(*probe) (int64, error)) *cutPo
 	}
 	p.failure = err
 	return p
+}
+
+// backupRecord tells the states of a source that is itself a backup apart. A run that updates it
+// adds and replaces markers which no journal or coordinator there accounts for. What cannot be
+// read is left to whoever opens the log.
+func backupRecord(path string) string {
+	dir, _ := AsSwitched(vfs.At(path))
+	data, _ := dir.ReadFile(layout.BackupFile)
+	return string(data)
 }
 
 // A probe tells where a log ends. For one with a live writer that takes no reading of segments.
@@ -209,7 +222,8 @@ func (p *cutPoint) find(ctx context.Context, source *Source, m *moment) (e endin
 	e = ending{cut: min(m.LogEnd, p.limit), commits: make(map[int64]int64), abortsLocal: !m.Replicated, abortsOthers: p.isCoordinated}
 	from := p.from
 	switch isNew := p.sampled == (state.Superblock{}); {
-	case !isNew && m.stored.ID != p.sampled.ID, p.topic != nil && m.stored.Truncations != p.sampled.Truncations:
+	case !isNew && m.stored.ID != p.sampled.ID, p.topic != nil && m.stored.Truncations != p.sampled.Truncations,
+		backupRecord(source.Dir.Path) != p.record:
 		return e, fmt.Errorf("%s: %w", source.Dir.Path, errCutLost)
 	case m.stored.Truncations != p.sampled.Truncations:
 		from = min(from, m.Cuts.IntactBelow(p.sampled.Cuts().Stamp))
