@@ -599,3 +599,15 @@ func TestARestoreFromABackupThatIsUpdatedMeanwhileHasNoCommitInPart(t *testing.T
 	require.True(t, updated)
 	require.Equal(t, committedIn(disk.Path("restored/a")), committedIn(disk.Path("restored/b")))
 }
+
+func TestPruningRemovesTheCopyOfALogThatHoldsAnother(t *testing.T) {
+	disk, _ := newDisk(t)
+	v, _, _ := volumeOfTwo(t, disk.Path("v"))
+	check(must(v.Open("x", log.Options{})).Close())
+	check(must(v.Open("x/y", log.Options{})).Close())
+	check(backUpAndPrune(t, v.Dir(), disk.Path("backup")))
+	check(v.Remove(t.Context(), "x/y", log.Options{}))
+	check(v.Remove(t.Context(), "x", log.Options{}))
+	require.NoError(t, backUpAndPrune(t, v.Dir(), disk.Path("backup")))
+	require.ErrorIs(t, errorOf(disk.Stat(disk.Path("backup/x"))), fs.ErrNotExist)
+}

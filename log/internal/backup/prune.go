@@ -57,7 +57,7 @@ func (d *directory) noteRemoved() error {
 }
 
 func (d *directory) prune() error {
-	for _, name := range d.doomed {
+	for _, name := range slices.Backward(d.doomed) { // a log's directory may hold another
 		if _, err := repair.Remove(d.ctx, &load.Dir{Dir: vfs.At(d.Destination.Join(name)), Remote: new(tier.Remote)}); err != nil {
 			return err
 		}
