@@ -611,3 +611,16 @@ func TestPruningRemovesTheCopyOfALogThatHoldsAnother(t *testing.T) {
 	require.NoError(t, backUpAndPrune(t, v.Dir(), disk.Path("backup")))
 	require.ErrorIs(t, errorOf(disk.Stat(disk.Path("backup/x"))), fs.ErrNotExist)
 }
+
+func TestBackupIsAsPrivateAsItsSource(t *testing.T) {
+	root := t.TempDir()
+	l := openLog(t, filepath.Join(root, "data", "orders-0"), log.Options{})
+	fill(l, 3)
+	check(os.Chmod(l.Dir(), 0o700))
+	one, all := filepath.Join(root, "one"), filepath.Join(root, "all")
+	must(l.Backup(t.Context(), one))
+	check(log.BackupDir(t.Context(), filepath.Dir(l.Dir()), all, log.Options{}))
+	for _, dir := range []string{one, all} {
+		require.Equal(t, fs.FileMode(0o700), must(os.Stat(dir)).Mode().Perm())
+	}
+}

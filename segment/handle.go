@@ -145,9 +145,17 @@ func (s *Segment) drop(h *handle) {
 // descriptors, or 192 MiB of indexes on the heap.
 const (
 	budgetLimit      = 24 << 10
-	descriptorWeight = 32
 	heapBytesPerUnit = 8 << 10
 )
+
+// descriptorWeight leaves half its descriptors to a process that may have fewer than the usual.
+var descriptorWeight = sync.OnceValue(func() int {
+	const usual, usualWeight = 1024, 32
+	if limit, _ := vfs.ProcessLimits(); limit < usual {
+		return 2 * budgetLimit / max(int(limit), 8)
+	}
+	return usualWeight
+})
 
 // A ledger tracks the handles of finished segments, and evicts by second chance.
 type ledger struct {
@@ -161,7 +169,7 @@ var budget ledger
 func (h *handle) weight() int {
 	weight := 1 + len(h.indexMappings) + h.heapBytes/heapBytesPerUnit
 	if h.file != nil {
-		weight += descriptorWeight
+		weight += descriptorWeight()
 	}
 	return weight
 }

@@ -18,6 +18,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/strake/strake/internal/layout"
+
+	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
 )
 
 const patience = time.Minute
@@ -228,4 +231,19 @@ func TestAClosedPipeIsNoFailure(t *testing.T) {
 		assert.Equal(t, exitOK, p.exitStatus(), args)
 		assert.Empty(t, p.stderr.String(), args)
 	}
+}
+
+func TestALogOfManySegmentsIsReadWithFewDescriptors(t *testing.T) {
+	dir := t.TempDir()
+	l, err := log.Open(dir, log.Options{Sync: log.SyncNever, SegmentBytes: 100})
+	require.NoError(t, err)
+	const segments = 80
+	for range segments {
+		_, err := l.Append(record.Record{Value: []byte("v")})
+		require.NoError(t, err)
+	}
+	require.NoError(t, l.Close())
+	printed, err := exec.CommandContext(t.Context(), "sh", "-c", `ulimit -n 48 && strake consume "$0"`, dir).CombinedOutput()
+	require.NoError(t, err, "%s", printed)
+	require.Equal(t, strings.Repeat("v\n", segments), string(printed))
 }

@@ -49,7 +49,7 @@ func (c *consumeCommand) resume(ctx context.Context, cmd *cobra.Command, l *log.
 func errTrimmed(dir, name string, position, start int64) error {
 	return advised{
 		fmt.Errorf("cursor %q has missed %s: the log was trimmed, and now starts at offset %d", name, offsetRange(position, start), start),
-		fmt.Sprintf("Run 'strake cursor move %s %q --to earliest' to go on without those records.", dir, name),
+		fmt.Sprintf("Run 'strake cursor move %s NAME --to earliest' to go on without those records.", dir),
 	}
 }
 

@@ -84,3 +84,22 @@ func inherit(file *os.File, mask fs.FileMode) {
 	}
 	_ = file.Chmod(mode)
 }
+
+// KeepAsPrivateAs shuts those out of a directory who may not read another, or the log in that.
+// It does what it may, as inherit does.
+func (d Dir) KeepAsPrivateAs(model Dir) {
+	own, err := os.Stat(d.Path)
+	if err != nil {
+		return
+	}
+	mode := own.Mode()
+	for _, path := range [...]string{model.Path, model.Join(layout.StateFile)} {
+		if info, err := os.Stat(path); err == nil {
+			strangers := ^info.Mode() & 0o044
+			mode &^= strangers | strangers>>1 | strangers>>2
+		}
+	}
+	if mode != own.Mode() {
+		_ = os.Chmod(d.Path, mode)
+	}
+}

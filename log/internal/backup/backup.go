@@ -121,10 +121,13 @@ func removeIfOnly(dir vfs.Dir, lock string) {
 
 func (r *run) stageAlone(source *Source) error {
 	c := r.newCopier(".", pinBudget())
-	if stored, err := readRecord(c.dest); err != nil {
+	switch stored, err := readRecord(c.dest); {
+	case err != nil:
 		return err
-	} else if stored != nil {
+	case stored != nil:
 		r.planRecheck(stored.Bytes)
+	default:
+		r.Destination.KeepAsPrivateAs(source.Dir.Dir)
 	}
 	c.size = source.size()
 	r.progress.Total = c.size

@@ -30,6 +30,7 @@ type directory struct {
 	isVolume, isKafkas bool
 	broker             *broker // nil unless the source is the directory of Strake's
 	old                *survey
+	first              []string // the logs that the source had when the run began
 	copiers            map[string]*copier
 	// staged has the logs of the last round, and doomed the copies to prune, in order.
 	staged, doomed []string
@@ -66,6 +67,7 @@ func (d *directory) recognise() error {
 	if len(found.names) == 0 {
 		return d.errNoLogs()
 	}
+	d.first = found.names
 	if len(found.others) > 0 {
 		d.warn(describeOthers(d.source, found.others))
 	}
@@ -102,8 +104,20 @@ func (d *directory) copyAll() (err error) {
 		}
 		err = errors.Join(err, lock.Release())
 	}()
-	stage := func() error { return steps.InOrder(d.survey, d.stageRounds, d.noteRemoved, d.Destination.Sync) }
+	stage := func() error {
+		return steps.InOrder(d.survey, d.keepPrivate, d.stageRounds, d.noteRemoved, d.Destination.Sync)
+	}
 	return steps.InOrder(func() error { return d.area.update(d.ctx, false, stage) }, d.tellKafka, d.prune)
+}
+
+// keepPrivate has a new backup readable only by those who may read all of its source.
+func (d *directory) keepPrivate() error {
+	if len(d.old.copies) == 0 {
+		for _, name := range append(d.first, ".") {
+			d.Destination.KeepAsPrivateAs(vfs.At(d.source.Join(name)))
+		}
+	}
+	return nil
 }
 
 // checkDestination comes before anything is made there. One that has an area is a backup's, and
