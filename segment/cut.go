@@ -125,14 +125,14 @@ func (c *Cut) Make() bool {
 	h := newHandle(c.segment)
 	h.references.Add(1)
 	h.file, h.data = w.handle.file, w.handle.data
-	tables.drop(&w.handle.positions)
+	w.handle.positions.Drop()
 	c.segment.handle = h
 	c.segment.sent.Store(w.segment.sent.Load())
 	w.segment, w.handle, w.staged, w.littered = c.segment, h, c.kept, true
 	w.marks = slices.DeleteFunc(w.marks, func(m mark) bool { return m.Size > c.kept.Size })
 	last, _ := w.markBefore(c.kept.Size)
 	w.nextMark = last.Size + markInterval
-	w.pager.rewind(c.kept.Size)
+	w.pager.Rewind(c.kept.Size)
 	return true
 }
 

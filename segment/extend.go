@@ -10,11 +10,11 @@ import "github.com/strake/strake/record"
 func (w *Writer) Extend(head record.Batch, rest []byte, modTime int64) bool {
 	t := &w.staged
 	position, size := t.Size, int64(len(head)+len(rest))
-	if w.pager.bytes == nil || w.littered || size >= largeWrite || position+size > w.space.end.Load() || position < w.trickleEnd.Load() ||
+	if !w.pager.IsMapped() || w.littered || size >= largeWrite || position+size > w.space.End() || position < w.trickleEnd.Load() ||
 		size != head.Size() || head.BaseOffset() != t.End || !w.Fits(size, head.LastOffset()) {
 		return false
 	}
-	if w.pager.store(position, head, rest) != nil {
+	if w.pager.Store(position, head, rest) != nil {
 		w.littered = true
 		return false
 	}

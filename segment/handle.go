@@ -9,6 +9,7 @@ import (
 
 	"github.com/strake/strake/index"
 	"github.com/strake/strake/internal/vfs"
+	"github.com/strake/strake/segment/internal/positions"
 )
 
 // A handle holds the descriptor and mappings through which a segment is read.
@@ -26,7 +27,7 @@ type handle struct {
 	heapBytes     int
 	// abortsErr says why indexes.Aborts may be incomplete.
 	abortsErr error
-	positions positions
+	positions positions.Table
 
 	place *list.Element // in the budget, under its lock
 }
@@ -45,7 +46,7 @@ func (h *handle) release() {
 	defer h.segment.handles.Add(-1)
 	// Nothing was written through these, so a failure loses nothing.
 	h.unmapIndexes()
-	tables.drop(&h.positions)
+	h.positions.Drop()
 	if h.data != nil {
 		_ = h.data.mapping.Unmap()
 	}

@@ -12,18 +12,19 @@ import (
 func (w *Writer) Park() error {
 	w.publishExtended()
 	w.syncing.Lock()
-	untouched := w.synced == w.staged.Size && w.space.end.Load() == w.staged.Size && !w.littered && w.syncErr == nil
+	untouched := w.synced == w.staged.Size && w.space.End() == w.staged.Size && !w.littered && w.syncErr == nil
 	w.syncing.Unlock()
 	finish := w.Trim
 	if untouched {
-		finish = w.pager.close
+		finish = w.pager.Close
 	}
 	if err := finish(); err != nil {
 		return err
 	}
 	w.syncing.Lock()
 	h := w.handle
-	w.handle, w.space.file = nil, nil
+	w.handle = nil
+	w.space.SetFile(nil)
 	w.syncing.Unlock()
 
 	s := w.segment
@@ -56,14 +57,15 @@ func (w *Writer) Wake() error {
 	if info.Size != w.staged.Size {
 		err = s.vanished(fmt.Sprintf("another program has changed its length from %d to %d bytes", w.staged.Size, info.Size))
 	} else if !s.dir.Unmapped {
-		h.data, err = mapData(file, w.space.capacity)
+		h.data, err = mapData(file, w.space.Capacity())
 	}
 	if err != nil {
 		h.release()
 		return err
 	}
 	w.syncing.Lock()
-	w.handle, w.space.file = h, file
+	w.handle = h
+	w.space.SetFile(file)
 	w.syncing.Unlock()
 
 	s.mu.Lock()

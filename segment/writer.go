@@ -12,6 +12,7 @@ import (
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/record"
+	"github.com/strake/strake/segment/internal/room"
 )
 
 // MaxSize is the size of the largest segment that Kafka can index.
@@ -39,9 +40,9 @@ type Writer struct {
 	segment *Segment
 	handle  *handle // nil while parked; it changes under syncing
 	staged  tally
-	space   space
+	space   *room.Space
 	buffer  *[]byte
-	pager   pager
+	pager   *room.Pager
 	// littered says that a failed write may have left bytes after the batches.
 	littered bool
 	// extended says that Extend has added batches since the last Publish.
@@ -100,12 +101,11 @@ func (d *Dir) openWriter(name string, mode vfs.Mode, capacity int64, state *tall
 		h.release()
 		return nil, err
 	}
-	w := &Writer{segment: s, handle: h, staged: s.published(), synced: info.Size, space: space{file: h.file, capacity: capacity}}
-	w.space.end.Store(info.Size)
+	w := &Writer{segment: s, handle: h, staged: s.published(), synced: info.Size, space: room.NewSpace(h.file, info.Size, capacity)}
 	s.sent.Store(info.Size)
 	w.nextMark = max(info.Size, markInterval)
 	w.markIfDue()
-	w.pager = pager{fs: d.files().FS, space: &w.space, nextRound: info.Size + pageStep, released: info.Size}
+	w.pager = room.NewPager(d.files().FS, w.space)
 	return w, nil
 }
 
@@ -119,7 +119,7 @@ func (w *Writer) Staged() *Summary { return &w.staged.Summary }
 // Fits reports whether size more bytes, ending with lastOffset, are within the
 // capacity and the reach of the indexes.
 func (w *Writer) Fits(size, lastOffset int64) bool {
-	return w.staged.Size+size <= w.space.capacity && lastOffset-w.staged.Base <= math.MaxInt32
+	return w.staged.Size+size <= w.space.Capacity() && lastOffset-w.staged.Base <= math.MaxInt32
 }
 
 // IndexFull reports whether one more batch could take an index file past limit
@@ -136,8 +136,8 @@ func (w *Writer) Stage(head record.Batch, rest []byte) error {
 		return fmt.Errorf("a batch of %d bytes at offset %d does not fit %s", size, head.BaseOffset(), w.segment.Path())
 	}
 	err := w.scrub()
-	if err == nil && size < largeWrite && position+size > w.space.end.Load() {
-		err = w.space.reserve(position + size)
+	if err == nil && size < largeWrite && position+size > w.space.End() {
+		err = w.space.Reserve(position + size)
 	}
 	switch {
 	case err != nil:
@@ -160,7 +160,7 @@ func (w *Writer) StageAbort(a index.Aborted) { w.staged.abort(a) }
 // store copies a batch into the mapping. A fault there does not say why, so a
 // system call then writes the batch, or names the cause.
 func (w *Writer) store(head, rest []byte) error {
-	err := w.pager.store(w.staged.Size, head, rest)
+	err := w.pager.Store(w.staged.Size, head, rest)
 	if err == nil || !errors.Is(err, vfs.ErrFault) {
 		return err
 	}
@@ -196,7 +196,7 @@ func (w *Writer) writeThrough(head, rest []byte) error {
 }
 
 func (w *Writer) writeAt(data []byte, position int64) error {
-	err := w.space.write(data, position)
+	err := w.space.Write(data, position)
 	w.littered = w.littered || err != nil
 	return err
 }
@@ -267,7 +267,7 @@ func (w *Writer) trim() error {
 	if err := w.checkLength(); err != nil {
 		return err
 	}
-	if err := w.space.cut(w.staged.Size); err != nil {
+	if err := w.space.Cut(w.staged.Size); err != nil {
 		return err
 	}
 	return w.Sync()
@@ -302,7 +302,7 @@ func (w *Writer) SyncErr() error {
 // the file's modification time to the published one. Nothing may be staged.
 func (w *Writer) Trim() error {
 	w.publishExtended()
-	if err := errors.Join(w.pager.close(), w.trim()); err != nil {
+	if err := errors.Join(w.pager.Close(), w.trim()); err != nil {
 		return err
 	}
 	return w.segment.dir.files().SetModTime(w.segment.name(layout.Log), time.UnixMilli(w.staged.ModTime))
@@ -316,7 +316,7 @@ func (w *Writer) Close() error {
 		w.segment.finishParked()
 		return nil
 	}
-	err := w.pager.close()
+	err := w.pager.Close()
 	w.segment.finish(w.handle, &w.staged)
 	return err
 }

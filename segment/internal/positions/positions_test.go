@@ -1,4 +1,4 @@
-package segment
+package positions
 
 import (
 	"testing"
@@ -8,16 +8,16 @@ import (
 )
 
 func TestTablesOfPositionsStayWithinTheirBudgetAndGiveWayOnceUnused(t *testing.T) {
-	const blocks, each = 4, int64(unsafe.Sizeof(block{}))
-	budget := tableBudget{limit: 2 * blocks * (each + int64(unsafe.Sizeof(slot{}))), held: make(map[*positions]int64)}
-	var busy, idle, late positions
-	fill := func(p *positions) {
+	const blocks, each = 4, int64(unsafe.Sizeof(Block{}))
+	budget := tableBudget{limit: 2 * blocks * (each + int64(unsafe.Sizeof(slot{}))), held: make(map[*Table]int64)}
+	var busy, idle, late Table
+	fill := func(p *Table) {
 		for n := range int64(blocks) {
-			budget.add(p, n, blocks, new(block), 0, 0)
+			budget.add(p, n, blocks, new(Block), 0, 0)
 		}
 	}
-	has := func(p *positions, n int64) bool {
-		b, _, _ := p.block(n)
+	has := func(p *Table, n int64) bool {
+		b, _, _ := p.Block(n)
 		return b != nil
 	}
 	fill(&busy)

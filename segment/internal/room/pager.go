@@ -1,4 +1,4 @@
-package segment
+package room
 
 import (
 	"sync"
@@ -17,12 +17,12 @@ const (
 	releaseStep = 32 << 20
 )
 
-// A pager owns a writer's writable mapping. While appends are busy it has
+// A Pager owns a writer's writable mapping. While appends are busy it has
 // another goroutine reserve space and take the page faults ahead of them, and
 // let go of the pages behind them.
-type pager struct {
+type Pager struct {
 	fs        vfs.FS
-	space     *space
+	space     *Space
 	bytes     []byte
 	nextRound int64 // the position at which to ask for a round
 
@@ -36,7 +36,16 @@ type pager struct {
 	populated, released int64
 }
 
-func (p *pager) store(position int64, head, rest []byte) error {
+// NewPager returns one that maps the file at the first Store.
+func NewPager(fs vfs.FS, space *Space) *Pager {
+	return &Pager{fs: fs, space: space, nextRound: space.End() + pageStep, released: space.End()}
+}
+
+// IsMapped reports whether Store would make no system call.
+func (p *Pager) IsMapped() bool { return p.bytes != nil }
+
+// Store copies a batch, in two parts, into space that has been reserved.
+func (p *Pager) Store(position int64, head, rest []byte) error {
 	if p.bytes == nil {
 		mapping, err := p.space.file.Map(p.space.capacity, true)
 		if err != nil {
@@ -58,7 +67,7 @@ func (p *pager) store(position int64, head, rest []byte) error {
 	return err
 }
 
-func (p *pager) request(position int64) {
+func (p *Pager) request(position int64) {
 	p.nextRound = position + pageStep
 	p.position.Store(position)
 	if !p.requested.Swap(true) {
@@ -66,7 +75,7 @@ func (p *pager) request(position int64) {
 	}
 }
 
-func (p *pager) round() {
+func (p *Pager) round() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.requested.Store(false)
@@ -78,7 +87,7 @@ func (p *pager) round() {
 	// In steps, so that an append which has caught up waits for no more than one.
 	for p.populated = max(p.populated, position); p.populated < goal; {
 		from, to := p.populated, min(p.populated-p.populated%pageStep+pageStep, p.space.capacity)
-		if p.space.reserve(to) != nil {
+		if p.space.Reserve(to) != nil {
 			break // the append that needs the room meets the error itself
 		}
 		p.mapping.Populate(from, to)
@@ -90,8 +99,8 @@ func (p *pager) round() {
 	}
 }
 
-// rewind follows a cut of the file.
-func (p *pager) rewind(position int64) {
+// Rewind follows a cut of the file.
+func (p *Pager) Rewind(position int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.nextRound = position + pageStep
@@ -99,7 +108,8 @@ func (p *pager) rewind(position int64) {
 	p.populated, p.released = min(p.populated, position), min(p.released, position)
 }
 
-func (p *pager) close() error {
+// Close gives the mapping up, until the next Store.
+func (p *Pager) Close() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	mapping := p.mapping

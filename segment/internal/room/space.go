@@ -1,4 +1,6 @@
-package segment
+// Package room readies a file for the batches that are about to be appended: it keeps its
+// length, and the pages of its mapping, ahead of them.
+package room
 
 import (
 	"sync"
@@ -13,11 +15,11 @@ const (
 	maxReserve = 256 << 10
 )
 
-// A space owns the length of a writer's file, which it keeps ahead of the batches.
+// A Space owns the length of a writer's file, which it keeps ahead of the batches.
 // So no mapped store meets a full disk, and most syncs find the file's length and
 // blocks as they were, which spares them a second trip to the disk. It is safe for
 // concurrent use.
-type space struct {
+type Space struct {
 	file     vfs.File
 	capacity int64
 
@@ -25,8 +27,24 @@ type space struct {
 	end atomic.Int64
 }
 
-// reserve makes the file reach end, and the end of that step if there is room.
-func (s *space) reserve(end int64) error {
+// NewSpace returns that of a file with a size, which may grow to a capacity.
+func NewSpace(file vfs.File, size, capacity int64) *Space {
+	s := &Space{file: file, capacity: capacity}
+	s.end.Store(size)
+	return s
+}
+
+// SetFile replaces the open file, by nil while it is closed. Nothing else may be under way.
+func (s *Space) SetFile(file vfs.File) { s.file = file }
+
+// End returns the file's length.
+func (s *Space) End() int64 { return s.end.Load() }
+
+// Capacity returns the most that it may be.
+func (s *Space) Capacity() int64 { return s.capacity }
+
+// Reserve makes the file reach end, and the end of that step if there is room.
+func (s *Space) Reserve(end int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if end <= s.end.Load() {
@@ -43,7 +61,7 @@ func (s *space) reserve(end int64) error {
 	return err
 }
 
-func (s *space) growLocked(end int64) error {
+func (s *Space) growLocked(end int64) error {
 	err := s.file.Reserve(s.end.Load(), end)
 	if err == nil {
 		s.end.Store(end)
@@ -56,8 +74,8 @@ func (s *space) growLocked(end int64) error {
 	return err
 }
 
-// write needs no reserved space. After an error the file must be cut.
-func (s *space) write(data []byte, position int64) error {
+// Write needs no reserved space. After an error the file must be cut.
+func (s *Space) Write(data []byte, position int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	n, err := s.file.WriteAt(data, position)
@@ -65,8 +83,8 @@ func (s *space) write(data []byte, position int64) error {
 	return err
 }
 
-// cut gives back all from end on.
-func (s *space) cut(end int64) error {
+// Cut gives back all from end on.
+func (s *Space) Cut(end int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	err := s.file.Truncate(end)
