@@ -11,6 +11,7 @@ import (
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/appender"
 	"github.com/strake/strake/log/internal/backup"
+	"github.com/strake/strake/log/internal/logcopy"
 )
 
 // Backup makes dir a copy of the log as it is at one moment after the call, and returns the
@@ -152,7 +153,7 @@ func newCopyJob(destination string, opts Options, how seam.CopyOptions) (*backup
 		ReadOnly: true, MaxDecompressedBytes: opts.MaxDecompressedBytes, Clock: opts.Clock,
 		Tier: Tier{Open: t.Open, CacheBytes: t.CacheBytes, Timeout: t.Timeout, Backoff: t.Backoff},
 	}
-	open := func(dir string) (*backup.Source, error) {
+	open := func(dir string) (*logcopy.Source, error) {
 		l, err := Open(dir, reading)
 		if err != nil {
 			return nil, err
@@ -164,8 +165,8 @@ func newCopyJob(destination string, opts Options, how seam.CopyOptions) (*backup
 	return &backup.Job{CopyOptions: how, Destination: vfs.At(path), Open: open, Progress: opts.Progress}, nil
 }
 
-func (l *Log) asSource() *backup.Source {
-	s := &backup.Source{
+func (l *Log) asSource() *logcopy.Source {
+	s := &logcopy.Source{
 		Dir: l.dir, View: l.view, Follower: l.follower, Superblock: l.source.Superblock, Decided: l.appender.Decided,
 		Decoder: l.borrowDecoder(), Close: l.Close,
 	}

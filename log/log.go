@@ -9,13 +9,13 @@ import (
 
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/appender"
-	"github.com/strake/strake/log/internal/backup"
 	"github.com/strake/strake/log/internal/clean"
 	"github.com/strake/strake/log/internal/follow"
 	"github.com/strake/strake/log/internal/journal"
 	"github.com/strake/strake/log/internal/keys"
 	"github.com/strake/strake/log/internal/load"
 	"github.com/strake/strake/log/internal/manifest"
+	"github.com/strake/strake/log/internal/staging"
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/log/internal/tier"
 	"github.com/strake/strake/log/internal/view"
@@ -93,7 +93,7 @@ func prepare(path string, opts Options) (*Log, error) {
 	}
 	files := vfs.At(path)
 	if o.ReadOnly {
-		if files, err = backup.AsSwitched(files); err != nil {
+		if files, err = staging.AsSwitched(files); err != nil {
 			return nil, err
 		}
 	}

@@ -12,8 +12,8 @@ import (
 	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/appender"
-	"github.com/strake/strake/log/internal/backup"
 	"github.com/strake/strake/log/internal/journal"
+	"github.com/strake/strake/log/internal/staging"
 	"github.com/strake/strake/log/internal/state"
 )
 
@@ -53,7 +53,7 @@ func readMembership(dir vfs.Dir) (state.Stored, error) {
 // member of one all the same, work gets that volume's journal, locked and replayed, and
 // otherwise nil. With salvage, a journal that is damaged or lost is only a warning.
 func (l *Log) withJournal(salvage bool, work func(j *journal.Journal, warnings []error) error) error {
-	if err := backup.Settle(l.dir.Dir, false); err != nil {
+	if err := staging.Settle(l.dir.Dir, false); err != nil {
 		return err
 	}
 	stored, err := readMembership(l.dir.Dir)
@@ -116,7 +116,7 @@ func errOtherVolume(dir vfs.Dir, volume int64) error {
 
 // openWritable opens a log in a seat, or alone if that is zero. It takes over the lock.
 func (l *Log) openWritable(ctx context.Context, lock *state.Lock, j *journal.Journal, seat appender.Seat, warnings []error) error {
-	if err := backup.Settle(l.dir.Dir, true); err != nil { // one may have begun since the log was looked at
+	if err := staging.Settle(l.dir.Dir, true); err != nil { // one may have begun since the log was looked at
 		return errors.Join(err, lock.Release())
 	}
 	was, decided, err := admit(l.dir.Dir, j)

@@ -8,9 +8,9 @@ import (
 
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/log/internal/appender"
-	"github.com/strake/strake/log/internal/backup"
 	"github.com/strake/strake/log/internal/journal"
 	"github.com/strake/strake/log/internal/repair"
+	"github.com/strake/strake/log/internal/staging"
 	"github.com/strake/strake/log/internal/state"
 )
 
@@ -196,7 +196,7 @@ func Restore(ctx context.Context, dir string, opts Options) (*Log, error) {
 	if opts.Tier.URL == "" || opts.ReadOnly {
 		return nil, fmt.Errorf("%w: Restore needs Tier.URL, and cannot be ReadOnly", ErrInvalidOptions)
 	}
-	if err := backup.Settle(l.dir.Dir, false); err != nil {
+	if err := staging.Settle(l.dir.Dir, false); err != nil {
 		return nil, err
 	}
 	lock, warnings, err := repair.Restore(ctx, l.dir)

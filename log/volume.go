@@ -13,9 +13,9 @@ import (
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/appender"
-	"github.com/strake/strake/log/internal/backup"
 	"github.com/strake/strake/log/internal/journal"
 	"github.com/strake/strake/log/internal/park"
+	"github.com/strake/strake/log/internal/staging"
 	"github.com/strake/strake/log/internal/state"
 )
 
@@ -75,7 +75,7 @@ func openVolume(dir string, opts VolumeOptions, salvage bool) (*Volume, error) {
 	if err := checkIsNoLog(v.dir); err != nil {
 		return nil, err
 	}
-	if err := backup.SettleAll(v.dir); err != nil {
+	if err := staging.SettleAll(v.dir); err != nil {
 		return nil, err
 	}
 	failed := func(err error) { v.log(slog.LevelError, "the journal cannot be written or emptied", err) }

@@ -1,20 +1,19 @@
 // Package backup copies a log, or a directory of logs, beside its writers.
 //
-// A run first *stages* all that the destination lacks in a hidden directory, and changes
-// nothing else. One empty file then marks the stage as ready, which is the commit point. The
-// *switch* moves the files into place, by steps that can be repeated. Until that is done a
-// reader sees the directory as it will be, and a writer finishes the switch first.
+// A run locks the destination, decides which logs are copied and where each ends, and has package
+// logcopy stage them. Package staging then switches them all into place.
 package backup
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs"
+	"github.com/strake/strake/log/internal/logcopy"
+	"github.com/strake/strake/log/internal/staging"
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/log/internal/steps"
 )
@@ -24,7 +23,7 @@ type Job struct {
 	seam.CopyOptions
 	Destination vfs.Dir
 	// Open opens a log for reading.
-	Open func(path string) (*Source, error)
+	Open func(path string) (*logcopy.Source, error)
 	// Progress may be nil.
 	Progress func(done, total int64)
 }
@@ -33,7 +32,7 @@ type Job struct {
 type run struct {
 	*Job
 	ctx  context.Context
-	area area
+	area staging.Area
 	// recheckShare is the chance that a segment of the old copy is read back.
 	recheckShare float64
 
@@ -44,7 +43,7 @@ type run struct {
 }
 
 func newRun(ctx context.Context, job *Job) *run {
-	return &run{Job: job, ctx: ctx, area: areaOf(job.Destination), progress: steps.Progress{Report: job.Progress}, warned: make(map[string]bool)}
+	return &run{Job: job, ctx: ctx, area: staging.AreaOf(job.Destination), progress: steps.Progress{Report: job.Progress}, warned: make(map[string]bool)}
 }
 
 // recheckBytes is about how much of the old copy a run reads back, unless it is asked for all.
@@ -74,8 +73,16 @@ func (r *run) advance(done, copied int64) {
 	r.report.Copied += copied
 }
 
+// placeOf returns the directory of a log's copy.
+func (r *run) placeOf(name string) vfs.Dir { return vfs.At(r.Destination.Join(name)) }
+
+// optionsFor returns what the copiers of all logs are told. It comes after planRecheck.
+func (r *run) optionsFor(name string) logcopy.Options {
+	return logcopy.Options{Destination: r.Destination, Name: name, Restore: r.Restore, RecheckShare: r.recheckShare, Warn: r.warn, Advance: r.advance}
+}
+
 // Log copies one log.
-func Log(ctx context.Context, job *Job, source *Source) (seam.CopyReport, error) {
+func Log(ctx context.Context, job *Job, source *logcopy.Source) (seam.CopyReport, error) {
 	if err := checkApart(source.Dir.Dir, job.Destination); err != nil {
 		return seam.CopyReport{}, err
 	}
@@ -106,10 +113,10 @@ func (r *run) withLog(stage func() error) (err error) {
 		}
 		err = errors.Join(err, lock.Release())
 	}()
-	if err := Settle(r.Destination, true); err != nil {
+	if err := staging.Settle(r.Destination, true); err != nil {
 		return err
 	}
-	return r.area.update(r.ctx, true, stage)
+	return r.area.Update(r.ctx, true, stage)
 }
 
 // removeIfOnly takes back the making of a destination that has nothing but its lock, if it can.
@@ -119,9 +126,8 @@ func removeIfOnly(dir vfs.Dir, lock string) {
 	}
 }
 
-func (r *run) stageAlone(source *Source) error {
-	c := r.newCopier(".", pinBudget())
-	switch stored, err := readRecord(c.dest); {
+func (r *run) stageAlone(source *logcopy.Source) error {
+	switch stored, err := staging.ReadRecord(r.placeOf(".")); {
 	case err != nil:
 		return err
 	case stored != nil:
@@ -129,41 +135,37 @@ func (r *run) stageAlone(source *Source) error {
 	default:
 		r.Destination.KeepAsPrivateAs(source.Dir.Dir)
 	}
-	c.size = source.size()
-	r.progress.Total = c.size
-	var err error
-	if c.cursors, err = source.cursors(r.ctx); err != nil {
+	opts := r.optionsFor(".")
+	opts.Size = source.Size()
+	r.progress.Total = opts.Size
+	cursors, err := source.Cursors(r.ctx)
+	if err != nil {
 		return err
 	}
-	var end boundary = asItIs{}
+	var end logcopy.Boundary = logcopy.AsItIs{}
 	if r.Until != nil {
-		end = until{r.Until, r.warn}
+		end = logcopy.Until{Point: r.Until, Warn: r.warn}
 	}
-	if err := c.stage(source, end); err != nil {
+	c := logcopy.New(r.ctx, opts)
+	if err := c.Stage(source, cursors, end, pinBudget()); err != nil {
 		return err
 	}
-	r.note(c)
-	r.report.Offsets = c.offsets
+	r.note(c.Outcome())
+	r.report.Offsets = c.Outcome().Offsets
 	return nil
 }
 
 // note adds a log that has been staged to the report.
-func (r *run) note(c *copier) {
+func (r *run) note(o logcopy.Outcome) {
 	r.report.Logs++
-	r.report.Bytes += c.bytes
-	r.report.Committed += c.committed
-	r.report.Aborted += c.aborted
+	r.report.Bytes += o.Bytes
+	r.report.Committed += o.Committed
+	r.report.Aborted += o.Aborted
 }
 
-// checkApart refuses a destination that is the source, or lies in or around it.
-func checkApart(source, dest vfs.Dir) error {
-	switch from, to := source.Real(), dest.Real(); {
-	case from.Path == to.Path:
-		return refuse(dest, "it is the source itself")
-	case isWithin(to, from):
-		return refuse(dest, fmt.Sprintf("it lies inside the source, %s", source.Path))
-	case isWithin(from, to):
-		return refuse(dest, fmt.Sprintf("it holds the source, %s", source.Path))
-	}
-	return nil
+// pinBudget returns how many of the source's segments a run may hold open.
+func pinBudget() int {
+	const most = 4096
+	descriptors, _ := vfs.ProcessLimits()
+	return int(max(min(descriptors/4, most), 1))
 }

@@ -12,13 +12,14 @@ import (
 	"sync"
 
 	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/log/internal/logcopy"
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/record"
 )
 
 // A table reads one of the broker's own logs, bit by bit.
 type table struct {
-	source *Source
+	source *logcopy.Source
 	next   int64
 	// hasSkipped says that compaction has taken rows that it had yet to read.
 	hasSkipped bool
@@ -29,9 +30,9 @@ func (t *table) readTo(ctx context.Context, end int64, apply func(*record.View) 
 	if t.next >= end {
 		return nil
 	}
-	return t.source.retry(ctx, func(m *moment) error {
+	return t.source.Retry(ctx, func(m *logcopy.Moment) error {
 		d, end := t.source.Decoder, min(end, m.LogEnd)
-		err := m.walk(ctx, t.next, func(b record.Batch) (bool, error) {
+		err := m.Walk(ctx, t.next, func(b record.Batch) (bool, error) {
 			if b.BaseOffset() >= end {
 				return false, nil
 			}

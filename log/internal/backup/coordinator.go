@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/strake/strake/log/internal/logcopy"
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/txn"
 )
@@ -191,7 +192,7 @@ func (c *coordinator) resolve(d *directory, partition string, p *cutPoint) error
 		return err
 	}
 	defer func() { _ = source.Close() }() // it is only read
-	err = source.retry(d.ctx, func(m *moment) error {
+	err = source.Retry(d.ctx, func(m *logcopy.Moment) error {
 		if p.from < m.LogStart || p.from > m.LogEnd {
 			return errCutLost
 		}
@@ -200,7 +201,7 @@ func (c *coordinator) resolve(d *directory, partition string, p *cutPoint) error
 			return err
 		}
 		count := newCount(due, producers, p.from)
-		if err := m.walk(d.ctx, p.from, count.visit); err != nil {
+		if err := m.Walk(d.ctx, p.from, count.visit); err != nil {
 			return err
 		}
 		p.coordinatedFrom, p.owed = count.next, count.owed()

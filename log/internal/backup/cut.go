@@ -13,6 +13,8 @@ import (
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/journal"
 	"github.com/strake/strake/log/internal/load"
+	"github.com/strake/strake/log/internal/logcopy"
+	"github.com/strake/strake/log/internal/staging"
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/txn"
@@ -38,7 +40,7 @@ type cutPoint struct {
 	// of earlier commits. Both are zero for a log that did not exist yet.
 	sampled state.Superblock
 	from    int64
-	cursors cursors
+	cursors logcopy.Cursors
 	// record is what backupRecord returned before the cut.
 	record string
 	// failure is why the log could not be sampled, and isGone says that it has been removed.
@@ -158,7 +160,7 @@ func (d *directory) sample(name string, read func(*probe) (int64, error)) *cutPo
 // adds and replaces markers which no journal or coordinator there accounts for. What cannot be
 // read is left to whoever opens the log.
 func backupRecord(path string) string {
-	dir, _ := AsSwitched(vfs.At(path))
+	dir, _ := staging.AsSwitched(vfs.At(path))
 	data, _ := dir.ReadFile(layout.BackupFile)
 	return string(data)
 }
@@ -167,16 +169,16 @@ func backupRecord(path string) string {
 type probe struct {
 	*directory
 	dir  vfs.Dir
-	open *Source // nil until it is needed
+	open *logcopy.Source // nil until it is needed
 }
 
-func (p *probe) look() (m *moment, err error) {
+func (p *probe) look() (m *logcopy.Moment, err error) {
 	if p.open == nil {
 		if p.open, err = p.Open(p.dir.Path); err != nil {
 			return nil, err
 		}
 	}
-	return p.open.look(p.ctx)
+	return p.open.Look(p.ctx)
 }
 
 func (p *probe) describe(into *cutPoint) error {
@@ -184,7 +186,7 @@ func (p *probe) describe(into *cutPoint) error {
 	if err != nil {
 		return err
 	}
-	if stored, err := state.Read(p.dir); live && err == nil && !hasCursors(p.dir) {
+	if stored, err := state.Read(p.dir); live && err == nil && !logcopy.HasCursors(p.dir) {
 		into.sampled = stored.Superblock
 		return nil
 	}
@@ -192,8 +194,8 @@ func (p *probe) describe(into *cutPoint) error {
 	if err != nil {
 		return err
 	}
-	into.sampled = m.stored
-	into.cursors, err = p.open.cursors(p.ctx)
+	into.sampled = m.Stored
+	into.cursors, err = p.open.Cursors(p.ctx)
 	return err
 }
 
@@ -214,29 +216,29 @@ func (p *probe) close() {
 	}
 }
 
-// find implements boundary.
-func (p *cutPoint) find(ctx context.Context, source *Source, m *moment) (e ending, err error) {
+// Find implements [logcopy.Boundary].
+func (p *cutPoint) Find(ctx context.Context, source *logcopy.Source, m *logcopy.Moment) (e logcopy.Ending, err error) {
 	if !p.isShared {
-		return asItIs{}.find(ctx, source, m)
+		return logcopy.AsItIs{}.Find(ctx, source, m)
 	}
-	e = ending{cut: min(m.LogEnd, p.limit), commits: make(map[int64]int64), abortsLocal: !m.Replicated, abortsOthers: p.isCoordinated}
+	e = logcopy.Ending{Cut: min(m.LogEnd, p.limit), Commits: make(map[int64]int64), AbortsLocal: !m.Replicated, AbortsOthers: p.isCoordinated}
 	from := p.from
 	switch isNew := p.sampled == (state.Superblock{}); {
-	case !isNew && m.stored.ID != p.sampled.ID, p.topic != nil && m.stored.Truncations != p.sampled.Truncations,
+	case !isNew && m.Stored.ID != p.sampled.ID, p.topic != nil && m.Stored.Truncations != p.sampled.Truncations,
 		backupRecord(source.Dir.Path) != p.record:
 		return e, fmt.Errorf("%s: %w", source.Dir.Path, errCutLost)
-	case m.stored.Truncations != p.sampled.Truncations:
+	case m.Stored.Truncations != p.sampled.Truncations:
 		from = min(from, m.Cuts.IntactBelow(p.sampled.Cuts().Stamp))
 	}
 	for _, id := range p.owed {
-		e.commits[id] = p.coordinatedFrom
+		e.Commits[id] = p.coordinatedFrom
 	}
-	for _, d := range slices.Concat(p.decisions[p.sampled.Membership.Incarnation], p.decisions[m.stored.Membership.Incarnation]) {
-		if d.Truncations == m.stored.Truncations {
-			e.commitLocal(d.Producer)
+	for _, d := range slices.Concat(p.decisions[p.sampled.Membership.Incarnation], p.decisions[m.Stored.Membership.Incarnation]) {
+		if d.Truncations == m.Stored.Truncations {
+			e.CommitLocal(d.Producer)
 		}
 	}
-	if err := m.walk(ctx, from, func(b record.Batch) (bool, error) { return p.judge(&e, b) }); errors.Is(err, errCutLost) {
+	if err := m.Walk(ctx, from, func(b record.Batch) (bool, error) { return p.judge(&e, b) }); errors.Is(err, errCutLost) {
 		return e, fmt.Errorf("%s: %w", source.Dir.Path, err)
 	} else if err != nil {
 		return e, err
@@ -244,15 +246,15 @@ func (p *cutPoint) find(ctx context.Context, source *Source, m *moment) (e endin
 	// A compaction goes by no key in the active segment.
 	latest := source.Superblock()
 	compacted := latest.Generation != p.sampled.Generation && latest.GapsBelow > 0 && m.StoreURL == ""
-	e.isOvertaken = compacted && e.cut < m.Active.Base() || e.cut < m.LogStart
+	e.IsOvertaken = compacted && e.Cut < m.Active.Base() || e.Cut < m.LogStart
 	if p.rows != nil {
-		e.rows, err = p.rows(ctx)
+		e.Rows, err = p.rows(ctx)
 	}
 	return e, err
 }
 
 // judge lowers the cut to the marker of a later commit. Beyond the cut it notes those of earlier ones.
-func (p *cutPoint) judge(e *ending, b record.Batch) (more bool, err error) {
+func (p *cutPoint) judge(e *logcopy.Ending, b record.Batch) (more bool, err error) {
 	marker, ok, _ := b.Marker() // one that does not parse commits nothing
 	offset, isLater := b.BaseOffset(), false
 	switch tag := marker.CoordinatorEpoch; {
@@ -263,16 +265,16 @@ func (p *cutPoint) judge(e *ending, b record.Batch) (more bool, err error) {
 	case tag == journal.LateTag:
 		return false, errCutLost
 	case journal.IsTagged(tag) && journal.IsAfter(tag, p.settled):
-		e.cut = min(e.cut, offset)
+		e.Cut = min(e.Cut, offset)
 		return false, nil
 	case journal.IsTagged(tag):
 		isLater = journal.IsAfter(tag, p.frame)
-		if !isLater && offset >= e.cut {
-			e.commitLocal(marker.ProducerID)
+		if !isLater && offset >= e.Cut {
+			e.CommitLocal(marker.ProducerID)
 		}
 	}
 	if isLater {
-		e.cut = min(e.cut, offset)
+		e.Cut = min(e.Cut, offset)
 	}
-	return offset < e.cut || p.decisions != nil, nil
+	return offset < e.Cut || p.decisions != nil, nil
 }

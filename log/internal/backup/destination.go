@@ -1,34 +1,27 @@
 package backup
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
-	"math/rand/v2"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
-	"github.com/strake/strake/log/internal/replay"
-	"github.com/strake/strake/log/internal/state"
-	"github.com/strake/strake/segment"
+	"github.com/strake/strake/log/internal/staging"
 )
 
-// A refusal says why a destination is left as it is. It matches [fs.ErrExist].
-type refusal struct {
-	dir, reason string
-	// isOtherLog says that the destination is a backup, and that the source does not go on from it.
-	isOtherLog bool
+// checkApart refuses a destination that is the source, or lies in or around it.
+func checkApart(source, dest vfs.Dir) error {
+	switch from, to := source.Real(), dest.Real(); {
+	case from.Path == to.Path:
+		return staging.Refuse(dest, "it is the source itself")
+	case isWithin(to, from):
+		return staging.Refuse(dest, fmt.Sprintf("it lies inside the source, %s", source.Path))
+	case isWithin(from, to):
+		return staging.Refuse(dest, fmt.Sprintf("it holds the source, %s", source.Path))
+	}
+	return nil
 }
-
-func refuse(dir vfs.Dir, reason string) error { return refusal{dir: dir.Path, reason: reason} }
-
-func errNoSuccessor(dir vfs.Dir, reason string) error { return refusal{dir.Path, reason, true} }
-
-func (r refusal) Error() string { return fmt.Sprintf("cannot copy to %s: %s", r.dir, r.reason) }
-func (r refusal) Unwrap() error { return fs.ErrExist }
 
 func isWithin(dir, outer vfs.Dir) bool {
 	name, err := filepath.Rel(outer.Path, dir.Path)
@@ -38,23 +31,13 @@ func isWithin(dir, outer vfs.Dir) bool {
 // lostAndFound is at the top of many a disk, and is nobody's.
 const lostAndFound = "lost+found"
 
-func listSorted(dir vfs.Dir) ([]string, error) {
-	names, err := dir.List()
-	slices.Sort(names)
-	return names, vfs.IgnoreMissing(err)
-}
-
-func showsLog(name string) bool { return layout.IsLogFile(name) && name != layout.LockFile }
-
 func errStray(dir vfs.Dir, name string) error {
-	return refuse(dir, fmt.Sprintf("it holds %q, which is no part of a backup of this source", name))
+	return staging.Refuse(dir, fmt.Sprintf("it holds %q, which is no part of a backup of this source", name))
 }
-
-func errOtherLog(dir vfs.Dir) error { return refuse(dir, "it holds a log that is no backup") }
 
 // checkIsCopyOrVacant looks at a destination for one log before anything is made in it.
-func checkIsCopyOrVacant(dir vfs.Dir, a area) error {
-	names, err := listSorted(dir)
+func checkIsCopyOrVacant(dir vfs.Dir, a staging.Area) error {
+	names, err := staging.ListSorted(dir)
 	if err != nil {
 		return err
 	}
@@ -63,207 +46,11 @@ func checkIsCopyOrVacant(dir vfs.Dir, a area) error {
 			return errStray(dir, name)
 		}
 	}
-	if !slices.ContainsFunc(names, showsLog) || slices.Contains(names, layout.BackupFile) {
+	if !slices.ContainsFunc(names, staging.ShowsLog) || slices.Contains(names, layout.BackupFile) {
 		return nil
 	}
-	if ready, err := a.isReady(); ready || err != nil {
+	if ready, err := a.IsReady(); ready || err != nil {
 		return err
 	}
-	return errOtherLog(dir)
-}
-
-// An oldCopy is what a log's place in the destination holds.
-type oldCopy struct {
-	names []string // sorted
-	// record is nil if there is no copy.
-	record *copyRecord
-	// stored is zero unless it is the superblock that the last backup wrote, or a later one.
-	stored state.Stored
-	// sealed has the segments whose files are all there.
-	sealed map[int64]*state.Entry
-	// isSound says that none of the files that describe the whole log is damaged.
-	isSound bool
-}
-
-func (o *oldCopy) has(name string) bool {
-	_, found := slices.BinarySearch(o.names, name)
-	return found
-}
-
-// inspect reads the old copy, whose lock the caller has. It refuses one with records that
-// no backup has put there.
-func (c *copier) inspect() (*oldCopy, error) {
-	o := new(oldCopy)
-	var err error
-	if o.names, err = listSorted(c.dest); err != nil || !slices.ContainsFunc(o.names, showsLog) {
-		return o, err
-	}
-	if o.record, err = readRecord(c.dest); err != nil {
-		return nil, err
-	}
-	if c.Restore {
-		return nil, refuse(c.dest, "it holds a log")
-	}
-	if o.record == nil {
-		return nil, errOtherLog(c.dest)
-	}
-	stored, owned, err := state.ReadOwned(c.dest)
-	switch {
-	case errors.Is(err, state.ErrLost):
-	case err != nil:
-		return nil, err
-	case stored.Membership.Volume != 0 && c.name != ".": // which the run has locked
-		return nil, refuse(c.dest, fmt.Sprintf("it was left open by a broker or a volume, and may have records in its journal; repair %s first", c.Destination.Path))
-	case stored.Membership.Volume != 0:
-		return nil, fmt.Errorf("%w: the backup in %s is open in a volume, or was not closed with it", state.ErrLocked, c.dest.Path)
-	case stored.StoreURL != "":
-		return nil, refuse(c.dest, "it has been given an object store since the last backup")
-	case owned:
-		o.stored = stored
-		if err := o.readSealed(c.dest); err != nil {
-			return nil, err
-		}
-	}
-	return o, c.checkUnwritten(o)
-}
-
-func (o *oldCopy) readSealed(dir vfs.Dir) error {
-	file, sealed, err := state.ReadSummaries(dir, layout.SummariesFile)
-	if err != nil {
-		return err
-	}
-	o.sealed, o.isSound = sealed, !file.Damaged && o.stored.DamagedSlot < 0
-	for base, entry := range sealed {
-		info, err := dir.Stat(layout.Name(base, layout.Log))
-		if vfs.IgnoreMissing(err) != nil {
-			return err
-		}
-		whole := o.has(layout.Name(base, layout.Index)) && o.has(layout.Name(base, layout.TimeIndex))
-		if err != nil || info.Size != entry.Size || !whole {
-			delete(sealed, base)
-		}
-	}
-	return nil
-}
-
-// checkUnwritten lets markers pass, since opening a log aborts its open transactions.
-func (c *copier) checkUnwritten(o *oldCopy) error {
-	r := o.record
-	// After a truncation, or Kafka, the offsets below the end may have been used again.
-	unsure := o.stored.ID != r.ID || o.stored.Truncations != r.Truncations
-	from := r.End
-	if unsure {
-		from = r.Cut - 1
-	}
-	var failure error
-	written := func(offset int64) error {
-		return refuse(c.dest, fmt.Sprintf("it has been written to since the last backup, at offset %d", offset))
-	}
-	reaches, lastCRC := false, int64(-1)
-	visit := func(p segment.Piece) bool {
-		switch b := p.Batch; {
-		case b == nil:
-			if p.Damage.Offset >= r.End && o.stored.Durable > r.End {
-				failure = written(p.Damage.Offset)
-			}
-		case b.LastOffset() >= r.Cut && (unsure || b.LastOffset() >= r.End) && !b.IsControl() && !c.isUpkeep(b):
-			failure = written(b.BaseOffset())
-		case b.LastOffset() == r.Cut-1:
-			lastCRC = int64(b.CRC())
-		}
-		return failure == nil
-	}
-	for _, name := range slices.Backward(o.names) {
-		base, suffix, _ := layout.Parse(name)
-		if strings.TrimSuffix(suffix, layout.Swap) != layout.Log {
-			continue
-		}
-		if entry := o.sealed[base]; unsure || entry == nil || entry.End > r.End || suffix != layout.Log {
-			if err := segment.Scan(c.ctx, c.dest.Join(name), visit); err != nil || failure != nil {
-				return errors.Join(failure, err)
-			}
-		}
-		if reaches = base <= from; reaches {
-			break
-		}
-	}
-	if unsure && reaches && lastCRC != r.LastCRC && o.stored.Resetting == 0 {
-		return refuse(c.dest, "it has been truncated or replaced since the last backup")
-	}
-	return nil
-}
-
-// recheck finds the segments of the old copy that must not be kept. It reads all of their
-// small files, and some of their batches.
-func (c *copier) recheck(o *oldCopy) error {
-	if c.damaged == nil {
-		c.damaged = make(map[int64]bool)
-		for _, name := range o.names {
-			base, suffix, _ := layout.Parse(name)
-			if suffix != layout.Log || o.sealed[base] == nil {
-				continue
-			}
-			err := c.checkOld(&o.sealed[base].Summary)
-			if errors.Is(err, segment.ErrCorrupt) {
-				c.damaged[base] = true
-				c.warn(fmt.Errorf("the last backup is damaged, and takes what it can from the source again: %w", err))
-			} else if err != nil {
-				return err
-			}
-		}
-	}
-	for base := range c.damaged {
-		delete(o.sealed, base)
-	}
-	return nil
-}
-
-func (c *copier) checkOld(summary *segment.Summary) error {
-	files := &segment.Dir{Path: c.dest.Path, Unmapped: true}
-	s, err := files.Open(layout.Name(summary.Base, layout.Log), summary, summary.Rules())
-	if err != nil {
-		return err
-	}
-	defer s.Retire()
-	if intact, err := s.IndexesIntact(c.ctx); err != nil {
-		return err
-	} else if !intact {
-		return state.IndexDamage(s)
-	}
-	if _, damage, err := replay.ReadSnapshot(c.dest, summary.Next); err != nil {
-		return err
-	} else if damage != nil {
-		return damage
-	}
-	if rand.Float64() >= c.recheckShare {
-		return nil
-	}
-	return state.FirstDamage(c.ctx, s)
-}
-
-// checkSucceeds refuses a source that is not the old copy's, or has lost records that only
-// the copy may still have.
-func (c *copier) checkSucceeds(r *copyRecord, m *moment, from origin) error {
-	if !r.Source.is(from) {
-		if r.Source.Path == from.Path {
-			return errNoSuccessor(c.dest, fmt.Sprintf("it is the backup of an earlier log in %s, which has been deleted or replaced", from.Path))
-		}
-		return errNoSuccessor(c.dest, "it is the backup of another log, "+r.Source.Path)
-	}
-	if m.stored.Truncations > r.SourceTruncations {
-		return nil
-	}
-	lost := m.LogEnd < r.Safe
-	uncompacted := r.Cut > min(m.stored.GapsBelow, m.Active.Base()) && m.stored.Generation == c.source.Superblock().Generation
-	if !lost && r.Safe == r.Cut && r.LastCRC >= 0 && r.Cut > m.LogStart && uncompacted {
-		crc, err := m.crcBelow(c.ctx, r.Cut)
-		if err != nil {
-			return err
-		}
-		lost = crc != r.LastCRC
-	}
-	if lost {
-		return errNoSuccessor(c.dest, fmt.Sprintf("it has records up to offset %d that %s has lost without a truncation, as an older copy of a log would", r.Safe-1, from.Path))
-	}
-	return nil
+	return staging.RefuseNoBackup(dir)
 }

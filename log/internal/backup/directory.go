@@ -17,6 +17,8 @@ import (
 	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/load"
+	"github.com/strake/strake/log/internal/logcopy"
+	"github.com/strake/strake/log/internal/staging"
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/log/internal/steps"
 )
@@ -31,9 +33,17 @@ type directory struct {
 	broker             *broker // nil unless the source is the directory of Strake's
 	old                *survey
 	first              []string // the logs that the source had when the run began
-	copiers            map[string]*copier
+	copiers            map[string]*logRun
 	// staged has the logs of the last round, and doomed the copies to prune, in order.
 	staged, doomed []string
+}
+
+// A logRun is one log's share of the rounds.
+type logRun struct {
+	*logcopy.Copier
+	name string
+	// isHurried says that cleaning has overtaken an earlier round.
+	isHurried bool
 }
 
 // After maxRounds a run gives up on a cut that cleaning has not overtaken. So it does once the
@@ -45,7 +55,7 @@ const (
 
 // Directory copies the logs in source.
 func Directory(ctx context.Context, job *Job, source vfs.Dir) (seam.CopyReport, error) {
-	d := &directory{run: newRun(ctx, job), source: source, copiers: make(map[string]*copier)}
+	d := &directory{run: newRun(ctx, job), source: source, copiers: make(map[string]*logRun)}
 	d.report.IsDirectory = true
 	err := steps.InOrder(ctx.Err, func() error { return checkApart(source, job.Destination) }, d.recognise, d.copyAll)
 	return d.report, errors.Join(err, d.broker.close())
@@ -107,7 +117,7 @@ func (d *directory) copyAll() (err error) {
 	stage := func() error {
 		return steps.InOrder(d.survey, d.keepPrivate, d.stageRounds, d.noteRemoved, d.Destination.Sync)
 	}
-	return steps.InOrder(func() error { return d.area.update(d.ctx, false, stage) }, d.tellKafka, d.prune)
+	return steps.InOrder(func() error { return d.area.Update(d.ctx, false, stage) }, d.tellKafka, d.prune)
 }
 
 // keepPrivate has a new backup readable only by those who may read all of its source.
@@ -123,11 +133,11 @@ func (d *directory) keepPrivate() error {
 // checkDestination comes before anything is made there. One that has an area is a backup's, and
 // may not be in order until that has been switched.
 func (d *directory) checkDestination() error {
-	names, err := listSorted(d.Destination)
+	names, err := staging.ListSorted(d.Destination)
 	switch {
 	case err != nil:
 		return err
-	case slices.ContainsFunc(names, showsLog):
+	case slices.ContainsFunc(names, staging.ShowsLog):
 		return errOneLog(d.Destination)
 	case slices.Contains(names, layout.BackupStageDir) && slices.Contains(names, layout.VolumeFile):
 		return nil
@@ -143,7 +153,7 @@ func (d *directory) survey() (err error) {
 		return err
 	}
 	if d.Restore {
-		return refuse(d.Destination, "it holds logs")
+		return staging.Refuse(d.Destination, "it holds logs")
 	}
 	d.planRecheck(d.old.bytes)
 	names := slices.Sorted(maps.Keys(d.old.copies))
@@ -153,17 +163,17 @@ func (d *directory) survey() (err error) {
 	isSources := func(name string) bool {
 		dir := vfs.At(d.source.Join(name))
 		exists, _ := dir.Has(".") // which it cannot be known to, after an error
-		return exists && d.old.copies[name].is(readOrigin(dir))
+		return exists && d.old.copies[name].Is(staging.ReadOrigin(dir))
 	}
 	for _, name := range d.old.alone { // which pruning must not take for a log that the source once had
 		if from := d.old.copies[name].Path; !isSources(name) && from != d.source.Real().Join(name) {
-			return refuse(d.Destination, fmt.Sprintf("%q in it is the backup of another log, %s", name, from))
+			return staging.Refuse(d.Destination, fmt.Sprintf("%q in it is the backup of another log, %s", name, from))
 		}
 	}
 	if slices.ContainsFunc(names, isSources) {
 		return nil
 	}
-	return refuse(d.Destination, fmt.Sprintf("it is the backup of another source, or of one that has been made anew: it has %s, and %s has not",
+	return staging.Refuse(d.Destination, fmt.Sprintf("it is the backup of another source, or of one that has been made anew: it has %s, and %s has not",
 		d.old.copies[names[0]].Path, d.source.Path))
 }
 
@@ -174,7 +184,7 @@ func (d *directory) stageRounds() error {
 		if round == 1 {
 			deadline = time.Now().Add(max(time.Since(began), patience))
 		}
-		isOvertaken := func(name string) bool { return d.copiers[name].overtaken }
+		isOvertaken := func(name string) bool { return d.copiers[name].Outcome().Overtaken }
 		mayImprove := err == nil && time.Now().Before(deadline) && slices.ContainsFunc(d.staged, isOvertaken)
 		if round < maxRounds && (mayImprove || errors.Is(err, errCutLost)) {
 			continue
@@ -186,7 +196,7 @@ func (d *directory) stageRounds() error {
 			return d.errNoLogs()
 		}
 		for _, name := range d.staged {
-			d.note(d.copiers[name])
+			d.note(d.copiers[name].Outcome())
 			if isOvertaken(name) {
 				d.warn(fmt.Errorf("%s was cleaned beyond the backup's end at each of %d attempts, so a key that was written again since may be missing", name, round))
 			}
@@ -216,7 +226,7 @@ func (d *directory) stageRound() error {
 	for _, name := range slices.Sorted(maps.Keys(d.copiers)) {
 		if end := cut[name]; end != nil && !end.isGone {
 			d.staged = append(d.staged, name)
-		} else if err := d.copiers[name].discard(); err != nil {
+		} else if err := d.copiers[name].Discard(); err != nil {
 			return err
 		}
 	}
@@ -225,14 +235,14 @@ func (d *directory) stageRound() error {
 
 // order puts the logs that cleaning has overtaken before the others. A broker's catalog and
 // transactions must know what has become of all others, and so come last.
-func (d *directory) order(cut map[string]*cutPoint) (first, last []*copier) {
-	var rest []*copier
+func (d *directory) order(cut map[string]*cutPoint) (first, last []*logRun) {
+	var rest []*logRun
 	for _, name := range slices.Sorted(maps.Keys(cut)) {
 		c := d.copiers[name]
 		if c == nil {
-			c = d.newCopier(name, 0)
-			c.size, c.mayReplace = cut[name].size, d.Prune
-			c.isUpkeep = upkeepOf(name)
+			opts := d.optionsFor(name)
+			opts.Size, opts.MayReplace, opts.IsUpkeep = cut[name].size, d.Prune, upkeepOf(name)
+			c = &logRun{Copier: logcopy.New(d.ctx, opts), name: name}
 			d.copiers[name] = c
 		}
 		switch {
@@ -248,18 +258,17 @@ func (d *directory) order(cut map[string]*cutPoint) (first, last []*copier) {
 }
 
 // stageLogs goes on after errCutLost, since the next round keeps what it stages.
-func (d *directory) stageLogs(logs []*copier, cut map[string]*cutPoint) error {
-	hurried := slices.IndexFunc(append(slices.Clip(logs), new(copier)), func(c *copier) bool { return !c.isHurried })
-	workers := max(workersFor(len(logs)), withinLimits(hurried))
+func (d *directory) stageLogs(logs []*logRun, cut map[string]*cutPoint) error {
+	hurried := slices.IndexFunc(append(slices.Clip(logs), new(logRun)), func(c *logRun) bool { return !c.isHurried })
+	workers := staging.Workers(len(logs), hurried)
 	var lost atomic.Pointer[error]
-	err := inParallel(len(logs), workers, func(i int) error {
+	err := steps.InParallel(len(logs), workers, func(i int) error {
 		c, end := logs[i], cut[logs[i].name]
-		c.maxPins, c.cursors = max(pinBudget()/workers, 1), end.cursors
 		err := end.failure
 		if err == nil {
-			err = d.stageLog(c, end)
+			err = d.stageLog(c, end, max(pinBudget()/workers, 1))
 		}
-		c.isHurried = c.isHurried || c.overtaken
+		c.isHurried = c.isHurried || c.Outcome().Overtaken
 		if err != nil {
 			err = d.excuse(c.name, end, err)
 		}
@@ -272,23 +281,24 @@ func (d *directory) stageLogs(logs []*copier, cut map[string]*cutPoint) error {
 	return cmp.Or(err, *cmp.Or(lost.Load(), new(error)))
 }
 
-func (d *directory) stageLog(c *copier, end boundary) (err error) {
+func (d *directory) stageLog(c *logRun, end *cutPoint, maxPins int) (err error) {
 	source, err := d.Open(d.source.Join(c.name))
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, source.Close()) }()
+	stage := func() error { return c.Stage(source, end.cursors, end, maxPins) }
 	if _, isCopied := d.old.copies[c.name]; !isCopied {
 		// Its stage keeps writers away from the place until the switch.
-		return steps.InOrder(c.makeStage, func() error { return c.stage(source, end) })
+		return steps.InOrder(c.MakeStage, stage)
 	}
-	lock, err := state.Acquire(c.dest)
+	lock, err := state.Acquire(d.placeOf(c.name))
 	if err != nil {
 		return err
 	}
-	err = c.stage(source, end)
-	if failure, ok := errors.AsType[refusal](err); ok && failure.isOtherLog {
-		failure.reason += "; remove that copy, or prune it"
+	err = stage()
+	if failure, ok := errors.AsType[staging.Refusal](err); ok && failure.IsOtherLog {
+		failure.Reason += "; remove that copy, or prune it"
 		err = failure
 	}
 	return errors.Join(err, lock.Release())
@@ -296,7 +306,7 @@ func (d *directory) stageLog(c *copier, end boundary) (err error) {
 
 // excuse drops the failure of a log that has been removed meanwhile.
 func (d *directory) excuse(name string, end *cutPoint, failure error) (err error) {
-	switch _, isRefusal := errors.AsType[refusal](failure); {
+	switch _, isRefusal := errors.AsType[staging.Refusal](failure); {
 	case d.ctx.Err() != nil:
 		return d.ctx.Err()
 	case end.topic != nil:
@@ -313,11 +323,11 @@ func (d *directory) excuse(name string, end *cutPoint, failure error) (err error
 func (d *directory) isRemoved(name string) bool {
 	source, err := d.Open(d.source.Join(name))
 	if err == nil {
-		_, err = source.look(d.ctx)
+		_, err = source.Look(d.ctx)
 		_ = source.Close() // it was only read
 	}
 	names, _ := vfs.At(d.source.Join(name)).List() // one that cannot be listed has another error
-	return errors.Is(err, errRemoved) || (errors.Is(err, fs.ErrNotExist) || errors.Is(err, load.ErrNotLog)) && !holdsLog(names)
+	return errors.Is(err, logcopy.ErrRemoved) || (errors.Is(err, fs.ErrNotExist) || errors.Is(err, load.ErrNotLog)) && !holdsLog(names)
 }
 
 // tellKafka records the log starts, which Kafka keeps beside its partitions.
@@ -328,7 +338,7 @@ func (d *directory) tellKafka() error {
 	var entries []string
 	for _, name := range d.staged {
 		if topic, partition, ok := layout.Partition(name); ok && filepath.Base(name) == name {
-			entries = append(entries, fmt.Sprintf("%s %d %d", topic, partition, d.copiers[name].offsets.LogStart))
+			entries = append(entries, fmt.Sprintf("%s %d %d", topic, partition, d.copiers[name].Outcome().Offsets.LogStart))
 		}
 	}
 	return d.Destination.Replace(layout.LogStartsFile, checkpoint.Format(entries))

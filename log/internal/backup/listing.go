@@ -11,6 +11,7 @@ import (
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/journal"
+	"github.com/strake/strake/log/internal/staging"
 )
 
 func isSegment(name string) bool {
@@ -24,7 +25,7 @@ func holdsLog(names []string) bool {
 
 // IsLog tells a log from a directory of logs, into which someone may have copied a segment.
 func IsLog(dir vfs.Dir) (bool, error) {
-	dir, err := AsSwitched(dir)
+	dir, err := staging.AsSwitched(dir)
 	if err != nil {
 		return false, err
 	}
@@ -74,16 +75,9 @@ func (d *directory) list() (*listing, error) {
 		l.addLink(name)
 	}
 	// A backup that is ready may have logs whose directories it has yet to make.
-	a := areaOf(d.source)
-	ready, err := a.isReady()
-	var staged []string
-	if ready {
-		err = a.findStages(".", &staged)
-	}
-	for _, name := range staged {
-		if due, _ := a.stageOf(name).Has(layout.BackupFile); due { // or else it has been found above
-			l.add(name)
-		}
+	due, err := staging.AreaOf(d.source).Due()
+	for _, name := range due {
+		l.add(name)
 	}
 	slices.Sort(l.names)
 	return l, err
@@ -176,7 +170,7 @@ func isRetiredReplica(name string) bool {
 type survey struct {
 	root vfs.Dir
 	// copies has the source of each, by name.
-	copies map[string]origin
+	copies map[string]staging.Origin
 	bytes  int64
 	// alone has those that were copied by themselves.
 	alone []string
@@ -186,7 +180,7 @@ type survey struct {
 
 // surveyCopies refuses a destination that holds anything but backups of logs.
 func surveyCopies(root vfs.Dir) (*survey, error) {
-	s := &survey{root: root, copies: make(map[string]origin)}
+	s := &survey{root: root, copies: make(map[string]staging.Origin)}
 	if err := s.below(".", 0); err != nil {
 		return nil, err
 	}
@@ -200,15 +194,15 @@ func (s *survey) below(name string, depth int) error {
 	dir := vfs.At(s.root.Join(name))
 	// Pruning would empty the copy that it leads to, and no rename reaches another disk.
 	if _, isLink := dir.Target(); isLink && depth > 0 {
-		return refuse(s.root, fmt.Sprintf("%q in it is a link, and a backup has none", name))
+		return staging.Refuse(s.root, fmt.Sprintf("%q in it is a link, and a backup has none", name))
 	}
-	children, err := listSorted(dir)
+	children, err := staging.ListSorted(dir)
 	if depth > 0 && vfs.IsNoDir(err) || depth > journal.MaxDepth {
 		return errStray(s.root, name)
 	} else if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(children, showsLog) {
+	if slices.ContainsFunc(children, staging.ShowsLog) {
 		if err := s.addCopy(dir, name); err != nil {
 			return err
 		}
@@ -231,12 +225,12 @@ func (s *survey) addCopy(dir vfs.Dir, name string) error {
 	if name == "." {
 		return errOneLog(dir)
 	}
-	r, err := readRecord(dir)
+	r, err := staging.ReadRecord(dir)
 	if err != nil {
 		return err
 	}
 	if r == nil {
-		return errOtherLog(dir)
+		return staging.RefuseNoBackup(dir)
 	}
 	s.copies[name] = r.Source
 	s.bytes += r.Bytes
@@ -247,7 +241,7 @@ func (s *survey) addCopy(dir vfs.Dir, name string) error {
 }
 
 func errOneLog(dir vfs.Dir) error {
-	return refuse(dir, "it holds one log, and the source is a directory of logs")
+	return staging.Refuse(dir, "it holds one log, and the source is a directory of logs")
 }
 
 // describeOthers names some of what a backup leaves out.

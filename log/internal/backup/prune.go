@@ -10,6 +10,7 @@ import (
 
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/load"
+	"github.com/strake/strake/log/internal/logcopy"
 	"github.com/strake/strake/log/internal/repair"
 	"github.com/strake/strake/log/internal/tier"
 )
@@ -48,7 +49,7 @@ func (d *directory) noteRemoved() error {
 			continue
 		}
 		d.doomed = append(d.doomed, name)
-		if _, err := d.newCopier(name, 0).inspect(); err != nil {
+		if err := logcopy.New(d.ctx, d.optionsFor(name)).CheckOldCopy(); err != nil {
 			return err
 		}
 		d.warn(fmt.Errorf("removing the copy of %s, which is no longer in the source", name))
@@ -58,7 +59,7 @@ func (d *directory) noteRemoved() error {
 
 func (d *directory) prune() error {
 	for _, name := range slices.Backward(d.doomed) { // a log's directory may hold another
-		if _, err := repair.Remove(d.ctx, &load.Dir{Dir: vfs.At(d.Destination.Join(name)), Remote: new(tier.Remote)}); err != nil {
+		if _, err := repair.Remove(d.ctx, &load.Dir{Dir: d.placeOf(name), Remote: new(tier.Remote)}); err != nil {
 			return err
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"github.com/strake/strake/internal/seam"
-	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/load"
 	"github.com/strake/strake/log/internal/repair"
 	"github.com/strake/strake/log/internal/steps"
@@ -19,7 +18,7 @@ func FromStore(ctx context.Context, job *Job, remote *tier.Remote) (seam.CopyRep
 	if _, _, err := repair.FindFolder(ctx, remote); err != nil { // before anything is made
 		return r.report, err
 	}
-	scratch := vfs.At(r.area.Join("store"))
+	scratch := r.area.Scratch()
 	stage := func() error {
 		lock, warnings, err := repair.Restore(ctx, &load.Dir{Dir: scratch, Remote: remote})
 		if err != nil {
@@ -37,6 +36,6 @@ func FromStore(ctx context.Context, job *Job, remote *tier.Remote) (seam.CopyRep
 		}
 		return errors.Join(r.stageAlone(source), source.Close())
 	}
-	err := r.withLog(func() error { return steps.InOrder(stage, func() error { return removeTree(scratch) }) })
+	err := r.withLog(func() error { return steps.InOrder(stage, r.area.RemoveScratch) })
 	return r.report, err
 }

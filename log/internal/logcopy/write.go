@@ -1,4 +1,4 @@
-package backup
+package logcopy
 
 import (
 	"bufio"
@@ -13,6 +13,7 @@ import (
 	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/replay"
+	"github.com/strake/strake/log/internal/staging"
 	"github.com/strake/strake/log/internal/steps"
 	"github.com/strake/strake/segment"
 	"github.com/strake/strake/txn"
@@ -21,7 +22,7 @@ import (
 const chunkSize = 256 << 10
 
 // sharedPrefix returns a length, up to most, below which two files are the same.
-func (c *copier) sharedPrefix(one, other io.ReaderAt, most int64) (shared int64, err error) {
+func (c *Copier) sharedPrefix(one, other io.ReaderAt, most int64) (shared int64, err error) {
 	ones, others := make([]byte, min(most, chunkSize)), make([]byte, min(most, chunkSize))
 	for shared < most {
 		n := min(most-shared, chunkSize)
@@ -41,7 +42,7 @@ func (c *copier) sharedPrefix(one, other io.ReaderAt, most int64) (shared int64,
 }
 
 // copyBytes copies all but the first done.
-func (c *copier) copyBytes(to io.WriterAt, from *io.SectionReader, done int64) error {
+func (c *Copier) copyBytes(to io.WriterAt, from *io.SectionReader, done int64) error {
 	buffer := make([]byte, min(from.Size()-done, chunkSize))
 	for done < from.Size() {
 		chunk := buffer[:min(from.Size()-done, chunkSize)]
@@ -62,7 +63,7 @@ func (c *copier) copyBytes(to io.WriterAt, from *io.SectionReader, done int64) e
 	return nil
 }
 
-func (c *copier) download(file vfs.File, p *part) error {
+func (c *Copier) download(file vfs.File, p *part) error {
 	w := bufio.NewWriterSize(io.NewOffsetWriter(file, 0), chunkSize)
 	var failure error
 	err := p.segment.Scan(c.ctx, func(found segment.Piece) bool {
@@ -81,8 +82,8 @@ func (c *copier) download(file vfs.File, p *part) error {
 }
 
 // writeData has write fill a piece's data file, which may have bytes already, and return its size.
-func (c *copier) writeData(p *piece, write func(vfs.File) (int64, error)) (err error) {
-	if err := c.makeStage(); err != nil {
+func (c *Copier) writeData(p *piece, write func(vfs.File) (int64, error)) (err error) {
+	if err := c.MakeStage(); err != nil {
 		return err
 	}
 	file, err := c.staged.Open(p.dataFile(), vfs.WriteOrMake)
@@ -103,9 +104,9 @@ func (c *copier) writeData(p *piece, write func(vfs.File) (int64, error)) (err e
 
 // seal reads a piece's batches back, and writes its other files and its summary. It changes
 // producers. The snapshot has that state, unless there is a better one.
-func (c *copier) seal(p *piece, rules segment.Rules, producers, better *txn.State) error {
+func (c *Copier) seal(p *piece, rules segment.Rules, producers, better *txn.State) error {
 	files := &segment.Dir{Path: c.staged.Path, IndexInterval: c.source.Dir.Segments.IndexInterval, Unmapped: true}
-	seam.ReadThrough(files, join(c.staged.FS, c.staged, c.dest, c.staged, prefix{p.Base, p.kept}))
+	seam.ReadThrough(files, staging.Join(c.staged.FS, c.staged, c.dest, c.staged, staging.Prefix{Base: p.Base, Size: p.kept}))
 	tail, err := files.OpenTail(layout.Name(p.Base, layout.Log))
 	if err != nil {
 		return err
@@ -133,7 +134,7 @@ func (c *copier) seal(p *piece, rules segment.Rules, producers, better *txn.Stat
 }
 
 // trimZeros gives up the space that Kafka has reserved after a segment's batches.
-func (c *copier) trimZeros(p *piece) error {
+func (c *Copier) trimZeros(p *piece) error {
 	size := p.Size - p.kept
 	if info, err := c.staged.Stat(p.dataFile()); err != nil || info.Size == size {
 		return err
@@ -141,7 +142,7 @@ func (c *copier) trimZeros(p *piece) error {
 	return c.writeData(p, func(vfs.File) (int64, error) { return size, nil })
 }
 
-func (c *copier) writeSnapshot(r *replay.Rolled) error {
+func (c *Copier) writeSnapshot(r *replay.Rolled) error {
 	windows := layout.Name(r.Next, layout.Window)
 	if err := c.staged.WriteFile(layout.Name(r.Next, layout.Snapshot), r.Snapshot); err != nil || len(r.Windows) == 0 {
 		return cmp.Or(err, c.staged.Remove(windows))

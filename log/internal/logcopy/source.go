@@ -1,17 +1,14 @@
-package backup
+package logcopy
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"strings"
 	"time"
 
-	"github.com/strake/strake/internal/checkpoint"
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/pause"
-	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/follow"
 	"github.com/strake/strake/log/internal/load"
 	"github.com/strake/strake/log/internal/state"
@@ -38,31 +35,33 @@ type Source struct {
 	Warnings []error
 }
 
-// A moment is a log as it was once.
-type moment struct {
+// A Moment is a log as it was once.
+type Moment struct {
 	view.Details
-	// stored is no newer than the rest.
-	stored  state.Superblock
+	// Stored is no newer than the rest.
+	Stored  state.Superblock
 	decided []int64
 }
 
 // isKafkas reports whether Kafka wrote the log last, so that its superblock is made up.
-func (m *moment) isKafkas() bool { return m.stored.ID == 0 }
+func (m *Moment) isKafkas() bool { return m.Stored.ID == 0 }
 
-var errRemoved = fmt.Errorf("%w: it is being removed", load.ErrNotLog)
+// ErrRemoved means that the source is on its way out.
+var ErrRemoved = fmt.Errorf("%w: it is being removed", load.ErrNotLog)
 
-func (s *Source) look(ctx context.Context) (*moment, error) {
+// Look returns the log as it is now.
+func (s *Source) Look(ctx context.Context) (*Moment, error) {
 	if err := s.refresh(ctx); err != nil {
 		return nil, err
 	}
 	// A transaction that is decided has all its records in any later snapshot.
-	m := &moment{stored: s.Superblock(), decided: s.Decided()}
+	m := &Moment{Stored: s.Superblock(), decided: s.Decided()}
 	var err error
 	if m.Details, err = s.View.Details(); err != nil {
 		return nil, err
 	}
-	if s.Follower != nil && m.stored.Resetting != 0 && m.LogEnd == 0 {
-		return nil, fmt.Errorf("%s: %w", s.Dir.Path, errRemoved)
+	if s.Follower != nil && m.Stored.Resetting != 0 && m.LogEnd == 0 {
+		return nil, fmt.Errorf("%s: %w", s.Dir.Path, ErrRemoved)
 	}
 	return m, nil
 }
@@ -74,14 +73,15 @@ func (s *Source) refresh(ctx context.Context) error {
 	return s.Follower.Refresh(ctx)
 }
 
-func (s *Source) size() int64 { return view.Size(s.View.Current().All()) }
+// Size returns that of the log's segments, in bytes.
+func (s *Source) Size() int64 { return view.Size(s.View.Current().All()) }
 
 // errMoved means that the log has changed in a way that calls for another look.
 var errMoved = errors.New("it changes faster than it can be copied")
 
-// retry runs attempt on the log as it is, and again for as long as the segments that it
+// Retry runs attempt on the log as it is, and again for as long as the segments that it
 // needs are removed or replaced under it.
-func (s *Source) retry(ctx context.Context, attempt func(*moment) error) (err error) {
+func (s *Source) Retry(ctx context.Context, attempt func(*Moment) error) (err error) {
 	const attempts, step, longestPause = 1000, 100 * time.Microsecond, 10 * time.Millisecond
 	var known follow.Suspicion
 	var before string
@@ -89,8 +89,8 @@ func (s *Source) retry(ctx context.Context, attempt func(*moment) error) (err er
 		if err := pause.For(ctx, min(time.Duration(n)*step, longestPause)); err != nil {
 			return err
 		}
-		var m *moment
-		if m, err = s.look(ctx); err != nil {
+		var m *Moment
+		if m, err = s.Look(ctx); err != nil {
 			return err
 		}
 		err = attempt(m)
@@ -119,8 +119,8 @@ func isBeingRenamed(err error) bool {
 	return ok && (strings.HasSuffix(damage.Path, layout.Swap) || strings.HasSuffix(damage.Path, layout.Temp))
 }
 
-// walk shows visit the batches from the one that has an offset, until it returns false.
-func (m *moment) walk(ctx context.Context, from int64, visit func(record.Batch) (more bool, err error)) error {
+// Walk shows visit the batches from the one that has an offset, until it returns false.
+func (m *Moment) Walk(ctx context.Context, from int64, visit func(record.Batch) (more bool, err error)) error {
 	more := from < m.LogEnd
 	for s := m.At(from); s != nil && more; s = m.After(s) {
 		err := view.Each(ctx, s, max(from, s.Base()), func(b record.Batch) (_ bool, err error) {
@@ -137,50 +137,16 @@ func (m *moment) walk(ctx context.Context, from int64, visit func(record.Batch) 
 }
 
 // crcBelow returns the CRC of the batch that ends at an offset, or -1.
-func (m *moment) crcBelow(ctx context.Context, end int64) (crc int64, err error) {
+func (m *Moment) crcBelow(ctx context.Context, end int64) (crc int64, err error) {
 	crc = -1
 	if end <= m.LogStart {
 		return crc, nil
 	}
-	err = m.walk(ctx, end-1, func(b record.Batch) (bool, error) {
+	err = m.Walk(ctx, end-1, func(b record.Batch) (bool, error) {
 		if b.LastOffset() == end-1 {
 			crc = int64(b.CRC())
 		}
 		return false, nil
 	})
 	return crc, err
-}
-
-// An origin tells one log from another.
-type origin struct {
-	// ID is 0 in a log that Kafka wrote last.
-	ID      int64  `json:"id"`
-	TopicID string `json:"topic_id,omitempty"`
-	Path    string `json:"path"`
-}
-
-func newOrigin(dir vfs.Dir, id int64, topicID [16]byte) origin {
-	o := origin{ID: id, Path: strings.ToValidUTF8(dir.Real().Path, "?")}
-	if topicID != [16]byte{} {
-		o.TopicID = fmt.Sprintf("%x", topicID)
-	}
-	return o
-}
-
-// readOrigin leaves what it cannot read to whoever opens the log.
-func readOrigin(dir vfs.Dir) origin {
-	stored, _, _ := state.ReadOwned(dir)
-	data, _ := dir.ReadFile(layout.TopicIDFile)
-	topicID, _ := checkpoint.ParseTopicID(data)
-	return newOrigin(dir, stored.ID, topicID)
-}
-
-func (o origin) is(other origin) bool {
-	switch {
-	case o.ID != 0 && other.ID != 0:
-		return o.ID == other.ID
-	case o.TopicID != "" && other.TopicID != "":
-		return o.TopicID == other.TopicID && filepath.Base(o.Path) == filepath.Base(other.Path)
-	}
-	return o.Path == other.Path
 }

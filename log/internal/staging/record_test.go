@@ -1,4 +1,4 @@
-package backup
+package staging
 
 import (
 	"encoding/binary"
@@ -25,11 +25,11 @@ func TestARecordOfVersion1IsReadAndWritten(t *testing.T) {
 	data := framed(1, []byte(sampleFields))
 	r, err := parseRecord(data)
 	require.NoError(t, err)
-	require.Equal(t, &copyRecord{
-		Source: origin{7, "01", "/data/orders-0"}, SourceTruncations: 2, Safe: 90, ID: 8, Truncations: 1, Cut: 100, End: 101, LastCRC: 5,
-		Tail: prefix{80, 900}, Bytes: 4000, Cursors: 3, Switch: switchPlan{Extend: prefix{80, 500}, Drop: []string{layout.Name(0, layout.Log)}},
+	require.Equal(t, &Record{
+		Source: Origin{7, "01", "/data/orders-0"}, SourceTruncations: 2, Safe: 90, ID: 8, Truncations: 1, Cut: 100, End: 101, LastCRC: 5,
+		Tail: Prefix{80, 900}, Bytes: 4000, Cursors: 3, Switch: SwitchPlan{Extend: Prefix{80, 500}, Drop: []string{layout.Name(0, layout.Log)}},
 	}, r)
-	require.Equal(t, data, r.encode())
+	require.Equal(t, data, r.Encode())
 
 	for i := range data {
 		data[i] ^= 1
@@ -55,8 +55,8 @@ func FuzzRecord(f *testing.F) {
 			require.NotContains(t, name, "/")
 		}
 		require.GreaterOrEqual(t, r.Switch.Extend.Size, int64(0))
-		again, err := parseRecord(r.encode())
+		again, err := parseRecord(r.Encode())
 		require.NoError(t, err)
-		require.Equal(t, r.encode(), again.encode())
+		require.Equal(t, r.Encode(), again.Encode())
 	})
 }

@@ -1,6 +1,11 @@
-package backup
+// Package logcopy stages the copy of one log, beside its writers.
+//
+// It keeps what it can of the old copy, reads back all that it writes, and ends the log where
+// its caller's [Boundary] says. It writes only in the log's stage.
+package logcopy
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,66 +15,89 @@ import (
 	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/replay"
+	"github.com/strake/strake/log/internal/staging"
 	"github.com/strake/strake/log/internal/steps"
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/segment"
 	"github.com/strake/strake/txn"
 )
 
-// A copier stages one log, perhaps several times in a run. It serves one goroutine at a time.
-type copier struct {
-	*run
-	name         string
+// Options say which log a [Copier] stages, and how.
+type Options struct {
+	// Destination is that of the whole run, and Name the log's place in it, or "." if it is one log.
+	Destination vfs.Dir
+	Name        string
+	// Size is about that of the source, and is what Advance is told of as done.
+	Size int64
+	// Restore says that the copy is to be no backup, and MayReplace that the copy of another log gives way.
+	Restore, MayReplace bool
+	// RecheckShare is the chance that a segment of the old copy is read back.
+	RecheckShare float64
+	// IsUpkeep, unless nil, reports whether a batch after the old copy's end is one that opening it adds.
+	IsUpkeep func(record.Batch) bool
+	// Warn may be given the same warning again, since attempts repeat.
+	Warn func(error)
+	// Advance is told of bytes of the source that have been dealt with, of which some were copied.
+	Advance func(done, copied int64)
+}
+
+// A Copier stages one log, perhaps several times in a run. It serves one goroutine at a time.
+type Copier struct {
+	ctx          context.Context
+	opts         Options
 	dest, staged vfs.Dir
-	// maxPins is how many of the source's files it may hold open.
-	maxPins int
-	// size is about that of the source, and shown how much of it counts as done.
-	size, shown int64
-	// isUpkeep reports whether a batch after the old copy's end is one that opening it adds.
-	isUpkeep func(record.Batch) bool
-	// mayReplace says that the copy of another log gives way.
-	mayReplace bool
-	cursors    cursors
+	// shown is how much of the source's size counts as done.
+	shown int64
 
 	// pieces has what is in the stage, and damaged what is unfit in the old copy, by base.
 	pieces    map[int64]*piece
 	damaged   map[int64]bool
 	hasStage  bool
 	replacing bool
-	// isHurried says that cleaning has overtaken an earlier round.
-	isHurried bool
 	// blamed counts the copies that were unlike a source which is intact.
 	blamed int
 
-	// These last for one call of stage.
-	source *Source
-	old    *oldCopy
+	// These last for one call of Stage.
+	source  *Source
+	old     *oldCopy
+	cursors Cursors
+	maxPins int
 
-	outcome
+	outcome Outcome
 }
 
-// An outcome describes a copy as it was last staged.
-type outcome struct {
-	offsets            seam.Offsets
-	bytes              int64
-	committed, aborted int
-	overtaken          bool
+// An Outcome describes a copy as it was last staged.
+type Outcome struct {
+	Offsets seam.Offsets
+	Bytes   int64
+	// Committed and Aborted count the markers that the backup has added.
+	Committed, Aborted int
+	// Overtaken is the IsOvertaken of its [Ending].
+	Overtaken bool
 }
 
-func (r *run) newCopier(name string, maxPins int) *copier {
-	return &copier{
-		run: r, name: name, dest: vfs.At(r.Destination.Join(name)), staged: r.area.stageOf(name), maxPins: maxPins,
-		isUpkeep: func(record.Batch) bool { return false }, pieces: make(map[int64]*piece),
+// New returns a copier that stops once ctx is done. It touches no file.
+func New(ctx context.Context, opts Options) *Copier {
+	if opts.IsUpkeep == nil {
+		opts.IsUpkeep = func(record.Batch) bool { return false }
+	}
+	return &Copier{
+		ctx: ctx, opts: opts, pieces: make(map[int64]*piece),
+		dest: vfs.At(opts.Destination.Join(opts.Name)), staged: staging.AreaOf(opts.Destination).StageOf(opts.Name),
 	}
 }
 
-// stage leaves in the stage what turns the old copy into the source as it is at one moment,
-// up to a boundary. The caller has the copy's lock, if there is a copy.
-func (c *copier) stage(source *Source, end boundary) (err error) {
-	c.source = source
+// Outcome describes the copy as it was last staged.
+func (c *Copier) Outcome() Outcome { return c.outcome }
+
+// Stage leaves in the stage what turns the old copy into the source as it is at one moment,
+// up to a boundary. It holds at most maxPins of the source's files open. The caller has the
+// copy's lock, if there is a copy.
+func (c *Copier) Stage(source *Source, cursors Cursors, end Boundary, maxPins int) (err error) {
+	c.source, c.cursors, c.maxPins = source, cursors, maxPins
 	defer func() { c.source, c.old = nil, nil }()
 	for _, warning := range source.Warnings {
-		c.warn(warning)
+		c.opts.Warn(warning)
 	}
 	if c.old, err = c.inspect(); err != nil {
 		return err
@@ -77,28 +105,29 @@ func (c *copier) stage(source *Source, end boundary) (err error) {
 	if err := c.recheck(c.old); err != nil {
 		return err
 	}
-	if err := source.retry(c.ctx, func(m *moment) error { return c.attempt(m, end) }); err != nil {
+	if err := source.Retry(c.ctx, func(m *Moment) error { return c.attempt(m, end) }); err != nil {
 		return err
 	}
-	c.advance(c.size-c.shown, 0)
-	c.shown = c.size
+	c.opts.Advance(c.opts.Size-c.shown, 0)
+	c.shown = c.opts.Size
 	return nil
 }
 
 // copied counts bytes that have been written.
-func (c *copier) copied(bytes int64) {
-	done := min(bytes, c.size-c.shown)
+func (c *Copier) copied(bytes int64) {
+	done := min(bytes, c.opts.Size-c.shown)
 	c.shown += done
-	c.advance(done, bytes)
+	c.opts.Advance(done, bytes)
 }
 
-// discard takes the log out of the run.
-func (c *copier) discard() error {
+// Discard takes the log out of the run.
+func (c *Copier) Discard() error {
 	clear(c.pieces)
 	return c.pruneStage(nil)
 }
 
-func (c *copier) makeStage() error {
+// MakeStage makes the log's stage, which Stage does only if it has something to put there.
+func (c *Copier) MakeStage() error {
 	if c.hasStage {
 		return nil
 	}
@@ -109,10 +138,10 @@ func (c *copier) makeStage() error {
 
 // An attempt stages the log as it was at a moment.
 type attempt struct {
-	*copier
-	*moment
-	ending
-	origin  origin
+	*Copier
+	*Moment
+	Ending
+	origin  staging.Origin
 	lastCRC int64
 	parts   []*part
 	// pinned counts the parts that have been offered a pin, and pins those that hold one.
@@ -124,8 +153,8 @@ type attempt struct {
 	first     *txn.State
 }
 
-func (c *copier) attempt(m *moment, end boundary) (err error) {
-	a := &attempt{copier: c, moment: m, origin: newOrigin(c.source.Dir.Dir, m.stored.ID, m.TopicID)}
+func (c *Copier) attempt(m *Moment, end Boundary) (err error) {
+	a := &attempt{Copier: c, Moment: m, origin: staging.NewOrigin(c.source.Dir.Dir, m.Stored.ID, m.TopicID)}
 	defer func() {
 		for _, p := range a.parts {
 			a.unpin(p)
@@ -137,11 +166,11 @@ func (c *copier) attempt(m *moment, end boundary) (err error) {
 	if err := a.checkSource(); err != nil {
 		return err
 	}
-	if a.ending, err = end.find(c.ctx, c.source, m); err != nil {
+	if a.Ending, err = end.Find(c.ctx, c.source, m); err != nil {
 		return err
 	}
-	a.cut = max(a.cut, m.LogStart)
-	if a.lastCRC, err = m.crcBelow(c.ctx, a.cut); err != nil {
+	a.Cut = max(a.Cut, m.LogStart)
+	if a.lastCRC, err = m.crcBelow(c.ctx, a.Cut); err != nil {
 		return err
 	}
 	return steps.InOrder(a.plan, a.pinAhead, a.checkListing, a.copyParts, a.checkUntruncated, a.conclude)
@@ -151,32 +180,32 @@ func (a *attempt) checkSource() error {
 	if a.old.record == nil {
 		return nil
 	}
-	err := a.checkSucceeds(a.old.record, a.moment, a.origin)
-	if !errors.Is(err, fs.ErrExist) || !a.mayReplace {
+	err := a.checkSucceeds(a.old.record, a.Moment, a.origin)
+	if !errors.Is(err, fs.ErrExist) || !a.opts.MayReplace {
 		return err
 	}
-	a.warn(fmt.Errorf("replacing the copy of %s, which is of an earlier log of that name", a.name))
+	a.opts.Warn(fmt.Errorf("replacing the copy of %s, which is of an earlier log of that name", a.opts.Name))
 	a.replacing, a.old.sealed = true, nil
 	return nil
 }
 
 // plan lists the source's segments below the cut, and finds those that are there already.
 func (a *attempt) plan() error {
-	a.firstBase = min(a.At(a.LogStart).Base(), a.cut)
-	for _, s := range a.Between(a.firstBase, a.cut) {
-		if damage := s.Damage(); len(damage) > 0 && damage[0].Offset < a.cut {
+	a.firstBase = min(a.At(a.LogStart).Base(), a.Cut)
+	for _, s := range a.Between(a.firstBase, a.Cut) {
+		if damage := s.Damage(); len(damage) > 0 && damage[0].Offset < a.Cut {
 			return damage[0]
 		}
-		p := &part{segment: s, next: a.cut}
+		p := &part{segment: s, next: a.Cut}
 		p.summary, p.isKnown = s.Summary()
 		if s == a.Active {
 			p.summary = a.ActiveSummary
 		} else {
-			p.next = min(a.After(s).Base(), a.cut)
+			p.next = min(a.After(s).Base(), a.Cut)
 		}
 		p.size = p.summary.Size
-		if p.next == a.cut && a.cut < a.LogEnd {
-			if err := p.endAt(a.ctx, a.cut); err != nil {
+		if p.next == a.Cut && a.Cut < a.LogEnd {
+			if err := p.endAt(a.ctx, a.Cut); err != nil {
 				return err
 			}
 		}
@@ -262,7 +291,7 @@ func (a *attempt) producersBefore(i int) (*txn.State, error) {
 // firstProducers returns a new state at the first base, and whether the old copy has that. It
 // may know more than the source, which keeps no snapshot for a segment that it has evicted.
 func (a *attempt) firstProducers() (producers *txn.State, isKept bool, err error) {
-	if r := a.old.record; r != nil && !a.replacing && r.SourceTruncations == a.stored.Truncations {
+	if r := a.old.record; r != nil && !a.replacing && r.SourceTruncations == a.Stored.Truncations {
 		var damage *segment.CorruptionError
 		producers, damage, err = replay.ReadSnapshot(a.dest, a.firstBase)
 		if err != nil || producers != nil && damage == nil {
@@ -285,7 +314,7 @@ func (a *attempt) checkUntruncated() error {
 	if err := a.source.refresh(a.ctx); err != nil {
 		return err
 	}
-	if _, err := a.Truncation.CatchUp(a.cut); err != nil {
+	if _, err := a.Truncation.CatchUp(a.Cut); err != nil {
 		clear(a.pieces)
 		return errMoved
 	}

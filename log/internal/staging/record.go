@@ -1,4 +1,4 @@
-package backup
+package staging
 
 import (
 	"encoding/binary"
@@ -14,9 +14,9 @@ import (
 	"github.com/strake/strake/log/internal/state"
 )
 
-// A copyRecord says that a directory is a backup, of what, and where that ended.
-type copyRecord struct {
-	Source origin `json:"source"`
+// A Record says that a directory is a backup, of what, and where that ended.
+type Record struct {
+	Source Origin `json:"source"`
 	// Alone says that it was copied by itself, and not as one of a directory's logs.
 	Alone bool `json:"alone,omitempty"`
 	// SourceTruncations is the source's count, and Safe the offset below which only a
@@ -33,24 +33,24 @@ type copyRecord struct {
 	// LastCRC is that of the batch which ends at Cut, or -1.
 	LastCRC int64 `json:"last_crc"`
 	// Tail is the last segment that came from the source.
-	Tail  prefix `json:"tail"`
+	Tail  Prefix `json:"tail"`
 	Bytes int64  `json:"bytes"`
 	// Cursors is a hash of their names and positions.
 	Cursors uint64 `json:"cursors"`
 
-	Switch switchPlan `json:"switch"`
+	Switch SwitchPlan `json:"switch"`
 }
 
-// A prefix is the first bytes of a segment.
-type prefix struct {
+// A Prefix is the first bytes of a segment.
+type Prefix struct {
 	Base int64 `json:"base"`
 	Size int64 `json:"size"`
 }
 
-// A switchPlan is what a switch does besides moving the staged files into place.
-type switchPlan struct {
+// A SwitchPlan is what a switch does besides moving the staged files into place.
+type SwitchPlan struct {
 	// Extend, unless its size is 0, stays, and is followed by the bytes of a staged file.
-	Extend prefix   `json:"extend"`
+	Extend Prefix   `json:"extend"`
 	Drop   []string `json:"drop,omitempty"`
 	// Restore says that the log is to be no backup, and so does not keep the record.
 	Restore bool `json:"restore,omitempty"`
@@ -65,7 +65,8 @@ const (
 
 var errBadRecord = errors.New("the backup's record is damaged")
 
-func (r *copyRecord) encode() []byte {
+// Encode returns the contents of the record's file.
+func (r *Record) Encode() []byte {
 	fields, _ := json.Marshal(r) // it cannot fail
 	data := binary.BigEndian.AppendUint16(make([]byte, recordVersionAt), recordVersion)
 	data = append(data, fields...)
@@ -73,14 +74,14 @@ func (r *copyRecord) encode() []byte {
 	return data
 }
 
-func parseRecord(data []byte) (*copyRecord, error) {
+func parseRecord(data []byte) (*Record, error) {
 	if len(data) < recordFieldsAt || binary.BigEndian.Uint64(data) != xxhash.Sum64(data[recordVersionAt:]) {
 		return nil, errBadRecord
 	}
 	if version := binary.BigEndian.Uint16(data[recordVersionAt:]); version != recordVersion {
 		return nil, fmt.Errorf("%w: its format is version %d, and this one reads up to %d", state.ErrNewer, version, recordVersion)
 	}
-	r := new(copyRecord)
+	r := new(Record)
 	if err := json.Unmarshal(data[recordFieldsAt:], r); err != nil {
 		return nil, errBadRecord
 	}
@@ -92,15 +93,15 @@ func parseRecord(data []byte) (*copyRecord, error) {
 	return r, nil
 }
 
-// readRecord returns nil if the directory has none.
-func readRecord(dir vfs.Dir) (*copyRecord, error) {
+// ReadRecord returns the record in a directory, or nil if that has none.
+func ReadRecord(dir vfs.Dir) (*Record, error) {
 	data, err := dir.ReadFile(layout.BackupFile)
 	if err != nil {
 		return nil, vfs.IgnoreMissing(err)
 	}
 	r, err := parseRecord(data)
 	if errors.Is(err, errBadRecord) {
-		return nil, refuse(dir, fmt.Sprintf("its file %s is damaged, so nothing says whose backup it is", layout.BackupFile))
+		return nil, Refuse(dir, fmt.Sprintf("its file %s is damaged, so nothing says whose backup it is", layout.BackupFile))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", dir.Join(layout.BackupFile), err)

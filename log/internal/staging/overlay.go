@@ -1,4 +1,4 @@
-package backup
+package staging
 
 import (
 	"errors"
@@ -18,19 +18,19 @@ func AsSwitched(dir vfs.Dir) (vfs.Dir, error) {
 	if !found {
 		return dir, nil
 	}
-	stage := a.stageOf(name)
+	stage := a.StageOf(name)
 	planned, err := stage.Stat(layout.BackupFile)
 	if err != nil {
 		return dir, vfs.IgnoreMissing(err)
 	}
-	if ready, err := a.isReady(); !ready {
+	if ready, err := a.IsReady(); !ready {
 		return dir, err
 	}
-	r, err := readRecord(stage)
+	r, err := ReadRecord(stage)
 	if r == nil {
 		return dir, err
 	}
-	joined := join(dir.FS, dir, dir, stage, r.Switch.Extend)
+	joined := Join(dir.FS, dir, dir, stage, r.Switch.Extend)
 	dir.FS = &switchedFS{FS: dir.FS, joined: joined, dest: dir, stage: stage, planned: planned, dropped: slices.Sorted(slices.Values(r.Switch.Drop))}
 	return dir, nil
 }
@@ -96,13 +96,13 @@ type joinedFS struct {
 	kept             int64
 }
 
-// join shows, in the directory at, a segment that has a prefix in dest and the rest in stage.
-func join(files vfs.FS, at, dest, stage vfs.Dir, kept prefix) vfs.FS {
+// Join shows, in the directory at, a segment that has a prefix in dest and the rest in stage.
+func Join(files vfs.FS, at, dest, stage vfs.Dir, kept Prefix) vfs.FS {
 	if kept.Size == 0 {
 		return files
 	}
 	name := layout.Name(kept.Base, layout.Log)
-	return &joinedFS{files, at.Join(name), dest.Join(name), stage.Join(name + extension), kept.Size}
+	return &joinedFS{files, at.Join(name), dest.Join(name), stage.Join(name + Extension), kept.Size}
 }
 
 func (j *joinedFS) Stat(path string) (vfs.Info, error) {

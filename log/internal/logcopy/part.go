@@ -1,4 +1,4 @@
-package backup
+package logcopy
 
 import (
 	"context"
@@ -11,6 +11,7 @@ import (
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/replay"
+	"github.com/strake/strake/log/internal/staging"
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/segment"
 	"github.com/strake/strake/txn"
@@ -48,7 +49,7 @@ func (p *piece) files() []string {
 
 func (p *piece) dataFile() string {
 	if p.kept > 0 {
-		return layout.Name(p.Base, layout.Log+extension)
+		return layout.Name(p.Base, layout.Log+staging.Extension)
 	}
 	return layout.Name(p.Base, layout.Log)
 }

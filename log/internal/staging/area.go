@@ -1,4 +1,10 @@
-package backup
+// Package staging changes the logs in a backup's destination all at once.
+//
+// A run first *stages* all that the destination lacks in a hidden directory, and changes
+// nothing else. One empty file then marks the stage as ready, which is the commit point. The
+// *switch* moves the files into place, by steps that can be repeated. Until that is done a
+// reader sees the directory as it will be, and a writer finishes the switch first.
+package staging
 
 import (
 	"context"
@@ -18,29 +24,50 @@ import (
 
 // Names in an area.
 const (
-	readyFile = "ready"
-	copiesDir = "copy"
-	// extension follows the name of a segment whose first bytes are in the destination.
-	extension = ".more"
+	readyFile  = "ready"
+	copiesDir  = "copy"
+	scratchDir = "store"
 )
 
-// An area is the hidden directory in which the logs of one destination are staged.
-type area struct {
-	vfs.Dir
-	root vfs.Dir
+// Extension follows the name of a staged segment whose first bytes are in the destination.
+const Extension = ".more"
+
+// An Area is the hidden directory in which the logs of one destination are staged.
+type Area struct {
+	dir, root vfs.Dir
 }
 
-func areaOf(root vfs.Dir) area { return area{vfs.At(root.Join(layout.BackupStageDir)), root} }
+// AreaOf returns the area of a destination. It need not exist.
+func AreaOf(root vfs.Dir) Area { return Area{vfs.At(root.Join(layout.BackupStageDir)), root} }
 
-// stageOf returns the directory for the log with that name, which is "." if the destination
+// StageOf returns the directory for the log with that name, which is "." if the destination
 // is one log.
-func (a area) stageOf(name string) vfs.Dir { return vfs.At(a.Join(filepath.Join(copiesDir, name))) }
+func (a Area) StageOf(name string) vfs.Dir { return vfs.At(a.dir.Join(filepath.Join(copiesDir, name))) }
 
-func (a area) isReady() (bool, error) { return a.Has(readyFile) }
+// IsReady reports whether the area has passed its commit point.
+func (a Area) IsReady() (bool, error) { return a.dir.Has(readyFile) }
 
-// update finishes what an earlier run has left, and then stages and switches. The caller has
+// Scratch returns a directory in the area that is never switched.
+func (a Area) Scratch() vfs.Dir { return vfs.At(a.dir.Join(scratchDir)) }
+
+// RemoveScratch removes the scratch directory with all that it holds.
+func (a Area) RemoveScratch() error { return removeTree(a.Scratch()) }
+
+// Due returns the names of the logs that are ready, and have yet to be switched.
+func (a Area) Due() (names []string, err error) {
+	ready, err := a.IsReady()
+	if ready {
+		err = a.findStages(".", &names)
+	}
+	return slices.DeleteFunc(names, func(name string) bool {
+		due, _ := a.StageOf(name).Has(layout.BackupFile)
+		return !due
+	}), err
+}
+
+// Update finishes what an earlier run has left, and then stages and switches. The caller has
 // locked the destination, as a log or as a volume.
-func (a area) update(ctx context.Context, isLog bool, stage func() error) error {
+func (a Area) Update(ctx context.Context, isLog bool, stage func() error) error {
 	if err := a.finish(isLog); err != nil {
 		return err
 	}
@@ -48,23 +75,23 @@ func (a area) update(ctx context.Context, isLog bool, stage func() error) error 
 		_ = a.clear() // or else the next run does
 		return err
 	}
-	if staged, err := a.Has("."); !staged {
+	if staged, err := a.dir.Has("."); !staged {
 		return err
 	}
-	return steps.InOrder(func() error { return a.WriteFile(readyFile, nil) }, func() error { return a.finish(isLog) })
+	return steps.InOrder(func() error { return a.dir.WriteFile(readyFile, nil) }, func() error { return a.finish(isLog) })
 }
 
 // finish switches the logs if they are ready, and removes the area.
-func (a area) finish(isLog bool) error {
-	ready, err := a.isReady()
+func (a Area) finish(isLog bool) error {
+	ready, err := a.IsReady()
 	if err != nil {
 		return err
 	}
 	if ready {
 		var names []string
-		err := steps.InOrder(a.Sync, func() error { return a.findStages(".", &names) })
+		err := steps.InOrder(a.dir.Sync, func() error { return a.findStages(".", &names) })
 		if err == nil {
-			err = inParallel(len(names), workersFor(len(names)), func(i int) error { return a.switchLog(names[i], isLog) })
+			err = steps.InParallel(len(names), Workers(len(names), 0), func(i int) error { return a.switchLog(names[i], isLog) })
 		}
 		if err != nil {
 			return err
@@ -73,11 +100,11 @@ func (a area) finish(isLog bool) error {
 	return a.clear()
 }
 
-func (a area) findStages(name string, found *[]string) error {
-	children, err := listSorted(a.stageOf(name))
+func (a Area) findStages(name string, found *[]string) error {
+	children, err := ListSorted(a.StageOf(name))
 	*found = append(*found, name)
 	for _, child := range children {
-		if err == nil && !isStagedFile(child) {
+		if err == nil && !IsStagedFile(child) {
 			err = a.findStages(filepath.Join(name, child), found)
 		}
 	}
@@ -88,14 +115,15 @@ func (a area) findStages(name string, found *[]string) error {
 	return err
 }
 
-func isStagedFile(name string) bool { return layout.IsLogFile(strings.TrimSuffix(name, extension)) }
+// IsStagedFile tells a file in a log's stage from the stage of another log inside it.
+func IsStagedFile(name string) bool { return layout.IsLogFile(strings.TrimSuffix(name, Extension)) }
 
 // clear removes the area, which is durably not ready before anything else goes.
-func (a area) clear() error {
-	if exists, err := a.Has("."); !exists {
+func (a Area) clear() error {
+	if exists, err := a.dir.Has("."); !exists {
 		return err
 	}
-	return steps.InOrder(func() error { return a.Remove(readyFile) }, a.Sync, func() error { return removeTree(a.Dir) })
+	return steps.InOrder(func() error { return a.dir.Remove(readyFile) }, a.dir.Sync, func() error { return removeTree(a.dir) })
 }
 
 // removeTree follows no link, since it looks only into what it cannot remove.
@@ -104,7 +132,7 @@ func removeTree(dir vfs.Dir) error {
 	if _, isLink := dir.Target(); failure == nil || isLink {
 		return failure
 	}
-	names, err := listSorted(dir)
+	names, err := ListSorted(dir)
 	if err != nil || len(names) == 0 {
 		return failure
 	}
@@ -118,8 +146,8 @@ func removeTree(dir vfs.Dir) error {
 
 // switchLog moves a ready stage into place. The record goes last, and so says that this is
 // still to be done.
-func (a area) switchLog(name string, isLocked bool) (err error) {
-	stage, dest := a.stageOf(name), vfs.At(a.root.Join(name))
+func (a Area) switchLog(name string, isLocked bool) (err error) {
+	stage, dest := a.StageOf(name), vfs.At(a.root.Join(name))
 	if due, err := stage.Has(layout.BackupFile); err != nil {
 		return err
 	} else if !due { // whoever has moved it may not have lived to sync that
@@ -132,11 +160,11 @@ func (a area) switchLog(name string, isLocked bool) (err error) {
 		}
 		defer func() { err = errors.Join(err, lock.Release()) }()
 	}
-	r, err := readRecord(stage)
+	r, err := ReadRecord(stage)
 	if r == nil {
 		return err
 	}
-	names, err := listSorted(stage)
+	names, err := ListSorted(stage)
 	if err != nil {
 		return err
 	}
@@ -161,12 +189,12 @@ func (a area) switchLog(name string, isLocked bool) (err error) {
 }
 
 // extend gives a segment the staged bytes after its first ones.
-func extend(dest, stage vfs.Dir, kept prefix) (err error) {
+func extend(dest, stage vfs.Dir, kept Prefix) (err error) {
 	if kept.Size == 0 {
 		return nil
 	}
 	name := layout.Name(kept.Base, layout.Log)
-	more, err := stage.Open(name+extension, vfs.Read)
+	more, err := stage.Open(name+Extension, vfs.Read)
 	if err != nil {
 		return err
 	}
@@ -188,19 +216,19 @@ func extend(dest, stage vfs.Dir, kept prefix) (err error) {
 
 // locate finds the area that has a stage for the log in dir. It passes over what it cannot
 // look at, since most logs have nothing to do with any backup.
-func locate(dir vfs.Dir) (a area, name string, found bool) {
+func locate(dir vfs.Dir) (a Area, name string, found bool) {
 	for _, path := range slices.Compact([]string{dir.Path, dir.Real().Path}) {
 		root := vfs.At(path)
 		for range journal.MaxDepth + 1 {
-			a = areaOf(root)
+			a = AreaOf(root)
 			name, _ = filepath.Rel(root.Path, path) // both are absolute
-			if found, _ = a.stageOf(name).Has("."); found {
+			if found, _ = a.StageOf(name).Has("."); found {
 				return a, name, true
 			}
 			root = root.Parent()
 		}
 	}
-	return area{}, "", false
+	return Area{}, "", false
 }
 
 // Settle comes before any change to the log in dir, whose lock the caller may have. It finishes
@@ -215,13 +243,13 @@ func Settle(dir vfs.Dir, isLocked bool) error {
 	} else if running {
 		return fmt.Errorf("%w: a backup is being made in %s", state.ErrLocked, a.root.Path)
 	}
-	if ready, err := a.isReady(); !ready {
+	if ready, err := a.IsReady(); !ready {
 		return err
 	}
-	return steps.InOrder(a.Sync, func() error { return a.switchLog(name, isLocked) })
+	return steps.InOrder(a.dir.Sync, func() error { return a.switchLog(name, isLocked) })
 }
 
-func (a area) isLockedAsVolume() (bool, error) {
+func (a Area) isLockedAsVolume() (bool, error) {
 	file, err := a.root.Open(layout.VolumeFile, vfs.Read)
 	if err != nil {
 		return false, vfs.IgnoreMissing(err)
@@ -232,8 +260,8 @@ func (a area) isLockedAsVolume() (bool, error) {
 
 // SettleAll is Settle for a directory of logs. It drops what was staged and not ready.
 func SettleAll(root vfs.Dir) error {
-	a := areaOf(root)
-	if exists, err := a.Has("."); !exists {
+	a := AreaOf(root)
+	if exists, err := a.dir.Has("."); !exists {
 		if vfs.IsNoDir(err) {
 			return nil
 		}

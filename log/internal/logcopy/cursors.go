@@ -1,4 +1,4 @@
-package backup
+package logcopy
 
 import (
 	"context"
@@ -14,33 +14,35 @@ import (
 	"github.com/strake/strake/log/internal/state"
 )
 
-// The cursors of a log are read before the end of any copy is fixed, so that none has passed
-// a record whose effects the backup lacks.
-type cursors struct {
+// Cursors are the named positions of a log. They are read before the end of any copy is fixed, so
+// that none has passed a record whose effects the backup lacks.
+type Cursors struct {
 	positions map[string]int64
 	stamp     state.Stamp
 }
 
-// hasCursors takes an error for a yes, so that reading them meets it.
-func hasCursors(dir vfs.Dir) bool {
+// HasCursors reports whether the log in dir has cursors. It takes an error for a yes, so that
+// reading them meets it.
+func HasCursors(dir vfs.Dir) bool {
 	has, err := dir.Has(layout.CursorsFile)
 	return has || err != nil
 }
 
-func (s *Source) cursors(ctx context.Context) (cursors, error) {
-	if !hasCursors(s.Dir.Dir) {
-		return cursors{}, nil
+// Cursors reads the positions of the log's cursors, if it has any.
+func (s *Source) Cursors(ctx context.Context) (Cursors, error) {
+	if !HasCursors(s.Dir.Dir) {
+		return Cursors{}, nil
 	}
-	m, err := s.look(ctx)
+	m, err := s.Look(ctx)
 	if err != nil {
-		return cursors{}, err
+		return Cursors{}, err
 	}
 	positions, err := cursor.Positions(s.Dir.Dir, m.Snapshot)
-	return cursors{positions, m.Cuts.Stamp}, err
+	return Cursors{positions, m.Cuts.Stamp}, err
 }
 
 // upTo returns the positions in a copy that ends at cut.
-func (c cursors) upTo(m *moment, cut int64) map[string]int64 {
+func (c Cursors) upTo(m *Moment, cut int64) map[string]int64 {
 	intact := m.Cuts.IntactBelow(c.stamp)
 	if intact == 0 { // which may stand for any offset
 		intact = m.LogStart

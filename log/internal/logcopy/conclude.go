@@ -1,4 +1,4 @@
-package backup
+package logcopy
 
 import (
 	"bytes"
@@ -13,6 +13,7 @@ import (
 	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/replay"
+	"github.com/strake/strake/log/internal/staging"
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/log/internal/steps"
 	"github.com/strake/strake/record"
@@ -30,13 +31,13 @@ type conclusion struct {
 	// files has the contents of Kafka's small ones, by name.
 	files      map[string][]byte
 	superblock state.Superblock
-	record     copyRecord
+	record     staging.Record
 }
 
 // conclude stages the files that make a log of the parts, unless nothing has changed.
 func (a *attempt) conclude() (err error) {
-	c := &conclusion{attempt: a, epochs: slices.Clone(a.Epochs.Below(a.cut).From(a.LogStart)), positions: a.cursors.upTo(a.moment, a.cut)}
-	a.outcome = outcome{overtaken: a.isOvertaken}
+	c := &conclusion{attempt: a, epochs: slices.Clone(a.Epochs.Below(a.Cut).From(a.LogStart)), positions: a.cursors.upTo(a.Moment, a.Cut)}
+	a.outcome = Outcome{Overtaken: a.IsOvertaken}
 	for _, p := range a.parts {
 		c.all = append(c.all, p.piece)
 	}
@@ -53,24 +54,24 @@ func (a *attempt) conclude() (err error) {
 		return err
 	}
 	if len(staged) == 0 && c.isAsBefore(kept) {
-		return a.discard()
+		return a.Discard()
 	}
-	return steps.InOrder(a.makeStage, func() error { return a.pruneStage(staged) }, c.writeFiles, func() error { return c.writeRecord(kept) }, a.staged.Sync)
+	return steps.InOrder(a.MakeStage, func() error { return a.pruneStage(staged) }, c.writeFiles, func() error { return c.writeRecord(kept) }, a.staged.Sync)
 }
 
 // close adds a last segment with what the backup has to add, or one that is empty if the
 // batches stop short of the cut.
 func (c *conclusion) close() error {
 	data, end, err := c.closingBatches()
-	if n := len(c.all); err != nil || len(data) == 0 && n > 0 && c.all[n-1].End == c.cut {
+	if n := len(c.all); err != nil || len(data) == 0 && n > 0 && c.all[n-1].End == c.Cut {
 		return err
 	}
-	if old := c.old.sealed[c.cut]; old != nil && old.Size == 0 && old.Next == end && len(data) == 0 && c.old.has(layout.Name(end, layout.Snapshot)) && !c.isSnapshotStaged(end) {
+	if old := c.old.sealed[c.Cut]; old != nil && old.Size == 0 && old.Next == end && len(data) == 0 && c.old.has(layout.Name(end, layout.Snapshot)) && !c.isSnapshotStaged(end) {
 		c.all = append(c.all, &piece{Summary: old.Summary})
 		return nil
 	}
-	delete(c.pieces, c.cut)
-	p := &piece{Summary: segment.Summary{Base: c.cut, Next: end, ModTime: c.source.Dir.Now()}, isStaged: true}
+	delete(c.pieces, c.Cut)
+	p := &piece{Summary: segment.Summary{Base: c.Cut, Next: end, ModTime: c.source.Dir.Now()}, isStaged: true}
 	c.all = append(c.all, p)
 	err = c.writeData(p, func(file vfs.File) (int64, error) {
 		n, err := file.WriteAt(data, 0)
@@ -87,7 +88,7 @@ func (c *conclusion) isSnapshotStaged(offset int64) bool {
 }
 
 func (c *conclusion) closingBatches() (data []byte, end int64, err error) {
-	end = c.cut
+	end = c.Cut
 	now, leaderEpoch := c.source.Dir.Now(), max(c.epochs.Latest(), 0)
 	place := func(b record.Batch) {
 		b.SetBaseOffset(end)
@@ -104,12 +105,12 @@ func (c *conclusion) closingBatches() (data []byte, end int64, err error) {
 		data = record.AppendMarker(data, marker, now)
 		place(data[start:])
 		if commit {
-			c.committed++
+			c.outcome.Committed++
 		} else {
-			c.aborted++
+			c.outcome.Aborted++
 		}
 	}
-	for _, row := range c.rows {
+	for _, row := range c.Rows {
 		start := len(data)
 		if data, err = record.AppendBatch(data, record.Encoding{}, row...); err != nil {
 			return nil, 0, err
@@ -132,18 +133,18 @@ func (c *conclusion) describe() {
 		ID: rand.Int64(), LogStart: c.LogStart, LocalStart: c.all[0].Base, HighWatermark: last.End, Durable: last.End,
 		Epoch: int64(max(c.epochs.Latest(), 0)), EpochHashes: [2]int64{hash, hash},
 	}
-	if c.HighWatermark < c.cut {
+	if c.HighWatermark < c.Cut {
 		s.HighWatermark = c.HighWatermark
 	}
-	if !c.source.Dir.Standalone && (c.stored.Mode == state.Replicated || s.HighWatermark < last.End) {
-		s.Mode = c.stored.Mode
+	if !c.source.Dir.Standalone && (c.Stored.Mode == state.Replicated || s.HighWatermark < last.End) {
+		s.Mode = c.Stored.Mode
 	}
 	if !c.isKafkas() {
-		s.Epoch = max(s.Epoch, c.stored.Epoch)
-		s.GapsBelow = min(c.stored.GapsBelow, last.End) // no summary tells of those inside a batch
+		s.Epoch = max(s.Epoch, c.Stored.Epoch)
+		s.GapsBelow = min(c.Stored.GapsBelow, last.End) // no summary tells of those inside a batch
 	}
 	for _, p := range c.all {
-		c.bytes += p.Size
+		c.outcome.Bytes += p.Size
 		s.Epoch = max(s.Epoch, int64(p.MaxEpoch))
 		if p.End < p.Next || p.Rules().GapsBelow > p.Base {
 			s.GapsBelow = max(s.GapsBelow, p.Next)
@@ -151,15 +152,15 @@ func (c *conclusion) describe() {
 	}
 	c.succeed()
 
-	c.record = copyRecord{
-		Source: c.origin, SourceTruncations: c.stored.Truncations, Safe: min(c.Durable, c.cut), ID: s.ID, Truncations: s.Truncations,
-		Cut: c.cut, End: last.End, LastCRC: c.lastCRC, Bytes: c.bytes, Cursors: hashCursors(c.positions), Alone: c.name == ".",
+	c.record = staging.Record{
+		Source: c.origin, SourceTruncations: c.Stored.Truncations, Safe: min(c.Durable, c.Cut), ID: s.ID, Truncations: s.Truncations,
+		Cut: c.Cut, End: last.End, LastCRC: c.lastCRC, Bytes: c.outcome.Bytes, Cursors: hashCursors(c.positions), Alone: c.opts.Name == ".",
 	}
 	if c.isKafkas() {
-		c.record.Safe = min(c.HighWatermark, c.cut)
+		c.record.Safe = min(c.HighWatermark, c.Cut)
 	}
 	if n := len(c.parts); n > 0 {
-		c.record.Tail = prefix{c.all[n-1].Base, c.all[n-1].Size}
+		c.record.Tail = staging.Prefix{Base: c.all[n-1].Base, Size: c.all[n-1].Size}
 	}
 }
 
@@ -171,8 +172,8 @@ func (c *conclusion) succeed() {
 		return
 	}
 	s.ID, s.Generation, s.Truncations, s.RecentCuts = old.ID, old.Generation, old.Truncations, old.RecentCuts
-	intact := min(r.Cut, c.cut)
-	if c.stored.Truncations != r.SourceTruncations {
+	intact := min(r.Cut, c.Cut)
+	if c.Stored.Truncations != r.SourceTruncations {
 		intact = min(intact, c.Cuts.IntactBelow(state.Stamp{Log: r.Source.ID, Truncations: r.SourceTruncations}))
 	}
 	if intact < old.Durable {
@@ -190,7 +191,7 @@ func (c *conclusion) noteOffsets() {
 	if s.HighWatermark < s.Durable { // a marker above it does not count yet
 		stable = min(stable, c.LastStable)
 	}
-	c.offsets = seam.Offsets{LogStart: s.LogStart, LastStable: max(stable, s.LogStart), HighWatermark: s.HighWatermark, LogEnd: s.Durable, Durable: s.Durable}
+	c.outcome.Offsets = seam.Offsets{LogStart: s.LogStart, LastStable: max(stable, s.LogStart), HighWatermark: s.HighWatermark, LogEnd: s.Durable, Durable: s.Durable}
 }
 
 // sortFiles returns the names of the pieces' files, in the destination and in the stage.
@@ -206,7 +207,7 @@ func (c *conclusion) sortFiles() (kept, staged map[string]bool, err error) {
 		}
 		if p.kept > 0 {
 			kept[layout.Name(p.Base, layout.Log)] = true
-			c.record.Switch.Extend = prefix{p.Base, p.kept}
+			c.record.Switch.Extend = staging.Prefix{Base: p.Base, Size: p.kept}
 		}
 	}
 	producers, isKept, err := c.firstProducers()
@@ -217,7 +218,7 @@ func (c *conclusion) sortFiles() (kept, staged map[string]bool, err error) {
 	if !isKept {
 		names = staged
 		rolled.SetProducers(producers, true)
-		err = steps.InOrder(c.makeStage, func() error { return c.writeSnapshot(&rolled) })
+		err = steps.InOrder(c.MakeStage, func() error { return c.writeSnapshot(&rolled) })
 	}
 	for _, name := range layout.SnapshotFiles(rolled.Next) {
 		names[name] = true
@@ -231,9 +232,9 @@ func (c *conclusion) isAsBefore(kept map[string]bool) bool {
 		return false
 	}
 	record := *c.old.record
-	record.Switch = switchPlan{}
+	record.Switch = staging.SwitchPlan{}
 	stored := c.old.stored.Superblock
-	if stored != c.superblock || !bytes.Equal(record.encode(), c.record.encode()) {
+	if stored != c.superblock || !bytes.Equal(record.Encode(), c.record.Encode()) {
 		return false
 	}
 	for name, data := range c.files {
@@ -248,18 +249,18 @@ func (c *conclusion) isAsBefore(kept map[string]bool) bool {
 }
 
 // pruneStage removes what earlier attempts have left, and is not wanted.
-func (c *copier) pruneStage(wanted map[string]bool) error {
+func (c *Copier) pruneStage(wanted map[string]bool) error {
 	if !c.hasStage {
 		return nil
 	}
 	maps.DeleteFunc(c.pieces, func(_ int64, p *piece) bool {
 		return slices.ContainsFunc(p.files(), func(name string) bool { return !wanted[name] })
 	})
-	names, err := listSorted(c.staged)
+	names, err := staging.ListSorted(c.staged)
 	if err != nil {
 		return err
 	}
-	names = slices.DeleteFunc(names, func(name string) bool { return wanted[name] || !isStagedFile(name) })
+	names = slices.DeleteFunc(names, func(name string) bool { return wanted[name] || !staging.IsStagedFile(name) })
 	if err := c.staged.Remove(names...); err != nil || wanted != nil {
 		return err
 	}
@@ -288,11 +289,11 @@ func (c *conclusion) writeFiles() error {
 
 // writeRecord has the switch drop the log's other files, but for bytes that were set aside.
 func (c *conclusion) writeRecord(kept map[string]bool) error {
-	staged, err := listSorted(c.staged)
+	staged, err := staging.ListSorted(c.staged)
 	if err != nil {
 		return err
 	}
-	c.record.Switch.Restore = c.Restore
+	c.record.Switch.Restore = c.opts.Restore
 	for _, name := range c.old.names {
 		_, replaced := slices.BinarySearch(staged, name)
 		spared := name == layout.LockFile || name == layout.BackupFile || strings.HasSuffix(name, layout.Torn) || strings.HasSuffix(name, layout.Damaged)
@@ -300,5 +301,5 @@ func (c *conclusion) writeRecord(kept map[string]bool) error {
 			c.record.Switch.Drop = append(c.record.Switch.Drop, name)
 		}
 	}
-	return c.staged.WriteFile(layout.BackupFile, c.record.encode())
+	return c.staged.WriteFile(layout.BackupFile, c.record.Encode())
 }
