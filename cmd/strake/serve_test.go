@@ -123,7 +123,10 @@ func TestAKillInTheMiddleOfACommitLeavesAllOfATransactionOrNone(t *testing.T) {
 	t.Parallel()
 	const partitions = 8
 	dir := t.TempDir()
-	restart := func() *served { return startServe(t, dir, "--num-partitions", strconv.Itoa(partitions)) }
+	// Waking the partitions spreads their markers out, so that a kill can come between them.
+	restart := func() *served {
+		return startServe(t, dir, "--num-partitions", strconv.Itoa(partitions), "--max-awake", "2")
+	}
 
 	s := restart()
 	s.begin(s.client(kgo.TransactionalID("x")), partitions, "undecided")

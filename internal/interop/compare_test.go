@@ -56,7 +56,9 @@ func (r *run) compareState() error {
 }
 
 func (r *run) noteWritten() {
-	r.written = slices.DeleteFunc(r.written, func(b record.Batch) bool { return b.LastOffset() >= r.state.Offsets.LogEnd })
+	isCut := func(b record.Batch) bool { return b.LastOffset() >= r.state.Offsets.LogEnd }
+	r.cutProducers = slices.ContainsFunc(r.written, func(b record.Batch) bool { return isCut(b) && b.ProducerID() >= 0 })
+	r.written = slices.DeleteFunc(r.written, isCut)
 	for _, b := range r.stored {
 		if len(r.written) == 0 || b.BaseOffset() > r.written[len(r.written)-1].LastOffset() {
 			r.written, r.appendTimes[b.ProducerID()] = append(r.written, b), r.now

@@ -25,10 +25,11 @@ func (r *run) producersReloaded(before, kafka, strake state) bool {
 			continue
 		}
 		kept := !truncated && knownToStrake && s == was[id]
+		untouched := !r.cutProducers && knownToStrake && s == was[id] // a cut in place then replays nothing
 		replayed := slices.ContainsFunc(r.replays(before), func(p producers) bool { return p[id] == s })
 		kafkaKnowsLess := knownToStrake && (!knownToKafka || knowsMore(s, k))
 		switch {
-		case !kept && !replayed:
+		case !kept && !untouched && !replayed:
 			return false
 		case kafkaKnowsLess && r.wroteLongAgo(id):
 			r.listed("old producers survive a reload")

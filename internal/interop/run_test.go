@@ -29,6 +29,8 @@ type rig struct {
 	ctx           context.Context
 	scratch       string
 	kafka, strake side
+	// cutProducers says that the last step has dropped a producer's batch from the log's end.
+	cutProducers bool
 	// tally counts requests, refusals and listed differences, by name.
 	tally map[string]int
 }
