@@ -16,7 +16,7 @@ lint:
 
 # Every crash state and injected fault, where `go test` takes a seeded share.
 crash:
-	go test -count=1 -timeout 1h -v ./internal/crashtest -long
+	go test -count=1 -timeout 3h -v ./internal/crashtest -long
 
 # Each fuzz target in turn, for FUZZTIME. Minimizing would take most of it.
 fuzz:

@@ -257,7 +257,7 @@ func (t *volumeTrial) goOn() error {
 func TestAFailedReadDuringAReplayDiscardsNothing(t *testing.T) {
 	t.Logf("%d failed reads", eachPlan(t, 1, func(t *testing.T, plan *plan, seed uint64) (trials int) {
 		o := interruptedWork(t, plan, seed, true)
-		for at, stride := 1+int(seed), share(25, 1); o.failRead(t, at); at += stride {
+		for at := 1; o.failRead(t, at); at++ {
 			trials++
 		}
 		require.Positive(t, trials)

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -48,6 +49,8 @@ type search struct {
 	// incomplete says that a member may have been passed over, which keeps its entries.
 	incomplete bool
 	warnings   []error
+	// doubtful are the names that the disk has failed to read, and may read later.
+	doubtful []string
 }
 
 // below searches the directory with that name in the volume, and returns only the errors
@@ -83,6 +86,9 @@ func (s *search) passOver(name string, err error) {
 		return
 	}
 	s.incomplete = true
+	if errors.Is(err, syscall.EIO) {
+		s.doubtful = append(s.doubtful, name)
+	}
 	// Many a disk has a lost+found, and a link may lead to one that is not mounted.
 	if !errors.Is(err, fs.ErrPermission) && !errors.Is(err, fs.ErrNotExist) {
 		s.warnings = append(s.warnings, fmt.Errorf("cannot tell whether %s needs the journal: %w", s.volume.Join(name), err))

@@ -164,6 +164,7 @@ func (j *Journal) replayAll(found *journalfile.Journal, r *Recovered) error {
 		return err
 	}
 	j.mayHaveOthers, r.Warnings = s.incomplete, append(r.Warnings, s.warnings...)
+	r.Members = append(r.Members, s.doubtful...) // so that closing the volume looks at them again
 	ids, err := setAsideLogs(j.dir)
 	ids = slices.AppendSeq(ids, maps.Keys(byLog))
 	slices.Sort(ids)
