@@ -16,6 +16,9 @@ func IsShortage(err error) bool {
 	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM)
 }
 
+// IsDiskError reports whether err means that the disk has failed a call, as it may not again.
+func IsDiskError(err error) bool { return errors.Is(err, syscall.EIO) }
+
 // IsUnopened reports whether an error of [Dir.Sync] came before the sync, from
 // opening the directory. Nothing is then lost, and the sync can be tried again.
 func IsUnopened(err error) bool {

@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"path/filepath"
 	"slices"
-	"syscall"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -86,7 +85,7 @@ func (s *search) passOver(name string, err error) {
 		return
 	}
 	s.incomplete = true
-	if errors.Is(err, syscall.EIO) {
+	if vfs.IsDiskError(err) {
 		s.doubtful = append(s.doubtful, name)
 	}
 	// Many a disk has a lost+found, and a link may lead to one that is not mounted.
