@@ -61,7 +61,9 @@ type host struct {
 	beforeStep func(simfs.Step)
 	// interjection runs before each step too, but for its own.
 	interjection func(simfs.Step)
-	unmount      func()
+	// faultIsNear, unless nil, says whether a fault may strike soon after a step.
+	faultIsNear func(simfs.Step) bool
+	unmount     func()
 }
 
 // newHost mounts the disk until stop.

@@ -212,7 +212,10 @@ func appendDuringCheckpoint(h *host) (err error) {
 	}
 	left := 4
 	h.interjection = func(step simfs.Step) {
-		if p := h.anyMember(); err == nil && left > 0 && p.mayAppendInCheckpoint(step) {
+		p := h.anyMember()
+		// An append that fails syncs its segment, and would wait for the very step that it runs in.
+		mayFail := h.faultIsNear != nil && h.faultIsNear(step) && strings.HasPrefix(step.Path, p.dir)
+		if err == nil && left > 0 && !mayFail && p.mayAppendInCheckpoint(step) {
 			left--
 			err = appendPlain(p)
 		}

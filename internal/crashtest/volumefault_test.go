@@ -76,6 +76,8 @@ func (o volumeOutset) runTrial(m mishap, at int, seed uint64) error {
 	if at == 0 {
 		m.strike(t.disk)
 	}
+	const appendSteps = 40 // more than any takes
+	t.faultIsNear = func(step simfs.Step) bool { return at <= step.Number+appendSteps }
 	t.beforeStep = func(step simfs.Step) {
 		if step.Number == at {
 			t.struck = true
