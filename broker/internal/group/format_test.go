@@ -34,3 +34,16 @@ func TestOffsetsOfALaterVersionAreRefused(t *testing.T) {
 	_, err := Open(table.Alone(dir), log.Options{})
 	require.ErrorIs(t, err, log.ErrNewerFormat)
 }
+
+func TestCommittedOffsetsAreReadWithoutACoordinator(t *testing.T) {
+	dir := t.TempDir()
+	sample.Write(t, dir, sample.Read(t, "testdata/offsets-1.txt")...)
+	l, err := log.Open(dir, log.Options{ReadOnly: true})
+	require.NoError(t, err)
+	defer l.Close()
+	groups, err := ReadOffsets(l)
+	require.NoError(t, err)
+	require.Equal(t, map[string]map[table.Partition]Offset{
+		"billing": {{Topic: "orders", Index: 1}: {Offset: 5, LeaderEpoch: 2, Metadata: []byte("note")}},
+	}, groups)
+}

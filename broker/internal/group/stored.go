@@ -119,3 +119,23 @@ func (h *history) orderedRows() map[row]entry {
 	}
 	return h.rows
 }
+
+// ReadOffsets returns the committed offsets in a coordinator's log, by group. The log
+// may be read-only. Offsets that an open transaction holds back are left out.
+func ReadOffsets(l *log.Log) (map[string]map[table.Partition]Offset, error) {
+	rows, err := table.Read(l, table.JSON[row, entry]{})
+	if err != nil {
+		return nil, err
+	}
+	groups := map[string]map[table.Partition]Offset{}
+	for r, e := range rows {
+		if r.pending() {
+			continue
+		}
+		if groups[r.Group] == nil {
+			groups[r.Group] = map[table.Partition]Offset{}
+		}
+		groups[r.Group][r.Partition] = e.Offset
+	}
+	return groups, nil
+}
