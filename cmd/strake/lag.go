@@ -19,6 +19,7 @@ import (
 
 type lagCommand struct {
 	cluster []kgo.Opt
+	connect connectFlags
 	request offsets.PositionsRequest
 	asJSON  bool
 }
@@ -43,6 +44,7 @@ offline. If one is offline the others are still shown, and the exit status is 1.
 	}
 	addFlag(cmd, &l.cluster, parseCluster, "bootstrap-server", "", "a broker's `HOST:PORT`")
 	must(cmd.MarkFlagRequired("bootstrap-server"))
+	l.connect.addFlags(cmd, "")
 	cmd.Flags().StringArrayVar(&l.request.Groups, "group", nil, "show only the group with this `NAME`; may be repeated")
 	addJSONFlag(cmd, &l.asJSON)
 	addFlag(cmd, &l.request.Timeout, parseInterval, "timeout", "10s", "give up on a cluster that takes this `DURATION` over a group")
@@ -50,7 +52,11 @@ offline. If one is offline the others are still shown, and the exit status is 1.
 }
 
 func (l *lagCommand) run(cmd *cobra.Command) error {
-	findings, err := offsets.Survey(cmd.Context(), l.cluster, l.request)
+	cluster, err := l.connect.options(l.cluster)
+	if err != nil {
+		return err
+	}
+	findings, err := offsets.Survey(cmd.Context(), cluster, l.request)
 	if len(findings) == 0 {
 		if err == nil {
 			notef(cmd, "found no group with a topic")

@@ -12,7 +12,8 @@ import (
 )
 
 type mirrorCommand struct {
-	options mirror.Options
+	options  mirror.Options
+	from, to connectFlags
 }
 
 func newMirrorCommand() *cobra.Command {
@@ -29,7 +30,9 @@ copy records twice, but skips none. Run only one mirror of a topic at a time.
 
 A topic that a mirror created follows the source's retention and limits. Where the copy
 differs otherwise, a warning says so. A record that the destination refuses stops the
-mirror, and nothing behind it is copied.`,
+mirror, and nothing behind it is copied.
+
+The flags that begin with --from- and --to- give each side its own TLS and SASL.`,
 		Example: `  strake mirror --from east:9092 --to west:9092 --topic orders
   strake mirror --from east:9092 --to west:9092 --topic orders --follow`,
 		Args: cobra.NoArgs,
@@ -43,10 +46,18 @@ mirror, and nothing behind it is copied.`,
 	}
 	cmd.Flags().BoolVarP(&m.options.Follow, "follow", "f", false, "go on copying new records, through outages, until Ctrl-C")
 	addFlag(cmd, &m.options.Timeout, parseInterval, "timeout", "30s", "give up on a cluster that takes this `DURATION` to answer")
+	m.from.addFlags(cmd, "from-")
+	m.to.addFlags(cmd, "to-")
 	return cmd
 }
 
-func (m *mirrorCommand) run(cmd *cobra.Command) error {
+func (m *mirrorCommand) run(cmd *cobra.Command) (err error) {
+	if m.options.From, err = m.from.options(m.options.From); err != nil {
+		return err
+	}
+	if m.options.To, err = m.to.options(m.options.To); err != nil {
+		return err
+	}
 	m.options.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 	copied, err := mirror.Run(cmd.Context(), m.options)
 	if m.options.Follow && errors.Is(err, context.Canceled) {
