@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"strings"
 
@@ -17,11 +18,21 @@ type offsetService struct {
 	name     string
 	peers    []string
 	clusters map[string][]kgo.Opt
+	// tls has the peers that --peer-tls names, and texts the values of the other flags
+	// for reaching a peer, by the name that they have for other commands.
+	tls   []string
+	texts map[string]*[]string
 }
 
 func (o *offsetService) addFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&o.name, "cluster-name", "local", "this node's `NAME` in the offset API")
 	cmd.Flags().StringArrayVar(&o.peers, "peer", nil, "another cluster for the offset API, as `NAME=HOST:PORT`; may be repeated")
+	cmd.Flags().StringArrayVar(&o.tls, "peer-tls", nil, "for the peer of this `NAME`, use TLS, and trust the system's authorities")
+	o.texts = make(map[string]*[]string)
+	for _, text := range new(connectFlags).texts() {
+		usage := fmt.Sprintf("for one peer, as `NAME=%s`: "+text.usage, text.value, text.value)
+		o.texts[text.name] = cmd.Flags().StringArray("peer-"+text.name, nil, usage)
+	}
 }
 
 func (o *offsetService) parse() (err error) {
@@ -37,6 +48,40 @@ func (o *offsetService) parse() (err error) {
 		if o.clusters[name], err = parseCluster(seeds); err != nil || name == "" {
 			return usagef("--peer %s: want NAME=HOST:PORT", peer)
 		}
+	}
+	return o.parseConnectFlags()
+}
+
+// parseConnectFlags adds to each peer its own TLS and SASL.
+func (o *offsetService) parseConnectFlags() error {
+	peers := make(map[string]*connectFlags)
+	for name := range o.clusters {
+		peers[name] = &connectFlags{prefix: "peer-"}
+	}
+	for _, name := range o.tls {
+		if peers[name] == nil {
+			return usagef("--peer-tls: no --peer has the name %q", name)
+		}
+		peers[name].tls = true
+	}
+	for i, text := range new(connectFlags).texts() {
+		for _, given := range *o.texts[text.name] {
+			name, value, _ := strings.Cut(given, "=")
+			if peers[name] == nil || value == "" {
+				return usagef("--peer-%s: want NAME=%s, with the name of a --peer", text.name, text.value)
+			}
+			*peers[name].texts()[i].target = value
+		}
+	}
+	for name, flags := range peers {
+		if !flags.given() {
+			continue
+		}
+		opts, err := flags.options(o.clusters[name])
+		if err != nil {
+			return usagef("peer %q: %w", name, err)
+		}
+		o.clusters[name] = opts
 	}
 	return nil
 }

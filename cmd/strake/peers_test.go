@@ -107,6 +107,11 @@ func TestWrongCallsAboutClusters(t *testing.T) {
 		{"mirror --topic t --from " + s.addr + " --to " + s.addr, exitFailure, `source: unknown topic "t"`},
 		{serve + "--peer " + s.addr, exitUsage, "want NAME=HOST:PORT"},
 		{serve + "--peer local=" + s.addr, exitUsage, `another cluster has the name "local"`},
+		{serve + "--peer west=" + s.addr + " --peer-sasl-user east=ann", exitUsage, "--peer-sasl-user: want NAME=USER"},
+		{serve + "--peer west=" + s.addr + " --peer-sasl-user west=ann", exitUsage, "either --peer-sasl-password-file or"},
+		{"lag --sasl-user ann --sasl-password-env NO_SUCH --bootstrap-server " + s.addr, exitUsage, "empty or not set"},
+		{"lag --tls-ca peers.go --bootstrap-server " + s.addr, exitUsage, "no certificate in PEM"},
+		{"mirror --topic t --to-tls-key k --from " + s.addr + " --to " + s.addr, exitUsage, "--to-tls-key needs --to-tls-cert"},
 	} {
 		p := startStrake(t, strings.Fields(test.call)...)
 		require.Equal(t, test.status, p.exitStatus(), test.call)
