@@ -20,8 +20,8 @@ import (
 const (
 	MaxProduceBytes = 100 << 20
 	MaxRequestBytes = 1 << 20
-	// MaxProduceEntries counts topics and partitions together. An entry takes 6
-	// bytes to send and many times that to decode and answer. It lets one request
+	// MaxProduceEntries counts topics, partitions and tagged fields together. An entry takes
+	// a few bytes to send and many times that to decode and answer. It lets one request
 	// reach every partition of a volume's default limit, each in a topic of its own.
 	MaxProduceEntries = 200_000
 )
@@ -121,31 +121,17 @@ func (r *Request) decode(data []byte) error {
 	if r.Body.IsFlexible() {
 		kmsg.SkipTags(&in)
 	}
-	if produce, ok := r.Body.(*kmsg.ProduceRequest); ok && tooManyEntries(in, produce.Version) {
-		return fmt.Errorf("%w: the limit for Produce is %d topics and partitions", ErrTooLarge, MaxProduceEntries)
+	if produce, ok := r.Body.(*kmsg.ProduceRequest); ok {
+		if err := skimProduce(in, produce); err != nil {
+			return err
+		}
 	}
 	if !in.Ok() || r.Body.ReadFrom(in.Src) != nil {
-		return fmt.Errorf("%w: %s version %d", ErrMalformed, kmsg.NameForKey(r.Body.Key()), r.Body.GetVersion())
+		return malformed(r.Body)
 	}
 	return nil
 }
 
-// tooManyEntries skims a Produce request of a version that is not flexible.
-func tooManyEntries(in kbin.Reader, version int16) bool {
-	if version >= 3 {
-		in.NullableString() // transactional id
-	}
-	in.Span(6) // acks and timeout
-	topics := int(in.ArrayLen())
-	entries := topics
-	for ; topics > 0 && entries <= MaxProduceEntries; topics-- {
-		in.Span(int(in.Int16()))
-		partitions := max(int(in.ArrayLen()), 0)
-		entries += partitions
-		for ; partitions > 0 && entries <= MaxProduceEntries; partitions-- {
-			in.Int32()
-			in.NullableBytes()
-		}
-	}
-	return entries > MaxProduceEntries
+func malformed(req kmsg.Request) error {
+	return fmt.Errorf("%w: %s version %d", ErrMalformed, kmsg.NameForKey(req.Key()), req.GetVersion())
 }

@@ -11,9 +11,8 @@ import (
 // client knows not to count on it.
 var versions = map[kmsg.Key]struct{ oldest, newest int16 }{
 	// Produce below 3 is only answered with an error, but librdkafka does not
-	// compress unless it is listed. From 9 on it is flexible, as Fetch is from
-	// 12, which tooManyEntries and FetchResponse do not follow.
-	kmsg.Produce:              {0, 8},
+	// compress unless it is listed.
+	kmsg.Produce:              {0, 11},
 	kmsg.Fetch:                {4, 11},
 	kmsg.ListOffsets:          {1, 11},
 	kmsg.OffsetForLeaderEpoch: {0, 4},

@@ -63,6 +63,40 @@ func TestDeclaredSizesAndCountsAreNotBelieved(t *testing.T) {
 	}
 }
 
+func TestEveryVersionOfProduceIsHeldToTheLimitOnEntries(t *testing.T) {
+	for version := int16(0); wire.Supports(kmsg.Produce, version); version++ {
+		req := &kmsg.ProduceRequest{Version: version, TransactionID: new("id"), Topics: []kmsg.ProduceRequestTopic{
+			{Topic: "a", Partitions: []kmsg.ProduceRequestTopicPartition{{Records: []byte("batch")}}},
+			{Topic: "b", Partitions: make([]kmsg.ProduceRequestTopicPartition, wire.MaxProduceEntries-3)},
+		}}
+		_, err := wire.ReadRequest(bytes.NewReader(encode(req)), nil)
+		require.NoError(t, err, "version %d", version)
+		if req.IsFlexible() {
+			req.Topics[0].Partitions[0].UnknownTags.Set(9, []byte("tag"))
+		} else {
+			req.Topics = append(req.Topics, kmsg.ProduceRequestTopic{})
+		}
+		_, err = wire.ReadRequest(bytes.NewReader(encode(req)), nil)
+		require.ErrorIs(t, err, wire.ErrTooLarge, "version %d", version)
+	}
+}
+
+func TestAHugeCountAnywhereInAFlexibleRequestCostsLittle(t *testing.T) {
+	for _, api := range wire.Versions() {
+		req := kmsg.RequestForKey(api.ApiKey)
+		req.SetVersion(api.MaxVersion)
+		if !req.IsFlexible() {
+			continue
+		}
+		body := string(encode(req)[4:])
+		for at := 12; at < len(body); at++ { // from the end of the client's id
+			for _, huge := range []string{"\xff\xff\xff\xff\x0f", "\xff\xff\xff\xff\x07", "\x80\x80\x80\x80\x08"} {
+				_, _ = readWithinBudget(t, sized(body[:at]+huge+body[at+1:]))
+			}
+		}
+	}
+}
+
 func TestASplicedFetchResponseEqualsTheLibrarysEncoding(t *testing.T) {
 	for version := int16(4); wire.Supports(kmsg.Fetch, version); version++ {
 		whole := &kmsg.FetchResponse{Version: version, ThrottleMillis: 1, ErrorCode: 2, SessionID: 3, Topics: []kmsg.FetchResponseTopic{
