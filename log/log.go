@@ -183,7 +183,12 @@ func (l *Log) Offsets() Offsets { return Offsets(l.latest().Offsets) }
 // moved and when it closes, until stop is called. The channel needs a buffer,
 // and one channel may serve many logs. Register it before looking at the log.
 // Nothing is sent once stop has returned, which may be called again, or after Close.
-func (l *Log) Notify(changed chan<- struct{}) (stop func()) {
+func (l *Log) Notify(changed chan<- struct{}) (stop func()) { return l.Watch(view.Signal(changed)) }
+
+// Watch is [Log.Notify] with a call in place of a send, which can say which log changed.
+// The log's readers and writers wait for changed, so it must be brief, and must not call
+// the log or stop, nor take a lock that is held around such a call.
+func (l *Log) Watch(changed func()) (stop func()) {
 	stop = l.view.Watch(changed)
 	if l.follower != nil {
 		l.follower.Poll()

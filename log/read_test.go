@@ -9,6 +9,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -231,6 +232,21 @@ func TestFollowWaitsForCommitsAndSaysWhyItEnds(t *testing.T) {
 			cancel()
 		}
 	}
+}
+
+func TestWatchSaysWhichLogChangedUntilStopped(t *testing.T) {
+	a, b := newLog(t, log.Options{}), newLog(t, log.Options{})
+	var aChanged, bChanged atomic.Bool
+	stop := a.Watch(func() { aChanged.Store(true) })
+	defer b.Watch(func() { bChanged.Store(true) })()
+	fill(a, 1)
+	require.True(t, aChanged.Swap(false))
+	require.False(t, bChanged.Load())
+	stop()
+	fill(a, 1)
+	require.NoError(t, b.Close())
+	require.False(t, aChanged.Load())
+	require.True(t, bChanged.Load())
 }
 
 func TestNotifyServesManyLogsUntilStopped(t *testing.T) {

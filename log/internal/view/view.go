@@ -97,7 +97,7 @@ type View struct {
 	durable  int64
 	appended Throughput
 	closed   bool
-	watchers []chan<- struct{}
+	watchers []*func()
 	stirred  func() // see OnChange
 }
 
@@ -272,15 +272,23 @@ func (v *View) noteAwaitedLocked() { v.awaited.Store(len(v.watchers) > 0 || v.st
 func (v *View) wakeLocked() {
 	v.stirLocked()
 	for _, watcher := range v.watchers {
+		(*watcher)()
+	}
+}
+
+// Signal returns a function that sends on c without blocking.
+func Signal(c chan<- struct{}) func() {
+	return func() {
 		select {
-		case watcher <- struct{}{}:
+		case c <- struct{}{}:
 		default:
 		}
 	}
 }
 
-// Watch has every change send on watcher, without blocking, until stop is called.
-func (v *View) Watch(watcher chan<- struct{}) (stop func()) {
+// Watch has every change call changed, under the view's lock, until stop is called.
+func (v *View) Watch(changed func()) (stop func()) {
+	watcher := &changed
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.watchers = append(v.watchers, watcher)
