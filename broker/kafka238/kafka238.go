@@ -27,6 +27,12 @@ var (
 
 // Answer answers a request from a catalog, which may create the topics in it.
 func Answer(ctx context.Context, c *broker.Catalog, req Request) (Response, error) {
+	return AnswerFrom(ctx, c.Metadata, req)
+}
+
+// AnswerFrom is [Answer] with a function in the place of [broker.Catalog.Metadata],
+// which may forbid creation, or add the logs of other brokers.
+func AnswerFrom(ctx context.Context, metadata func(context.Context, broker.MetadataRequest) (broker.Metadata, error), req Request) (Response, error) {
 	query := broker.MetadataRequest{Detailed: req.Detailed}
 	if len(req.Topics) > 0 {
 		query.Topics = req.Topics
@@ -40,7 +46,7 @@ func Answer(ctx context.Context, c *broker.Catalog, req Request) (Response, erro
 	default:
 		query.Segments = log.MetadataFilter{ModifiedBy: time.UnixMilli(max(req.Timestamp, -1)), Count: int(req.Count)}
 	}
-	m, err := c.Metadata(ctx, query)
+	m, err := metadata(ctx, query)
 	if req.Timestamp == log.Earliest {
 		keepOldestSegments(m.Topics)
 	}

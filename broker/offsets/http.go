@@ -1,27 +1,20 @@
 package offsets
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
-	"errors"
-	"io"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/strake/strake/broker/internal/httpjson"
 )
 
-const maxRequestBytes = 1 << 20
-
 // A Handler serves POST /getConsumerOffsetInfo, /listGroup, /groupSubscription
 // and /offsetSync. A request is protobuf, as JSON or binary, of at most 1 MiB. An
-// answer is JSON, and a failure {"error": reason}.
+// answer is JSON, or binary if the Accept header prefers application/x-protobuf.
+// A failure is always JSON: {"error": reason}.
 //
 // It refuses requests from web pages of another origin, and has no authentication.
 // It is safe for concurrent use, and holds no connection between requests.
@@ -71,52 +64,23 @@ type message[T any] interface {
 }
 
 func route[T any, Request message[T], Response proto.Message](answer func(context.Context, Request) (Response, error)) http.HandlerFunc {
-	serve := func(w http.ResponseWriter, r *http.Request) (json.RawMessage, error) {
-		if err := checkOrigin(r); err != nil {
-			return nil, err
+	serve := func(w http.ResponseWriter, r *http.Request) error {
+		if err := httpjson.CheckOrigin(r); err != nil {
+			return refusal{err, http.StatusForbidden}
 		}
 		req := Request(new(T))
 		if err := decode(w, r, req); err != nil {
-			return nil, err
+			return err
 		}
 		resp, err := answer(r.Context(), req)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		return protojson.MarshalOptions{UseProtoNames: true, EmitUnpopulated: true}.Marshal(resp)
+		return reply(w, r, resp)
 	}
 	return func(w http.ResponseWriter, r *http.Request) {
-		body, err := serve(w, r)
-		if err != nil {
+		if err := serve(w, r); err != nil {
 			httpjson.Fail(w, statusOf(err), err)
-		} else {
-			httpjson.Reply(w, http.StatusOK, body)
 		}
 	}
-}
-
-// decode tells JSON from binary by the bytes and not by the content type, since curl
-// labels any body as a form.
-func decode(w http.ResponseWriter, r *http.Request, req proto.Message) error {
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestBytes))
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return refusef(http.StatusRequestEntityTooLarge, "the request has more than %d bytes", maxRequestBytes)
-	} else if err != nil {
-		return refusef(http.StatusBadRequest, "read the request: %w", err)
-	}
-	name := req.ProtoReflect().Descriptor().Name()
-	// A binary request may begin with "\n{", but not with "{", and is never whole JSON.
-	if json.Valid(body) || bytes.HasPrefix(body, []byte("{")) {
-		if err := protojson.Unmarshal(body, req); err != nil {
-			return refusef(http.StatusBadRequest, "the JSON is no %s: %s", name, trimPrefix(err))
-		}
-	} else if err := proto.Unmarshal(body, req); err != nil {
-		return refusef(http.StatusBadRequest, "the request is neither JSON nor a binary %s", name)
-	}
-	return nil
-}
-
-// trimPrefix drops "proto:", and the space after it that varies from build to build.
-func trimPrefix(err error) string {
-	return strings.TrimSpace(strings.TrimPrefix(err.Error(), "proto:"))
 }

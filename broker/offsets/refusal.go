@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"net/netip"
-	"net/url"
 	"slices"
 
 	"github.com/strake/strake/broker/internal/peer"
@@ -36,21 +34,6 @@ func statusOf(err error) int {
 		return http.StatusGatewayTimeout
 	}
 	return http.StatusBadGateway
-}
-
-var sameOrigin = http.NewCrossOriginProtection()
-
-func checkOrigin(r *http.Request) error {
-	// A web page can point its own DNS name at this address, and would then pass as the
-	// same origin. So a browser's request must name the host by an IP address or as
-	// localhost.
-	host := (&url.URL{Host: r.Host}).Hostname()
-	_, notAddress := netip.ParseAddr(host)
-	movable := notAddress != nil && host != "localhost"
-	if origin := r.Header.Get("Origin"); sameOrigin.Check(r) != nil || origin != "" && movable {
-		return refusef(http.StatusForbidden, "a request from a web page of another origin is refused: %q", origin)
-	}
-	return nil
 }
 
 // maxNameBytes keeps a name within the length field that Kafka's protocol has for it.

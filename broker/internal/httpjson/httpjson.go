@@ -16,6 +16,13 @@ func Reply(w http.ResponseWriter, status int, body any) {
 	_ = json.NewEncoder(w).Encode(body) // only the connection can fail
 }
 
+// ReplyBinary answers a request that has succeeded with bytes of some type.
+func ReplyBinary(w http.ResponseWriter, contentType string, body []byte) {
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	_, _ = w.Write(body) // only the connection can fail
+}
+
 // Fail answers {"error": reason}.
 func Fail(w http.ResponseWriter, status int, err error) {
 	Reply(w, status, map[string]string{"error": err.Error()})

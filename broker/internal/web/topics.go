@@ -85,8 +85,8 @@ func (s site) lookUp(w http.ResponseWriter, r *http.Request, names []string) ([]
 		httpjson.Fail(w, http.StatusBadRequest, err)
 		return nil, false
 	}
-	req.Topics, req.NoAutoCreate = names, true
-	found, err := s.catalog.Metadata(r.Context(), req)
+	req.Topics = names
+	found, err := s.metadata(r, req)
 	if err != nil {
 		httpjson.Fail(w, http.StatusServiceUnavailable, err)
 	}

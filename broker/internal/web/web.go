@@ -2,6 +2,7 @@
 package web
 
 import (
+	"context"
 	"net/http"
 
 	"github.com/strake/strake/broker"
@@ -14,6 +15,8 @@ import (
 // A Broker is what the routes describe.
 type Broker interface {
 	Catalog() *broker.Catalog
+	// Metadata is where every route learns of topics, their replicas and their segments.
+	Metadata(context.Context, broker.MetadataRequest) (broker.Metadata, error)
 	// OwnLogs returns the open logs that are no partitions, by name.
 	OwnLogs() map[string]*log.Log
 	// Health returns what keeps the broker from taking writes.
@@ -31,9 +34,17 @@ func NewMux(b Broker) *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /topics", s.topics)
 	mux.HandleFunc("GET /topics/{name}", s.topic)
+	mux.HandleFunc("POST /topicMetadata", s.topicMetadata)
 	mux.HandleFunc("GET /healthz", s.health)
 	mux.Handle("GET /metrics", prom.NewHandler(s.partitions, prom.Options{Volume: s.catalog.Volume}))
 	return mux
+}
+
+// metadata answers a request's questions about topics, and decides whether it may
+// create those that are unknown. A GET changes nothing.
+func (s site) metadata(r *http.Request, ask broker.MetadataRequest) (broker.Metadata, error) {
+	ask.NoAutoCreate = r.Method != http.MethodPost
+	return s.broker.Metadata(r.Context(), ask)
 }
 
 // partitions labels the broker's own logs with a slash, which no topic has.
