@@ -81,7 +81,7 @@ func failWrite(partition int32, failure *kerr.Error, req *kmsg.ProduceRequest, f
 	t.Partitions = slices.DeleteFunc(t.Partitions, func(p kmsg.ProduceRequestTopicPartition) bool { return p.Partition == partition })
 	resp := forward().(*kmsg.ProduceResponse)
 	resp.Topics = append(resp.Topics, kmsg.ProduceResponseTopic{
-		Topic: t.Topic, Partitions: []kmsg.ProduceResponseTopicPartition{{Partition: partition, ErrorCode: failure.Code}},
+		Topic: t.Topic, TopicID: t.TopicID, Partitions: []kmsg.ProduceResponseTopicPartition{{Partition: partition, ErrorCode: failure.Code}},
 	})
 	return resp
 }

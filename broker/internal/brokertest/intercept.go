@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -14,10 +15,12 @@ import (
 // An Interceptor answers in a broker's place, or returns nil to hang up. It may change
 // the request, and call forward for the broker's answer, which is nil if that has
 // hung up. It is called from several goroutines at once, and never for ApiVersions.
+// It sees the names of topics also where Produce and Fetch have only their ids.
 type Interceptor func(req kmsg.Request, forward func() kmsg.Response) kmsg.Response
 
 // Through is [Cluster.Seeds] for a client whose requests pass an interceptor.
 func (c *Cluster) Through(intercept Interceptor) []kgo.Opt {
+	intercept = withNames(intercept)
 	dial := func(ctx context.Context, network, addr string) (net.Conn, error) {
 		upstream, err := new(net.Dialer).DialContext(ctx, network, addr)
 		if err != nil {
@@ -37,6 +40,39 @@ func (c *Cluster) Through(intercept Interceptor) []kgo.Opt {
 		return near, nil
 	}
 	return append(c.Seeds(), kgo.Dialer(dial))
+}
+
+// withNames fills in the names that the client has learnt from Metadata.
+func withNames(intercept Interceptor) Interceptor {
+	var names sync.Map
+	fill := func(name *string, id [16]byte) {
+		if known, ok := names.Load(id); ok && *name == "" {
+			*name = known.(string)
+		}
+	}
+	return func(req kmsg.Request, forward func() kmsg.Response) kmsg.Response {
+		if produce, ok := req.(*kmsg.ProduceRequest); ok {
+			for i, t := range produce.Topics {
+				fill(&produce.Topics[i].Topic, t.TopicID)
+			}
+		}
+		return intercept(req, func() kmsg.Response {
+			resp := forward()
+			switch resp := resp.(type) {
+			case *kmsg.MetadataResponse:
+				for _, t := range resp.Topics {
+					if t.Topic != nil {
+						names.Store(t.TopicID, *t.Topic)
+					}
+				}
+			case *kmsg.FetchResponse:
+				for i, t := range resp.Topics {
+					fill(&resp.Topics[i].Topic, t.TopicID)
+				}
+			}
+			return resp
+		})
+	}
 }
 
 func relay(client, upstream net.Conn, intercept Interceptor) {

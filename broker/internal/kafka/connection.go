@@ -121,9 +121,7 @@ func (c *connection) exchange(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := c.holdForHandler(ctx, req.Body); err != nil {
-		return err
-	}
+	ctx = c.holdForHandler(ctx, req.Body)
 	resp, err := c.node.handle(ctx, req.Body, group.Client{ID: req.ClientID, Host: "/" + c.host})
 	if resp == nil {
 		return err

@@ -8,7 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/strake/strake/broker/internal/wire"
-	"github.com/strake/strake/log"
 )
 
 var errNoRoom = errors.New("responses that other clients have yet to read fill their share of RequestMemory (--request-memory)")
@@ -38,34 +37,47 @@ func (c *connection) admit(ctx context.Context, key kmsg.Key, size int64) error 
 	return err
 }
 
-// holdForHandler adjusts what is held to what answering a request takes.
-func (c *connection) holdForHandler(ctx context.Context, request kmsg.Request) error {
-	switch req := request.(type) {
+// connectionKey finds, in a handler's context, the connection whose request it answers.
+type connectionKey struct{}
+
+// holdForHandler adjusts what is held to what answering a request takes, and returns the
+// context to answer it in.
+func (c *connection) holdForHandler(ctx context.Context, request kmsg.Request) context.Context {
+	switch request.(type) {
 	case *kmsg.JoinGroupRequest, *kmsg.SyncGroupRequest:
 		// These wait for the requests of the other members, which may need the room.
 		c.held.release()
 	case *kmsg.FetchRequest:
-		remote := c.node.remoteBytes(ctx, req)
-		if remote > 0 {
-			// The fetch must not wait while it holds this share, which large Produce requests need
-			// too.
-			req.MaxWaitMillis = 0
-		}
-		release, err := c.memory.Large.Take(ctx, remote)
-		c.held.add(release)
-		return err
+		return context.WithValue(ctx, connectionKey{}, c)
 	}
-	return nil
+	return ctx
 }
 
-// holdForResponse exchanges a request's room for that of its response. A fetch keeps
-// its own, since its response is about as large and the batches stay in their files.
-func (c *connection) holdForResponse(resp kmsg.Response, parts []wire.Part) error {
-	if resp.Key() == kmsg.Fetch.Int16() {
+// holdRemote waits for room for records from an object store, and holds it until the
+// response has been sent.
+func holdRemote(ctx context.Context, bytes int64) error {
+	c, ok := ctx.Value(connectionKey{}).(*connection)
+	if !ok {
 		return nil
 	}
-	c.held.release()
+	release, err := c.memory.Large.Take(ctx, bytes)
+	c.held.add(release)
+	return err
+}
+
+// holdForResponse exchanges a request's room for that of its response. A fetch keeps its
+// own. That covers a full response, which is about as large, since the batches stay in their
+// files. An incremental one may list any number of partitions that its request did not.
+func (c *connection) holdForResponse(resp kmsg.Response, parts []wire.Part) error {
 	var size int64
+	switch fetched, isFetch := resp.(*wire.FetchResponse); {
+	case !isFetch:
+		c.held.release()
+	case fetched.Incremental:
+		size -= fetched.BatchBytes()
+	default:
+		return nil
+	}
 	for _, part := range parts {
 		size += part.Size()
 	}
@@ -75,21 +87,4 @@ func (c *connection) holdForResponse(resp kmsg.Response, parts []wire.Part) erro
 	}
 	c.held.add(release)
 	return nil
-}
-
-// remoteBytes returns how much a fetch may read from object stores into memory.
-func (n *Node) remoteBytes(ctx context.Context, req *kmsg.FetchRequest) (bytes int64) {
-	for _, t := range req.Topics {
-		for _, p := range t.Partitions {
-			l, err := n.catalog.Log(t.Topic, p.Partition)
-			if err != nil {
-				continue
-			}
-			local, err := l.ListOffset(ctx, log.EarliestLocal, log.ReadUncommitted)
-			if err == nil && p.FetchOffset < local.Offset && p.FetchOffset >= l.Offsets().LogStart {
-				bytes += max(int64(p.PartitionMaxBytes), 1)
-			}
-		}
-	}
-	return min(bytes, max(int64(req.MaxBytes), 1), maxFetchBytes)
 }

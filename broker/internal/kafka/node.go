@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/fetch"
 	"github.com/strake/strake/broker/internal/group"
 	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/broker/internal/transaction"
@@ -27,6 +28,7 @@ type Node struct {
 	catalog      *broker.Catalog
 	groups       *group.Coordinator
 	transactions *transaction.Coordinator
+	fetches      *fetch.Sessions
 	self         broker.Node
 	logger       *slog.Logger
 
@@ -48,6 +50,7 @@ type Node struct {
 func Open(dir string, opts broker.Options) (_ *Node, err error) {
 	n := &Node{self: opts.Self, logger: opts.Log.Logger, checking: newTurns(), searching: newTurns()}
 	n.retries = newRetries(n.logger)
+	n.fetches = fetch.NewSessions(n.findLeader, n.code, fetch.DefaultLimits())
 	opts.Log.RequireFirstSequence = true
 	tune := opts.Tune
 	opts.Tune = func(topic string, partition int32, o *log.Options) {
@@ -137,6 +140,7 @@ func (n *Node) KeepTime(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case now := <-ticker.C:
+			n.fetches.Expire(now)
 			n.groups.Expire(now)
 			err := n.transactions.Expire(now)
 			if err != nil && !failing {

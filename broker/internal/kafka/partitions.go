@@ -8,6 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/fetch"
+	"github.com/strake/strake/broker/internal/lead"
 	"github.com/strake/strake/log"
 )
 
@@ -16,7 +18,7 @@ func (n *Node) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) km
 	for _, t := range req.Topics {
 		topic := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
-			found, err := n.listOffset(ctx, t.Topic, p, isolation(req.IsolationLevel))
+			found, err := n.listOffset(ctx, t.Topic, p, fetch.Isolation(req.IsolationLevel))
 			if err != nil {
 				found = log.ListedOffset{Offset: -1, Timestamp: -1, LeaderEpoch: -1}
 			}
@@ -31,7 +33,7 @@ func (n *Node) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) km
 }
 
 func (n *Node) listOffset(ctx context.Context, topic string, p kmsg.ListOffsetsRequestTopicPartition, isolation log.Isolation) (log.ListedOffset, error) {
-	l, err := n.leaderLog(topic, p.Partition, p.CurrentLeaderEpoch)
+	leader, err := n.findLeader(lead.Named(topic), p.Partition, p.CurrentLeaderEpoch)
 	if err != nil {
 		return log.ListedOffset{}, err
 	}
@@ -41,7 +43,7 @@ func (n *Node) listOffset(ctx context.Context, topic string, p kmsg.ListOffsetsR
 	if p.Timestamp >= 0 || p.Timestamp == log.MaxTimestamp {
 		defer n.searching.take()()
 	}
-	return l.ListOffset(ctx, p.Timestamp, isolation)
+	return leader.Log.ListOffset(ctx, p.Timestamp, isolation)
 }
 
 func (n *Node) offsetForLeaderEpoch(req *kmsg.OffsetForLeaderEpochRequest) kmsg.Response {
@@ -49,11 +51,10 @@ func (n *Node) offsetForLeaderEpoch(req *kmsg.OffsetForLeaderEpochRequest) kmsg.
 	for _, t := range req.Topics {
 		topic := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
-			l, err := n.leaderLog(t.Topic, p.Partition, p.CurrentLeaderEpoch)
+			leader, err := n.findLeader(lead.Named(t.Topic), p.Partition, p.CurrentLeaderEpoch)
 			partition := kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, ErrorCode: n.code(err), LeaderEpoch: -1, EndOffset: -1}
-			if err == nil && p.LeaderEpoch == leaderEpoch {
-				partition.LeaderEpoch = leaderEpoch
-				partition.EndOffset = l.Offsets().LogEnd
+			if err == nil {
+				partition.LeaderEpoch, partition.EndOffset = leader.EndOfEpoch(p.LeaderEpoch)
 			}
 			topic.Partitions = append(topic.Partitions, partition)
 		}
@@ -87,10 +88,11 @@ func (n *Node) policyDeletes(topic string) bool {
 }
 
 func (n *Node) deleteBefore(topic string, p kmsg.DeleteRecordsRequestTopicPartition, policyDeletes bool) (logStart int64, err error) {
-	l, err := n.catalog.Log(topic, p.Partition)
+	leader, err := n.findLeader(lead.Named(topic), p.Partition, lead.NoEpoch)
 	if err != nil {
 		return -1, err
 	}
+	l := leader.Log
 	// A topic that is only compacted promises the latest record of every key.
 	if l.Options().Compaction.Enabled && !policyDeletes {
 		return -1, kerr.PolicyViolation
@@ -114,9 +116,9 @@ func (n *Node) describeProducers(ctx context.Context, req *kmsg.DescribeProducer
 				continue
 			}
 			var producers []log.Producer
-			l, err := n.catalog.Log(t.Topic, p)
+			leader, err := n.findLeader(lead.Named(t.Topic), p, lead.NoEpoch)
 			if err == nil {
-				producers, err = l.Producers(ctx)
+				producers, err = leader.Log.Producers(ctx)
 			}
 			partition := kmsg.DescribeProducersResponseTopicPartition{Partition: p, ErrorCode: n.code(err)}
 			for _, p := range producers {

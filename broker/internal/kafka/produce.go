@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/strake/strake/broker/internal/lead"
 	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
@@ -99,7 +100,7 @@ func (n *Node) submit(req *kmsg.ProduceRequest, topic string, p kmsg.ProduceRequ
 	case req.Acks < -1 || req.Acks > 1:
 		return submission{err: kerr.InvalidRequiredAcks}
 	}
-	l, err := n.catalog.Log(topic, p.Partition)
+	leader, err := n.findLeader(lead.Named(topic), p.Partition, lead.NoEpoch)
 	if err != nil {
 		// Only the code is kept, since the message would repeat the topic's name for each
 		// partition.
@@ -115,7 +116,7 @@ func (n *Node) submit(req *kmsg.ProduceRequest, topic string, p kmsg.ProduceRequ
 	if batch.Codec() != record.None {
 		defer n.checking.take()()
 	}
-	return submission{log: l, pending: l.SubmitBatch(batch), transactional: batch.IsTransactional()}
+	return submission{log: leader.Log, pending: leader.Log.SubmitBatch(batch), transactional: batch.IsTransactional()}
 }
 
 // settle waits for the outcomes. A transaction's batch is synced whatever the log's

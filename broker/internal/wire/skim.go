@@ -2,6 +2,7 @@ package wire
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -59,10 +60,13 @@ func (s *skimmer) arrayLen() (n int32) {
 }
 
 func (s *skimmer) skipString() {
-	if s.flexible {
-		s.in.CompactNullableBytes()
-	} else {
+	if !s.flexible {
 		s.in.Span(max(int(s.in.Int16()), 0))
+		return
+	}
+	// Kafka has this limit too. A topic's name is looked up for each of its partitions.
+	if len(s.in.CompactNullableBytes()) > math.MaxInt16 {
+		s.in.Span(-1) // which fails the reader
 	}
 }
 

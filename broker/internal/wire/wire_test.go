@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"io"
 	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -45,6 +46,7 @@ func TestALargeRequestIsReadWhole(t *testing.T) {
 
 func TestDeclaredSizesAndCountsAreNotBelieved(t *testing.T) {
 	const metadataV1, metadataV9, noClient, hugeVarint = "\x00\x03\x00\x01\x00\x00\x00\x07", "\x00\x03\x00\x09\x00\x00\x00\x07", "\xff\xff", "\xff\xff\xff\xff\x0f"
+	const produceV9 = "\x00\x00\x00\x09\x00\x00\x00\x07"
 	for name, c := range map[string]struct {
 		input []byte
 		want  error
@@ -54,6 +56,7 @@ func TestDeclaredSizesAndCountsAreNotBelieved(t *testing.T) {
 		"header tags":             {sized(metadataV9 + noClient + hugeVarint), wire.ErrMalformed},
 		"body tags":               {sized(metadataV9 + noClient + "\x00" + "\x01\x00\x00\x00" + hugeVarint), wire.ErrMalformed},
 		"produce topics":          {encode(&kmsg.ProduceRequest{Version: 8, Topics: make([]kmsg.ProduceRequestTopic, wire.MaxProduceEntries+1)}), wire.ErrTooLarge},
+		"produce name":            {sized(produceV9 + noClient + "\x00" + "\x00\x00\x01\x00\x00\x00\x00" + "\x02\x81\x80\x02" + strings.Repeat("n", 1<<15) + "\x01\x00\x00"), wire.ErrMalformed},
 		"produce partitions": {encode(&kmsg.ProduceRequest{Version: 2, Topics: []kmsg.ProduceRequestTopic{
 			{Partitions: make([]kmsg.ProduceRequestTopicPartition, 2)}, {Partitions: make([]kmsg.ProduceRequestTopicPartition, wire.MaxProduceEntries-3)},
 		}}), wire.ErrTooLarge},
@@ -108,6 +111,15 @@ func TestASplicedFetchResponseEqualsTheLibrarysEncoding(t *testing.T) {
 				{AbortedTransactions: []kmsg.FetchResponseTopicPartitionAbortedTransaction{{ProducerID: 10, FirstOffset: 11}}, RecordBatches: []byte("last")},
 			}},
 		}}
+		whole.Topics[1].TopicID = [16]byte{12}
+		for _, topic := range whole.Topics {
+			for i := range topic.Partitions {
+				none := kmsg.NewFetchResponseTopicPartition()
+				p := &topic.Partitions[i]
+				p.DivergingEpoch, p.CurrentLeader, p.SnapshotID = none.DivergingEpoch, none.CurrentLeader, none.SnapshotID
+			}
+		}
+		whole.Topics[0].Partitions[1].DivergingEpoch = kmsg.FetchResponseTopicPartitionDivergingEpoch{Epoch: 13, EndOffset: 14}
 		spliced := &wire.FetchResponse{FetchResponse: whole, Batches: []wire.Part{bytes.NewReader([]byte("first")), nil, bytes.NewReader([]byte("last"))}}
 		parts, err := wire.Frame(wire.Request{CorrelationID: 7, Body: &kmsg.FetchRequest{Version: version}}, spliced)
 		require.NoError(t, err)
@@ -116,7 +128,11 @@ func TestASplicedFetchResponseEqualsTheLibrarysEncoding(t *testing.T) {
 			_, err := part.WriteTo(&got)
 			require.NoError(t, err)
 		}
-		require.Equal(t, sized("\x00\x00\x00\x07"+string(whole.AppendTo(nil))), got.Bytes(), "version %d", version)
+		header := "\x00\x00\x00\x07"
+		if whole.IsFlexible() {
+			header += "\x00"
+		}
+		require.Equal(t, sized(header+string(whole.AppendTo(nil))), got.Bytes(), "version %d", version)
 	}
 }
 

@@ -1,0 +1,142 @@
+package wire
+
+import (
+	"bytes"
+	"errors"
+	"io"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// A FetchResponse is a kmsg.FetchResponse whose batches are still in their files. Of the
+// tagged fields, only a partition's DivergingEpoch is sent.
+type FetchResponse struct {
+	*kmsg.FetchResponse
+	// Batches stands for the RecordBatches of each partition, in their order.
+	// Nil is none.
+	Batches []Part
+	// Incremental says that it lists a session's partitions, and not the request's.
+	Incremental bool
+}
+
+// BatchBytes returns the size of all the batches.
+func (f *FetchResponse) BatchBytes() (size int64) {
+	for _, batches := range f.Batches {
+		size += sizeOf(batches)
+	}
+	return size
+}
+
+func sizeOf(batches Part) int64 {
+	if batches == nil {
+		return 0
+	}
+	return batches.Size()
+}
+
+// Close closes the batches that need it.
+func (f *FetchResponse) Close() (err error) {
+	for _, batches := range f.Batches {
+		if lent, ok := batches.(io.Closer); ok {
+			err = errors.Join(err, lent.Close())
+		}
+	}
+	return err
+}
+
+// splice encodes versions 4 to 18, and splits the encoding where batches belong.
+func (f *FetchResponse) splice(out []byte) (head []byte, rest []Part) {
+	e := fetchEncoder{out: out, version: f.Version, flexible: f.IsFlexible()}
+	e.out = kbin.AppendInt32(e.out, f.ThrottleMillis)
+	if f.Version >= 7 {
+		e.out = kbin.AppendInt32(kbin.AppendInt16(e.out, f.ErrorCode), f.SessionID)
+	}
+	e.length(len(f.Topics))
+	next := 0
+	for _, t := range f.Topics {
+		e.topic(&t)
+		e.length(len(t.Partitions))
+		for i := range t.Partitions {
+			e.partition(&t.Partitions[i], f.Batches[next])
+			next++
+		}
+		e.noTags()
+	}
+	e.noTags()
+	e.splits = append(e.splits, split{at: len(e.out)})
+	for i, s := range e.splits[:len(e.splits)-1] {
+		rest = append(rest, s.batches, bytes.NewReader(e.out[s.at:e.splits[i+1].at]))
+	}
+	return e.out[:e.splits[0].at], rest
+}
+
+type fetchEncoder struct {
+	out      []byte
+	splits   []split
+	version  int16
+	flexible bool
+}
+
+// A split is a place in the encoding where batches belong.
+type split struct {
+	at      int
+	batches Part
+}
+
+// length encodes that of an array or of bytes. Null is -1.
+func (e *fetchEncoder) length(n int) {
+	if e.flexible {
+		e.out = kbin.AppendUvarint(e.out, uint32(n+1))
+	} else {
+		e.out = kbin.AppendInt32(e.out, int32(n))
+	}
+}
+
+func (e *fetchEncoder) noTags() {
+	if e.flexible {
+		e.out = append(e.out, 0)
+	}
+}
+
+func (e *fetchEncoder) topic(t *kmsg.FetchResponseTopic) {
+	switch {
+	case e.version >= 13:
+		e.out = kbin.AppendUuid(e.out, t.TopicID)
+	case e.flexible:
+		e.out = kbin.AppendCompactString(e.out, t.Topic)
+	default:
+		e.out = kbin.AppendString(e.out, t.Topic)
+	}
+}
+
+func (e *fetchEncoder) partition(p *kmsg.FetchResponseTopicPartition, batches Part) {
+	e.out = kbin.AppendInt16(kbin.AppendInt32(e.out, p.Partition), p.ErrorCode)
+	e.out = kbin.AppendInt64(kbin.AppendInt64(e.out, p.HighWatermark), p.LastStableOffset)
+	if e.version >= 5 {
+		e.out = kbin.AppendInt64(e.out, p.LogStartOffset)
+	}
+	if p.AbortedTransactions == nil {
+		e.length(-1)
+	} else {
+		e.length(len(p.AbortedTransactions))
+	}
+	for _, a := range p.AbortedTransactions {
+		e.out = kbin.AppendInt64(kbin.AppendInt64(e.out, a.ProducerID), a.FirstOffset)
+		e.noTags()
+	}
+	if e.version >= 11 {
+		e.out = kbin.AppendInt32(e.out, p.PreferredReadReplica)
+	}
+	size := sizeOf(batches)
+	e.length(int(size))
+	if size > 0 {
+		e.splits = append(e.splits, split{len(e.out), batches})
+	}
+	if diverging := p.DivergingEpoch; e.flexible && diverging.EndOffset >= 0 {
+		const tags, tag, tagBytes = 1, 0, 4 + 8 + 1
+		e.out = append(e.out, tags, tag, tagBytes)
+		e.out = kbin.AppendInt64(kbin.AppendInt32(e.out, diverging.Epoch), diverging.EndOffset)
+	}
+	e.noTags() // of the partition, or else of its diverging epoch
+}
