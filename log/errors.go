@@ -60,6 +60,8 @@ var (
 	ErrInvalidTimestamp = appender.ErrInvalidTimestamp
 	// ErrStaleEpoch is FENCED_LEADER_EPOCH.
 	ErrStaleEpoch = appender.ErrStaleEpoch
+	// ErrNotLeader is NOT_LEADER_OR_FOLLOWER. See [Log.BecomeFollower] and [Leader].
+	ErrNotLeader = appender.ErrNotLeader
 	// ErrWrongMode means that a call needs the other [Mode].
 	ErrWrongMode = appender.ErrWrongMode
 	// ErrTxnDone means that a [Txn] has already been committed or aborted.

@@ -5,6 +5,8 @@ import (
 
 	"github.com/strake/strake/log/internal/appender"
 	"github.com/strake/strake/log/internal/view"
+	"github.com/strake/strake/record"
+	"github.com/strake/strake/txn"
 )
 
 // AppendReplica adds a leader's batches to a [Replicated] log, byte for byte.
@@ -25,12 +27,44 @@ func (l *Log) SubmitReplica(batches []byte) *Pending {
 }
 
 // SetHighWatermark raises the high watermark of a [Replicated] log to offset,
-// or to the log's end if that is lower. Only a truncation lowers it.
+// or to the log's end if that is lower. Only a truncation lowers it. It waits for no
+// sync, unless offset lies beyond the appends that have completed.
 func (l *Log) SetHighWatermark(offset int64) error { return l.appender.SetHighWatermark(offset) }
 
 // BecomeLeader begins a leader epoch at the log's end, and stamps later appends
 // with it. An epoch below one that the log has seen is [ErrStaleEpoch].
 func (l *Log) BecomeLeader(leaderEpoch int32) error { return l.appender.BecomeLeader(leaderEpoch) }
+
+// BecomeFollower fences a [Replicated] log. The appends that were submitted before go ahead.
+// Later ones fail with [ErrNotLeader], but for [Log.AppendReplica], until [Log.BecomeLeader] is
+// called with an epoch above leaderEpoch. From then on it is AppendReplica that is refused.
+//
+// The role is not stored, and a log that never becomes a follower takes both kinds of append.
+func (l *Log) BecomeFollower(leaderEpoch int32) error { return l.appender.BecomeFollower(leaderEpoch) }
+
+// A Leader appends to a log only while that leads in one epoch, and otherwise fails with
+// [ErrNotLeader]. So an append that was held up cannot land under a later leader.
+//
+// In a [Replicated] log, [ReadReplica] sees its batches before their sync, so that followers
+// can sync at the same time. A batch whose sync fails therefore stays in the log, and a leader
+// that loses power may lose batches which its followers have.
+type Leader struct{ leader appender.Leader }
+
+// AsLeader returns the leader of an epoch, which [Log.BecomeLeader] begins.
+func (l *Log) AsLeader(leaderEpoch int32) Leader {
+	return Leader{appender.Leader{Appender: l.appender, Epoch: leaderEpoch}}
+}
+
+// Submit is to [Log.Append] what [Log.SubmitBatch] is to [Log.AppendBatch].
+func (l Leader) Submit(records ...record.Record) *Pending { return &Pending{l.leader.Submit(records)} }
+
+// SubmitBatch is [Log.SubmitBatch] in the leader's epoch.
+func (l Leader) SubmitBatch(b record.Batch) *Pending { return &Pending{l.leader.SubmitBatch(b)} }
+
+// SubmitEndTransaction is [Log.SubmitEndTransaction] in the leader's epoch.
+func (l Leader) SubmitEndTransaction(m record.Marker, style txn.MarkerStyle) *Pending {
+	return &Pending{l.leader.SubmitEndTransaction(m, style)}
+}
 
 // LatestEpoch returns the last leader epoch in the log's history, or -1. It is
 // what a follower asks its leader about.

@@ -66,7 +66,7 @@ func (s *State) applyMarker(id int64, b record.Batch) (a index.Aborted, aborted 
 	e.setEpoch(m.ProducerEpoch)
 	e.coordinatorEpoch, e.lastTimestamp = m.CoordinatorEpoch, b.MaxTimestamp()
 	if e.inTxn() {
-		ended := span{first: e.txnFirstOffset, marker: b.BaseOffset()}
+		ended := span{First: e.txnFirstOffset, Marker: b.BaseOffset()}
 		s.finish(e, ended)
 		if !m.Commit {
 			a, aborted = s.indexEntry(id, ended), true
@@ -91,12 +91,12 @@ func (s *State) finish(e *entry, ended span) {
 func (s *State) indexEntry(id int64, ended span) index.Aborted {
 	stable, ok := s.FirstOpen()
 	if !ok {
-		stable = ended.marker + 1
+		stable = ended.Marker + 1
 	}
 	return index.Aborted{
 		ProducerID:       id,
-		FirstOffset:      ended.first,
-		LastOffset:       ended.marker,
+		FirstOffset:      ended.First,
+		LastOffset:       ended.Marker,
 		LastStableOffset: stable,
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"math"
 	"slices"
+
+	"github.com/strake/strake/internal/seam"
 )
 
 // openList links the entries that have an open transaction, by first offset.
@@ -40,9 +42,10 @@ func (l *openList) before(e *entry) **entry {
 	return &e.earlier
 }
 
-// span is the offsets from a transaction's first batch to its marker.
-type span struct {
-	first, marker int64
+type span = seam.Span
+
+func init() {
+	seam.Finished = func(state any) []span { return state.(*State).finished.lend() }
 }
 
 // finishedQueue holds transactions that have ended but whose marker is not yet
@@ -55,6 +58,13 @@ type span struct {
 type finishedQueue struct {
 	spans []span
 	head  int // spans before it have been passed
+	// lent says that someone may be reading spans, so that they must not be moved.
+	lent bool
+}
+
+func (q *finishedQueue) lend() []span {
+	q.lent = true
+	return slices.Clip(q.spans[q.head:])
 }
 
 func (q *finishedQueue) empty() bool { return q.head == len(q.spans) }
@@ -66,11 +76,15 @@ func (q *finishedQueue) unpush() { q.spans = q.spans[:len(q.spans)-1] }
 
 // dropBelow drops the transactions whose marker is below offset.
 func (q *finishedQueue) dropBelow(offset int64) {
-	for !q.empty() && q.spans[q.head].marker < offset {
+	for !q.empty() && q.spans[q.head].Marker < offset {
 		q.head++
 	}
 	// Moving no more spans than were dropped keeps the cost of each constant.
-	if 2*q.head >= len(q.spans) {
+	switch {
+	case 2*q.head < len(q.spans):
+	case q.lent:
+		q.shrink()
+	default:
 		q.spans = q.spans[:copy(q.spans, q.spans[q.head:])]
 		q.head = 0
 	}
@@ -99,7 +113,7 @@ func (s *State) Advance(highWatermark int64) {
 func (s *State) KeepFinished(other *State) {
 	spans := slices.Concat(s.finished.spans[s.finished.head:], other.finished.spans[other.finished.head:])
 	slices.SortFunc(spans, func(a, b span) int {
-		return cmp.Or(cmp.Compare(b.marker, a.marker), cmp.Compare(a.first, b.first))
+		return cmp.Or(cmp.Compare(b.Marker, a.Marker), cmp.Compare(a.First, b.First))
 	})
 	oldest, open := s.FirstOpen()
 	if !open {
@@ -107,9 +121,9 @@ func (s *State) KeepFinished(other *State) {
 	}
 	s.finished = finishedQueue{}
 	for _, t := range spans {
-		if t.first < oldest { // otherwise it lies inside one that ends later
+		if t.First < oldest { // otherwise it lies inside one that ends later
 			s.finished.push(t)
-			oldest = t.first
+			oldest = t.First
 		}
 	}
 	slices.Reverse(s.finished.spans)
@@ -120,7 +134,7 @@ func (s *State) KeepFinished(other *State) {
 // may lie below the start of a log that was trimmed.
 func (s *State) FirstUnstable() (int64, bool) {
 	if q := &s.finished; !q.empty() {
-		return q.spans[q.head].first, true
+		return q.spans[q.head].First, true
 	}
 	return s.FirstOpen()
 }

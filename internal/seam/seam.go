@@ -33,3 +33,13 @@ type Cursor interface {
 // CursorBeside returns a cursor of a read-only *log.Log, which it creates if need be. Package log
 // sets it.
 var CursorBeside func(log any, name string) (Cursor, error)
+
+// A Span is the offsets from a transaction's first batch to its marker.
+type Span struct {
+	First, Marker int64
+}
+
+// Finished returns the transactions of a *txn.State that hold the last stable offset back until
+// the high watermark passes their markers. They ascend in both fields, and never change. The state
+// must not be staging. Package txn sets it.
+var Finished func(state any) []Span

@@ -40,6 +40,7 @@ var (
 	ErrExceedsSegment   = errors.New("no segment can hold it")
 	ErrInvalidTimestamp = errors.New("invalid timestamp")
 	ErrStaleEpoch       = errors.New("stale leader epoch")
+	ErrNotLeader        = errors.New("log is not the leader")
 	ErrWrongMode        = errors.New("wrong replication mode")
 	ErrTxnDone          = errors.New("transaction has ended")
 	ErrTxnExpired       = fmt.Errorf("%w: it was aborted for being open longer than TxnTimeout", ErrTxnDone)
@@ -99,8 +100,8 @@ type Appender struct {
 	syncer   *syncer
 	config   atomic.Pointer[Config] // changes behind the door
 	latency  latency.Histogram
-	// sealDue and syncDue say that such background work is waiting to run.
-	sealDue, syncDue atomic.Bool
+	// These say that such background work is waiting to run.
+	sealDue, syncDue, noteDue atomic.Bool
 
 	// cursors is nil if read-only, and keys unless the log has that index. Neither changes once
 	// Open has returned, and they have their own locks.
@@ -116,7 +117,8 @@ type Appender struct {
 	suspended atomic.Bool // see trySuspend
 	hasLeft   atomic.Bool // the log needs the journal no more
 	// deciding is taken before the door. A commit across logs shares it from checking
-	// its transactions to marking them, and so keeps truncations and Close away.
+	// its transactions to marking them, and so keeps truncations and Close away. So does
+	// whoever raises the high watermark from outside the door.
 	deciding sync.RWMutex
 	// truncations is the superblock's count. It changes with both deciding and mu held,
 	// except in a replicated log, which has no commits.
@@ -132,7 +134,7 @@ type Appender struct {
 	epochs        epoch.History // of the batches in the log, so a truncation shortens it
 	leaderEpoch   int32         // the greatest so far, which never falls; see stagedEpoch
 	mode          state.Mode
-	highWatermark int64 // means nothing when standalone
+	role          role
 	appendedAt    int64
 	era           int64 // see state.Announcement
 	firstAppendAt int64 // in the active segment, for batches without timestamps
@@ -164,7 +166,7 @@ func Open(dir *load.Dir, found *load.Result, v *view.View, m *manifest.Manifest,
 	a = &Appender{
 		dir: dir, view: v, manifest: m, events: events, syncer: &syncer{manifest: m, view: v, durable: found.Durable, named: -1},
 		producers: found.Producers, epochs: found.Epochs, leaderEpoch: int32(found.Epoch), mode: found.Mode,
-		highWatermark: found.HighWatermark, firstAppendAt: config.Now(), unsnapshotted: found.Unsnapshotted, arrears: arrears{cutTo: -1},
+		firstAppendAt: config.Now(), unsnapshotted: found.Unsnapshotted, arrears: arrears{cutTo: -1},
 		era: rand.Int64(), slot: seat.Slot, truncations: found.Truncations,
 	}
 	if seat.Journal != nil {
@@ -253,7 +255,7 @@ func (a *Appender) setMode(mode state.Mode) error {
 	if err := a.manifest.SaveMode(mode, highWatermark); err != nil {
 		return err
 	}
-	a.mode, a.highWatermark, a.era = mode, highWatermark, rand.Int64()
+	a.mode, a.era = mode, rand.Int64()
 	return nil
 }
 
@@ -346,6 +348,7 @@ func (a *Appender) Close() error {
 func (a *Appender) stop() error {
 	a.cancelSync()
 	_ = a.manifest.Fail(a.wake()) // which leaves the log as a kill would
+	a.manifest.NoteHighWatermark()
 	a.findOrphans(nil)
 	err := a.catchUpIfRoom()
 	if err == nil && len(a.orphans) > 0 {
@@ -373,5 +376,5 @@ func (a *Appender) highWatermarkAt(end int64) int64 {
 	if a.mode == state.Standalone {
 		return end
 	}
-	return a.highWatermark
+	return a.view.Current().HighWatermark
 }

@@ -150,10 +150,8 @@ func (a *Appender) finishCommits() error {
 // callBetweenCommits is callCaughtUp for a truncation, which voids the journal's decisions
 // and so must find them all carried out.
 func (a *Appender) callBetweenCommits(change func() error) error {
-	if a.member != nil {
-		a.deciding.Lock()
-		defer a.deciding.Unlock()
-	}
+	a.deciding.Lock()
+	defer a.deciding.Unlock()
 	return a.callCaughtUp(func() error { return steps.InOrder(a.finishCommits, change) })
 }
 

@@ -42,7 +42,7 @@ func (a *Appender) growth() view.Growth {
 func (a *Appender) isRoutine(r *request) bool {
 	b, first := r.batch, a.end()
 	count := int64(b.Count())
-	if r.expectedOffset != AnyOffset && r.expectedOffset != first || count > view.MaxExtended || first >= math.MaxInt64-count ||
+	if !a.admits(r) || r.expectedOffset != AnyOffset && r.expectedOffset != first || count > view.MaxExtended || first >= math.MaxInt64-count ||
 		!a.hasRoom(r, int64(len(b)), first+count-1, b.MaxTimestamp()) {
 		return false
 	}

@@ -19,37 +19,6 @@ func (a *Appender) AppendReplica(batches []byte) (Info, error) {
 // SubmitReplica starts AppendReplica.
 func (a *Appender) SubmitReplica(batches []byte) Pending { return a.submit(a.replicaRequest(batches)) }
 
-// SetHighWatermark raises the high watermark.
-func (a *Appender) SetHighWatermark(offset int64) error {
-	return a.callEvenIfFull(func() error {
-		if err := a.requireReplicated("SetHighWatermark"); err != nil {
-			return err
-		}
-		if offset < 0 {
-			return view.OutOfRange(offset, 0, a.end())
-		}
-		if raised := min(offset, a.end()); raised > a.highWatermark {
-			a.highWatermark = raised
-			a.manifest.NoteHighWatermark(raised)
-			a.publish()
-		}
-		return nil
-	})
-}
-
-// BecomeLeader begins a leader epoch at the log's end.
-func (a *Appender) BecomeLeader(leaderEpoch int32) error {
-	return a.callEvenIfFull(func() error {
-		if leaderEpoch < a.leaderEpoch {
-			return fmt.Errorf("%w: %d is below %d", ErrStaleEpoch, leaderEpoch, a.leaderEpoch)
-		}
-		a.raiseEpoch(leaderEpoch)
-		a.epochs = a.epochs.Begin(leaderEpoch, a.end())
-		a.publish()
-		return nil
-	})
-}
-
 func (a *Appender) requireReplicated(call string) error {
 	if a.mode != state.Replicated {
 		return fmt.Errorf("%w: %s needs a log opened as Replicated", ErrWrongMode, call)
@@ -97,6 +66,9 @@ func (a *Appender) stageReplica(r *request) error {
 	r.info = Info{FirstOffset: a.end(), LastOffset: a.end() - 1}
 	if err := a.requireReplicated("AppendReplica"); err != nil || len(r.batch) == 0 {
 		return err
+	}
+	if a.role.fenced && a.role.leads {
+		return fmt.Errorf("%w: the log leads in epoch %d, and so takes no other leader's batches", ErrStaleEpoch, a.role.epoch)
 	}
 	newest, err := a.checkReplica(r)
 	if err != nil {

@@ -53,6 +53,8 @@ type job struct {
 	origin         origin
 	batch          record.Batch // several, from a leader; in buffer, if it may be changed
 	expectedOffset int64
+	namesEpoch     bool
+	epoch          int32
 	condition      *condition
 	txn            *Txn
 	marker         record.Marker

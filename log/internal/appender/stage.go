@@ -21,6 +21,8 @@ type stage struct {
 	sync     bool
 	gap      int64 // where the last batch after a gap begins, or 0
 	added    view.Throughput
+	// early says that followers may have it before its sync, and shown that they may already.
+	early, shown bool
 }
 
 func (a *Appender) stageRequest(r *request) error {
@@ -33,6 +35,9 @@ func (a *Appender) stageRequest(r *request) error {
 // stageBatch gives one batch its offsets, as a leader.
 func (a *Appender) stageBatch(r *request) error {
 	b, first := r.batch, a.end()
+	if err := a.checkRole(r); err != nil {
+		return err
+	}
 	if r.expectedOffset != AnyOffset && r.expectedOffset != first {
 		return UnexpectedOffset(r.expectedOffset, first)
 	}
@@ -132,13 +137,14 @@ func (a *Appender) add(r *request, head record.Batch, rest []byte) error {
 		a.epochs = a.epochs.Add(head)
 	}
 	s.sync = s.sync || r.waitsForSync()
+	s.early = s.early || r.namesEpoch && a.mode == state.Replicated
 	s.added.Add(1, int64(max(head.Count(), 0)), head.Size())
 	a.appendedAt = r.now
 	return nil
 }
 
 // settle commits the stage, or discards it. Writing and waiting for durability are
-// two steps, and nothing is shown between them.
+// two steps, and only a leader's followers are shown anything between them.
 func (a *Appender) settle() error {
 	s := &a.stage
 	if s.added.Batches == 0 {
@@ -153,28 +159,54 @@ func (a *Appender) settle() error {
 }
 
 func (a *Appender) flushStage() error {
-	err := a.active.Flush()
-	if err == nil {
-		a.raiseEpoch(a.stagedEpoch())
+	if err := a.active.Flush(); err != nil {
+		return err
 	}
-	return err
+	a.raiseEpoch(a.stagedEpoch())
+	if s := &a.stage; s.early && s.sync && s.gap == 0 {
+		a.showStage()
+		s.shown = true
+	}
+	return nil
+}
+
+func (a *Appender) showStage() {
+	a.producers.Commit()
+	a.marks.Appended(a.stage.added.Bytes, a.end(), a.producers)
+	a.publish()
 }
 
 // concludeStage publishes the stage, or after an error discards it.
 func (a *Appender) concludeStage(err error) error {
 	s := &a.stage
-	if err != nil {
+	switch {
+	case s.shown:
+		return a.concludeShown(err)
+	case err != nil:
 		return a.discard(err)
 	}
-	a.producers.Commit()
-	a.marks.Appended(s.added.Bytes, a.end(), a.producers)
-	a.publish()
+	a.showStage()
 	a.nudgeKeys(a.end())
 	if !s.sync {
 		a.scheduleSync()
 	}
 	s.clear()
 	return nil
+}
+
+// concludeShown is for a stage that followers may have, and that therefore stays even if its
+// sync has not come about.
+func (a *Appender) concludeShown(err error) error {
+	for _, r := range a.stage.requests {
+		r.err = err
+	}
+	if err != nil {
+		a.dir.FS.After(retryInterval, a.syncInBackground)
+	}
+	a.stage.clear()
+	a.publish()
+	a.nudgeKeys(a.end())
+	return err
 }
 
 func (s *stage) clear() {

@@ -228,6 +228,7 @@ func (a *Appender) Sync() error {
 		return err
 	}
 	defer a.RetryLater()
+	a.noteHighWatermark()
 	return a.manifest.Save()
 }
 

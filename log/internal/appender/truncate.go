@@ -167,7 +167,7 @@ func (a *Appender) goOnFrom(edit *manifest.Truncate, producers *txn.State, now i
 	}
 	a.marks.DropAbove(a.end())
 	a.producers, a.tail = producers, edit.Tail
-	a.epochs, a.highWatermark, a.cutTo = a.tail.Epochs, a.tail.HighWatermark, a.tail.End
+	a.epochs, a.cutTo = a.tail.Epochs, a.tail.End
 	a.appendedAt, a.firstAppendAt, a.era = now, now, rand.Int64()
 	a.dropDraft()
 	a.journaled, a.truncations = 0, a.manifest.Superblock().Truncations

@@ -108,7 +108,11 @@ func (m *Manifest) Superblock() state.Superblock {
 
 // note changes fields that may lag, so a failure loses nothing.
 func (m *Manifest) note(change func(*state.Superblock)) {
-	if err := m.file.Note(change); err != nil {
+	m.warnOfNote(m.file.Note(change))
+}
+
+func (m *Manifest) warnOfNote(err error) {
+	if err != nil {
 		m.warner.Warn("cannot update the log's state", err)
 	}
 }
@@ -139,9 +143,23 @@ func (m *Manifest) NoteDurable(offset int64) {
 	m.view.SetDurable(offset)
 }
 
-// NoteHighWatermark records it, though durably only with the next Save.
-func (m *Manifest) NoteHighWatermark(offset int64) {
-	m.note(func(s *state.Superblock) { s.HighWatermark = offset })
+// NoteHighWatermark records the view's, though durably only with the next Save. No
+// truncation may be under way.
+func (m *Manifest) NoteHighWatermark() {
+	if now := m.view.Current(); now.Replicated && m.Err() == nil && now.HighWatermark > m.Superblock().HighWatermark {
+		m.note(m.takeHighWatermark)
+	}
+}
+
+// TryNoteHighWatermark reports false where NoteHighWatermark would wait for a sync.
+func (m *Manifest) TryNoteHighWatermark() bool {
+	noted, err := m.file.TryNote(m.takeHighWatermark)
+	m.warnOfNote(err)
+	return noted
+}
+
+func (m *Manifest) takeHighWatermark(s *state.Superblock) {
+	s.HighWatermark = m.view.Current().HighWatermark
 }
 
 // NoteEpoch records a leader epoch. That must come before its batches are synced.

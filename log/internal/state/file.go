@@ -144,6 +144,18 @@ func (f *File) Superblocks() (current, saved Superblock) {
 // power loss. If the write fails, a later Note or Save carries the change.
 func (f *File) Note(change func(*Superblock)) error {
 	f.mu.Lock()
+	return f.noteAndUnlock(change)
+}
+
+// TryNote is Note, unless that would wait for another write or for a sync.
+func (f *File) TryNote(change func(*Superblock)) (noted bool, err error) {
+	if !f.mu.TryLock() {
+		return false, nil
+	}
+	return true, f.noteAndUnlock(change)
+}
+
+func (f *File) noteAndUnlock(change func(*Superblock)) error {
 	defer f.mu.Unlock()
 	if f.file == nil {
 		defer f.parkLocked()

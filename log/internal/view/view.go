@@ -14,6 +14,7 @@ import (
 	"github.com/google/btree"
 
 	"github.com/strake/strake/internal/epoch"
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/segment"
@@ -57,18 +58,38 @@ type Tail struct {
 	// Journaled is how far a volume's journal makes the log durable, or 0.
 	Journaled int64
 	Growth    Growth
+	// finished has the ended transactions whose markers the high watermark has yet to pass.
+	finished []seam.Span
 }
 
 // Set fills in the tail, and lets producers forget the transactions that have
 // become stable.
 func (t *Tail) Set(end, highWatermark int64, producers *txn.State, epochs epoch.History) {
-	*t = Tail{end, min(highWatermark, end), math.MaxInt64, math.MaxInt64, epochs, 0, Fixed}
+	*t = Tail{end, min(highWatermark, end), math.MaxInt64, math.MaxInt64, epochs, 0, Fixed, nil}
 	producers.Advance(t.HighWatermark)
 	if first, ok := producers.FirstUnstable(); ok {
 		t.FirstUnstable = first
 	}
 	if first, ok := producers.FirstOpen(); ok {
 		t.FirstOpen = first
+	}
+	if t.FirstUnstable != t.FirstOpen {
+		t.finished = seam.Finished(producers)
+	}
+}
+
+// raise moves the high watermark up to an offset, and the first unstable offset with it.
+func (t *Tail) raise(highWatermark int64) {
+	if highWatermark <= t.HighWatermark {
+		return
+	}
+	t.HighWatermark = highWatermark
+	for len(t.finished) > 0 && t.finished[0].Marker < highWatermark {
+		t.finished = t.finished[1:]
+	}
+	t.FirstUnstable = t.FirstOpen
+	if len(t.finished) > 0 {
+		t.FirstUnstable = t.finished[0].First
 	}
 }
 
@@ -174,9 +195,19 @@ func (v *View) Publish(tail *Tail, active *segment.Writer, added Throughput, at 
 		active.Publish(at)
 		v.appended.Add(added.Batches, added.Records, added.Bytes)
 	}
+	raised := v.tail.HighWatermark // which the publisher may not have seen
 	v.tail = *tail
+	v.tail.raise(raised)
 	v.wakeLocked()
 	v.mu.Unlock()
+}
+
+// RaiseHighWatermark is for a replicated log, and an offset that is not above its end.
+func (v *View) RaiseHighWatermark(offset int64) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.tail.raise(offset)
+	v.wakeLocked()
 }
 
 // SetDurable wakes nobody, since no reader waits for it.

@@ -1,0 +1,106 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/strake/strake/log"
+	"github.com/strake/strake/record"
+)
+
+// serve looks at the log without the lock, and so checks afterwards that it has still been the
+// log of the fetch's epoch.
+func (t *term) serve(ctx context.Context, f Fetch, maxBytes int64) (Answer, error) {
+	inSync, err := t.checkFetch(f)
+	if err != nil {
+		return Answer{}, err
+	}
+	a, err := t.compare(f, inSync)
+	if err == nil && a.Action == Append {
+		t.acknowledge(f)
+		err = t.read(ctx, &a, maxBytes)
+	}
+	if _, deposed := t.checkFetch(f); deposed != nil {
+		return Answer{}, deposed
+	}
+	return a, err
+}
+
+func (t *term) checkFetch(f Fetch) (inSync bool, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Contains(t.state.InSync, f.Follower), t.checkLocked(f)
+}
+
+func (t *term) checkLocked(f Fetch) error {
+	if t.ended || f.Epoch != t.state.Epoch || f.Follower == t.state.Leader || !slices.Contains(t.state.Replicas, f.Follower) {
+		return fmt.Errorf("%w of replica %d in epoch %d", log.ErrNotLeader, f.Follower, f.Epoch)
+	}
+	return nil
+}
+
+// compare says what must happen to the follower's log. Two logs that have the same epoch at an
+// offset are the same up to there, since an epoch has one leader.
+func (t *term) compare(f Fetch, inSync bool) (Answer, error) {
+	epoch, end := t.log.EndOffsetForEpoch(f.LastEpoch)
+	o := t.log.Offsets()
+	a := Answer{Fetch: f, LogStart: o.LogStart, HighWatermark: o.HighWatermark}
+	if f.LastEpoch < 0 { // its log is empty, or predates epochs
+		epoch, end = f.LastEpoch, o.LogEnd
+	}
+	switch {
+	case f.LastEpoch > f.Epoch:
+		return a, fmt.Errorf("replica %d has records of epoch %d, which has not begun", f.Follower, f.LastEpoch)
+	case f.LogEnd < o.LogStart:
+		a.Action = Reset
+	case f.LogEnd == o.LogStart && f.HighWatermark < f.LogEnd && !inSync:
+		// The epochs to check its last records by are gone.
+		a.Action = Reset
+	case epoch != f.LastEpoch || end < f.LogEnd:
+		a.Action = Truncate
+		a.CommonEpoch = epoch
+		a.CommonEnd = end
+	}
+	return a, nil
+}
+
+func (t *term) read(ctx context.Context, a *Answer, maxBytes int64) error {
+	if o := t.log.Offsets(); a.Fetch.LogEnd == o.LogEnd {
+		a.HighWatermark = o.HighWatermark
+		return nil
+	}
+	fetched, err := t.log.Fetch(ctx, log.FetchRequest{Offset: a.Fetch.LogEnd, Isolation: log.ReadReplica, MaxBytes: maxBytes})
+	if errors.Is(err, log.ErrOffsetOutOfRange) { // the log's start has just passed it
+		a.Action = Reset
+		a.LogStart = t.log.Offsets().LogStart
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer fetched.Close()
+	a.HighWatermark = fetched.Offsets.HighWatermark
+	a.Batches, err = fetched.Bytes()
+	if err != nil {
+		return err
+	}
+	if err := checkBatches(a.Batches, a.Fetch.Epoch); err != nil {
+		return fmt.Errorf("%w: %s, from offset %d: %w", log.ErrCorrupt, t.log.Dir(), a.Fetch.LogEnd, err)
+	}
+	return nil
+}
+
+func checkBatches(batches []byte, epoch int32) error {
+	for len(batches) > 0 {
+		b, rest, err := record.Split(batches)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(b.CheckCRC(), checkEpoch(b, epoch)); err != nil {
+			return err
+		}
+		batches = rest
+	}
+	return nil
+}
