@@ -1,6 +1,7 @@
 package log
 
 import (
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/log/internal/appender"
 	"github.com/strake/strake/record"
 )
@@ -47,6 +48,10 @@ func (l *Log) AppendBatch(b record.Batch) (AppendInfo, error) {
 // In a [Volume] the sync begins once someone waits, or within about a millisecond, so that
 // all that has been submitted by then shares it.
 func (l *Log) SubmitBatch(b record.Batch) *Pending { return &Pending{l.appender.SubmitBatch(b)} }
+
+func init() {
+	seam.SubmitFromFirstSequence = func(l any, b []byte) any { return &Pending{l.(*Log).appender.SubmitFromFirstSequence(b)} }
+}
 
 // A Pending is an append that has been submitted. It serves one goroutine.
 // The append goes ahead whether or not anyone waits for it.

@@ -37,14 +37,24 @@ const busyPartitions = 4
 // group of its own. It uses no client, which would not add a partition and then send it nothing.
 type transactor struct {
 	socket
-	id        string
+	id string
+	// isSecond says that it follows the second protocol, which adds only what is written.
+	isSecond  bool
 	producer  record.Producer
 	sequences [busyPartitions]int32
 
 	mu sync.Mutex // guards the rest
 	// parts has each transaction's offsets by partition, or nil if it is aborted.
 	parts        []map[int32]int64
+	producers    []record.Producer // by transaction
 	acknowledged int
+}
+
+func (x *transactor) version(first, second int16) int16 {
+	if x.isSecond {
+		return second
+	}
+	return first
 }
 
 func (x *transactor) init() error {
@@ -64,7 +74,9 @@ func (x *transactor) send(partition int32, number int) (offset int64, err error)
 	if err != nil {
 		return 0, err
 	}
-	resp, err := exchange[*kmsg.ProduceResponse](x.socket, produceRequest("t", partition, b))
+	req := produceRequest("t", partition, b)
+	req.TransactionID, req.Version = &x.id, x.version(8, 12)
+	resp, err := exchange[*kmsg.ProduceResponse](x.socket, req)
 	if err != nil {
 		return 0, err
 	}
@@ -75,15 +87,19 @@ func (x *transactor) send(partition int32, number int) (offset int64, err error)
 // begin leaves the next transaction open, with records in all but the first of some partitions.
 func (x *transactor) begin(partitions []int32) (parts map[int32]int64, err error) {
 	id, epoch, number := x.producer.ID, x.producer.Epoch, len(x.parts)
-	for _, req := range []kmsg.Request{
+	requests := []kmsg.Request{
 		&kmsg.AddPartitionsToTxnRequest{
 			TransactionalID: x.id, ProducerID: id, ProducerEpoch: epoch, Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: "t", Partitions: partitions}},
 		},
 		&kmsg.AddOffsetsToTxnRequest{TransactionalID: x.id, ProducerID: id, ProducerEpoch: epoch, Group: x.id},
-		&kmsg.TxnOffsetCommitRequest{TransactionalID: x.id, Group: x.id, ProducerID: id, ProducerEpoch: epoch, Generation: -1, Topics: []kmsg.TxnOffsetCommitRequestTopic{
+		&kmsg.TxnOffsetCommitRequest{Version: x.version(0, 5), TransactionalID: x.id, Group: x.id, ProducerID: id, ProducerEpoch: epoch, Generation: -1, Topics: []kmsg.TxnOffsetCommitRequestTopic{
 			{Topic: "t", Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: int64(number)}}},
 		}},
-	} {
+	}
+	if x.isSecond {
+		requests = requests[2:]
+	}
+	for _, req := range requests {
 		if _, err := exchange[kmsg.Response](x.socket, req); err != nil {
 			return nil, err
 		}
@@ -100,12 +116,16 @@ func (x *transactor) begin(partitions []int32) (parts map[int32]int64, err error
 func (x *transactor) end(parts map[int32]int64) error {
 	x.mu.Lock()
 	x.parts = append(x.parts, parts)
+	x.producers = append(x.producers, x.producer)
 	x.mu.Unlock()
 	resp, err := exchange[*kmsg.EndTxnResponse](x.socket, &kmsg.EndTxnRequest{
-		TransactionalID: x.id, ProducerID: x.producer.ID, ProducerEpoch: x.producer.Epoch, Commit: parts != nil,
+		Version: x.version(0, 5), TransactionalID: x.id, ProducerID: x.producer.ID, ProducerEpoch: x.producer.Epoch, Commit: parts != nil,
 	})
 	if err != nil {
 		return err
+	}
+	if x.isSecond && resp.ErrorCode == 0 {
+		x.producer, x.sequences = record.Producer{ID: resp.ProducerID, Epoch: resp.ProducerEpoch}, [busyPartitions]int32{}
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -128,7 +148,14 @@ func (x *transactor) step(random *rand.Rand) error {
 	if err = errors.Join(err, x.SetDeadline(time.Now().Add(patience)), x.end(parts)); err != nil || random.IntN(30) > 0 {
 		return err
 	}
+	x.isSecond = random.IntN(2) == 0
 	return x.init()
+}
+
+func (x *transactor) producerOf(number int) record.Producer {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.producers[number]
 }
 
 func (x *transactor) answered() int {
@@ -194,8 +221,8 @@ func (n *node) groupOffset(s socket, group string) int {
 	return int(resp.Topics[0].Partitions[0].Offset)
 }
 
-func (n *node) transactor(id string) *transactor {
-	x := &transactor{socket: n.dial(), id: id}
+func (n *node) transactor(id string, isSecond bool) *transactor {
+	x := &transactor{socket: n.dial(), id: id, isSecond: isSecond}
 	require.NoError(n.t, x.init())
 	return x
 }
@@ -233,7 +260,7 @@ func backUpBusyBroker(t *testing.T, volume *log.VolumeOptions, count int) {
 	opts.Catalog.Log.SegmentBytes = 16 << 10
 	n, root := start(t, opts), t.TempDir()
 	n.create("t", busyPartitions, map[string]string{"cleanup.policy": "compact,delete", "retention.bytes": "200000"})
-	transactors := []*transactor{n.transactor("x"), n.transactor("y"), n.transactor("z")}
+	transactors := []*transactor{n.transactor("x", false), n.transactor("y", true), n.transactor("z", true)}
 	churn := func(random *rand.Rand) error {
 		topic := fmt.Sprint("brief", random.IntN(2))
 		if _, err := n.Catalog().Create(broker.NewTopic{Name: topic, Partitions: 2}); !errors.Is(err, broker.ErrTopicExists) {
@@ -293,6 +320,13 @@ func requireServesWhole(t *testing.T, dir string, volume *log.VolumeOptions, tra
 		last := served.groupOffset(socket, x.id)
 		require.GreaterOrEqual(t, last, x.lastCommitBelow(before[i]))
 		x.requireWhole(t, lying, last+1)
+		// No commit that the backup lacks may pass for a retry of one that it has.
+		described := ask[*kmsg.DescribeTransactionsResponse](t, socket, &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{x.id}}).TransactionStates[0]
+		held := record.Producer{ID: described.ProducerID, Epoch: described.ProducerEpoch - 1}
+		retried := ask[*kmsg.EndTxnResponse](t, socket, &kmsg.EndTxnRequest{Version: 5, TransactionalID: x.id, ProducerID: held.ID, ProducerEpoch: held.Epoch, Commit: true})
+		if retried.ErrorCode == 0 {
+			require.Equal(t, held, x.producerOf(last))
+		}
 	}
 }
 
@@ -300,7 +334,7 @@ func TestAServedBackupFencesTheProducersThatItHasCutOff(t *testing.T) {
 	t.Parallel()
 	n, dir := start(t, server.Options{}), filepath.Join(t.TempDir(), "backup")
 	n.create("t", busyPartitions, nil)
-	x := n.transactor("x")
+	x := n.transactor("x", false)
 	parts, err := x.begin([]int32{0, 0, 1})
 	require.NoError(t, err)
 	require.NoError(t, log.BackupDir(n.ctx, n.dir, dir, log.Options{}))
@@ -318,13 +352,31 @@ func TestAServedBackupFencesTheProducersThatItHasCutOff(t *testing.T) {
 	require.ErrorIs(t, log.BackupDir(n.ctx, n.dir, dir, log.Options{}), fs.ErrExist)
 }
 
+func TestAServedBackupLetsAProducerOfTheSecondProtocolAbortButNotCommit(t *testing.T) {
+	t.Parallel()
+	n, dir := start(t, server.Options{}), filepath.Join(t.TempDir(), "backup")
+	n.create("t", busyPartitions, nil)
+	x := n.transactor("x", true)
+	parts, err := x.begin([]int32{0, 0, 1})
+	require.NoError(t, err)
+	require.NoError(t, log.BackupDir(n.ctx, n.dir, dir, log.Options{}))
+
+	served := startIn(t, dir, server.Options{})
+	x.socket = served.dial()
+	require.ErrorIs(t, x.end(parts), kerr.InvalidTxnState)
+	require.NoError(t, x.end(nil))
+	parts, err = x.begin([]int32{0, 0, 1})
+	require.NoError(t, errors.Join(err, x.end(parts)))
+	require.Len(t, served.stored("t", 0, log.ReadCommitted), 1)
+}
+
 func TestABackupOfABrokerThatDiedDuringACommitHasAllOfItOrNone(t *testing.T) {
 	t.Parallel()
-	for _, volume := range []*log.VolumeOptions{nil, {}} {
+	for i, volume := range []*log.VolumeOptions{nil, {}, nil, {}} {
 		disk := simfs.New(1)
 		n := startSimulated(t, disk, server.Options{Catalog: broker.Options{Volume: volume}})
 		n.create("t", busyPartitions, nil)
-		x := n.transactor("x")
+		x := n.transactor("x", i >= 2)
 		parts, err := x.begin([]int32{0, 1, 2})
 		require.NoError(t, err)
 		var mu sync.Mutex // guards images

@@ -55,6 +55,10 @@ func (n *Node) handle(ctx context.Context, request kmsg.Request, client group.Cl
 		return n.txnOffsetCommit(req), nil
 	case *kmsg.EndTxnRequest:
 		return n.endTxn(req), nil
+	case *kmsg.ListTransactionsRequest:
+		return n.listTransactions(req), nil
+	case *kmsg.DescribeTransactionsRequest:
+		return n.describeTransactions(req), nil
 
 	case *kmsg.JoinGroupRequest:
 		return n.joinGroup(ctx, req, client), nil

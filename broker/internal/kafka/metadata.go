@@ -14,7 +14,10 @@ import (
 func apiVersions(req *kmsg.ApiVersionsRequest) kmsg.Response {
 	resp := kmsg.NewPtrApiVersionsResponse()
 	resp.ApiKeys = wire.Versions()
+	announceTransactions(resp, req.Version)
 	if !wire.Supports(kmsg.ApiVersions, req.Version) {
+		// A client that got every request's versions would not ask again, and so would miss the features.
+		resp.ApiKeys = slices.DeleteFunc(resp.ApiKeys, func(api kmsg.ApiVersionsResponseApiKey) bool { return api.ApiKey != req.Key() })
 		resp.ErrorCode = kerr.UnsupportedVersion.Code
 	}
 	return resp

@@ -71,7 +71,7 @@ func Open(dir string, opts broker.Options) (_ *Node, err error) {
 	if err != nil {
 		return nil, errors.Join(err, n.catalog.Close())
 	}
-	n.transactions, err = transaction.Open(n.opener("transactions"), own, participants{n})
+	n.transactions, err = transaction.Open(n.opener("transactions"), transaction.Options{Log: own, Participants: participants{n}})
 	if err != nil {
 		return nil, errors.Join(err, n.groups.Close(), n.catalog.Close())
 	}
@@ -155,23 +155,4 @@ func (n *Node) KeepTime(ctx context.Context) {
 			}
 		}
 	}
-}
-
-type participants struct{ *Node }
-
-func (n participants) Log(p table.Partition) (*log.Log, error) {
-	l, err := n.catalog.Log(p.Topic, p.Index)
-	if isGone(err) {
-		return nil, nil
-	}
-	return l, err
-}
-
-func (n participants) MaxPending() int { return n.maxPending() }
-
-func (n participants) EndOffsets(name, transactionalID string, commit bool) error {
-	if err := n.groups.EndTransaction(name, transactionalID, commit); err != nil {
-		return err
-	}
-	return n.groups.SyncLog()
 }

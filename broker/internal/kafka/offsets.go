@@ -12,7 +12,6 @@ import (
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/group"
 	"github.com/strake/strake/broker/internal/table"
-	"github.com/strake/strake/broker/internal/transaction"
 	"github.com/strake/strake/log"
 )
 
@@ -86,14 +85,13 @@ func (n *Node) txnOffsetCommit(req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
 			c.add(n.catalog, table.Partition{Topic: t.Topic, Index: p.Partition}, p.Offset, p.LeaderEpoch, p.Metadata)
 		}
 	}
-	err := n.transactions.Within(req.TransactionalID, transaction.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, req.Group, func() error {
+	c.outcome = n.commitInTransaction(req, func() error {
 		if err := c.store(n.groups); err != nil {
 			return err
 		}
 		// The offsets must be durable before the decision to commit can be stored.
 		return n.groups.SyncLog()
 	})
-	c.outcome = n.transactionCode(err, false)
 
 	resp := kmsg.NewPtrTxnOffsetCommitResponse()
 	for _, t := range req.Topics {

@@ -54,9 +54,10 @@ func (s *submission) isCostly() bool {
 func (n *Node) produce(req *kmsg.ProduceRequest) (kmsg.Response, error) {
 	var submissions []submission
 	settled, costly, limit := 0, 0, n.maxPending()
+	admitted := n.admit(req)
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			s := n.submit(req, t.Topic, p)
+			s := n.submit(req, t.Topic, p, admitted)
 			submissions = append(submissions, s)
 			if s.isCostly() {
 				costly++
@@ -93,7 +94,7 @@ func (n *Node) produce(req *kmsg.ProduceRequest) (kmsg.Response, error) {
 	return resp, nil
 }
 
-func (n *Node) submit(req *kmsg.ProduceRequest, topic string, p kmsg.ProduceRequestTopicPartition) submission {
+func (n *Node) submit(req *kmsg.ProduceRequest, topic string, p kmsg.ProduceRequestTopicPartition, admitted admission) submission {
 	switch {
 	case req.Version < 3:
 		return submission{err: kerr.UnsupportedVersion}
@@ -116,7 +117,11 @@ func (n *Node) submit(req *kmsg.ProduceRequest, topic string, p kmsg.ProduceRequ
 	if batch.Codec() != record.None {
 		defer n.checking.take()()
 	}
-	return submission{log: leader.Log, pending: leader.Log.SubmitBatch(batch), transactional: batch.IsTransactional()}
+	pending, err := admitted.submit(leader.Log, table.Partition{Topic: topic, Index: p.Partition}, batch)
+	if err != nil {
+		return submission{err: err}
+	}
+	return submission{log: leader.Log, pending: pending, transactional: batch.IsTransactional()}
 }
 
 // settle waits for the outcomes. A transaction's batch is synced whatever the log's

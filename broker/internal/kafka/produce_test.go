@@ -34,7 +34,7 @@ func TestPendingBatchesAreNotKeptDecompressed(t *testing.T) {
 	before := liveBytes()
 	var submissions []submission
 	for range batches {
-		submissions = append(submissions, n.submit(&kmsg.ProduceRequest{Version: 8}, "t", kmsg.ProduceRequestTopicPartition{Records: b}))
+		submissions = append(submissions, n.submit(&kmsg.ProduceRequest{Version: 8}, "t", kmsg.ProduceRequestTopicPartition{Records: b}, admission{}))
 	}
 	held := liveBytes() - before
 	settle(submissions)

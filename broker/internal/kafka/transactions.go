@@ -12,6 +12,27 @@ import (
 	"github.com/strake/strake/broker/internal/transaction"
 )
 
+// noProducer is what an answer with an error has.
+var noProducer = transaction.Producer{ID: -1, Epoch: -1}
+
+// announceTransactions finalizes the feature without which clients keep to the first protocol.
+func announceTransactions(resp *kmsg.ApiVersionsResponse, version int16) {
+	const name, level = "transaction.version", 2
+	// Clients before version 4 cannot read a feature whose lowest level is 0.
+	if version >= 4 {
+		resp.SupportedFeatures = []kmsg.ApiVersionsResponseSupportedFeature{{Name: name, MaxVersion: level}}
+	}
+	resp.FinalizedFeatures = []kmsg.ApiVersionsResponseFinalizedFeature{{Name: name, MinVersionLevel: level, MaxVersionLevel: level}}
+	resp.FinalizedFeaturesEpoch = 0 // The level never changes.
+}
+
+func protocolIf(isSecond bool) transaction.Protocol {
+	if isSecond {
+		return transaction.SecondProtocol
+	}
+	return transaction.FirstProtocol
+}
+
 // transactionCode is coordinatorCode, except that a client too old to know
 // PRODUCER_FENCED gets INVALID_PRODUCER_EPOCH.
 func (n *Node) transactionCode(err error, knowsFenced bool) int16 {
@@ -21,55 +42,106 @@ func (n *Node) transactionCode(err error, knowsFenced bool) int16 {
 	return n.coordinatorCode(err)
 }
 
+// abortableIf gives INVALID_TXN_STATE to a client too old to know TRANSACTION_ABORTABLE.
+func abortableIf(knowsAbortable bool, err error) error {
+	if !knowsAbortable && errors.Is(err, kerr.TransactionAbortable) {
+		return kerr.InvalidTxnState
+	}
+	return err
+}
+
 func (n *Node) initProducerID(req *kmsg.InitProducerIDRequest) kmsg.Response {
-	var (
-		p   transaction.Producer
-		was *transaction.Producer
-		err error
-	)
-	if req.ProducerID >= 0 {
-		was = &transaction.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}
-	}
-	if req.TransactionalID == nil {
-		p, err = n.transactions.NewProducer()
-	} else {
-		p, err = n.transactions.Init(*req.TransactionalID, millis(req.TransactionTimeoutMillis), was)
-	}
+	p, err := n.initProducer(req)
 	if err != nil {
-		p = transaction.Producer{ID: -1, Epoch: -1}
+		p = noProducer
 	}
 	return &kmsg.InitProducerIDResponse{ErrorCode: n.transactionCode(err, req.Version >= 4), ProducerID: p.ID, ProducerEpoch: p.Epoch}
 }
 
-// addPartitionsToTxn adds all the partitions or none.
+func (n *Node) initProducer(req *kmsg.InitProducerIDRequest) (transaction.Producer, error) {
+	was := &transaction.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}
+	switch {
+	case *was == noProducer:
+		was = nil
+	case was.ID == noProducer.ID || was.Epoch == noProducer.Epoch:
+		return noProducer, kerr.InvalidRequest
+	}
+	if req.TransactionalID == nil {
+		return n.transactions.NewProducer()
+	}
+	return n.transactions.Init(*req.TransactionalID, millis(req.TransactionTimeoutMillis), was)
+}
+
+// addPartitionsToTxn answers a client, or from version 4 a broker that asks for many.
 func (n *Node) addPartitionsToTxn(req *kmsg.AddPartitionsToTxnRequest) kmsg.Response {
+	resp := kmsg.NewPtrAddPartitionsToTxnResponse()
+	for _, x := range req.Transactions {
+		resp.Transactions = append(resp.Transactions, n.addPartitions(x, true))
+	}
+	if req.Version >= 4 {
+		return resp
+	}
+	only := kmsg.AddPartitionsToTxnRequestTransaction{TransactionalID: req.TransactionalID, ProducerID: req.ProducerID, ProducerEpoch: req.ProducerEpoch}
+	for _, t := range req.Topics {
+		only.Topics = append(only.Topics, kmsg.AddPartitionsToTxnRequestTransactionTopic(t))
+	}
+	for _, t := range n.addPartitions(only, req.Version >= 2).Topics {
+		topic := kmsg.AddPartitionsToTxnResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			topic.Partitions = append(topic.Partitions, kmsg.AddPartitionsToTxnResponseTopicPartition(p))
+		}
+		resp.Topics = append(resp.Topics, topic)
+	}
+	return resp
+}
+
+// addPartitions adds all the partitions or none, or only says which have been added.
+func (n *Node) addPartitions(x kmsg.AddPartitionsToTxnRequestTransaction, knowsFenced bool) kmsg.AddPartitionsToTxnResponseTransaction {
 	var (
 		partitions []table.Partition
 		outcome    error
 	)
-	resp := kmsg.NewPtrAddPartitionsToTxnResponse()
-	for _, t := range req.Topics {
-		topic := kmsg.AddPartitionsToTxnResponseTopic{Topic: t.Topic}
-		for _, p := range t.Partitions {
-			_, err := n.catalog.Log(t.Topic, p)
+	codes := map[table.Partition]int16{}
+	for _, t := range x.Topics {
+		for _, index := range t.Partitions {
+			p := table.Partition{Topic: t.Topic, Index: index}
+			if _, isRepeated := codes[p]; isRepeated {
+				continue
+			}
+			_, err := n.catalog.Log(p.Topic, p.Index)
 			if err != nil {
 				outcome = kerr.OperationNotAttempted
 			}
-			partitions = append(partitions, table.Partition{Topic: t.Topic, Index: p})
-			topic.Partitions = append(topic.Partitions, kmsg.AddPartitionsToTxnResponseTopicPartition{Partition: p, ErrorCode: n.code(err)})
-		}
-		resp.Topics = append(resp.Topics, topic)
-	}
-	if outcome == nil {
-		outcome = n.transactions.Add(req.TransactionalID, transaction.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, partitions, nil)
-	}
-	code := n.transactionCode(outcome, req.Version >= 2)
-	for _, t := range resp.Topics {
-		for i, p := range t.Partitions {
-			t.Partitions[i].ErrorCode = cmp.Or(p.ErrorCode, code)
+			codes[p] = n.code(err)
+			partitions = append(partitions, p)
 		}
 	}
-	return resp
+	producer := transaction.Producer{ID: x.ProducerID, Epoch: x.ProducerEpoch}
+	switch {
+	case outcome != nil:
+	case x.VerifyOnly:
+		var absent []table.Partition
+		absent, outcome = n.transactions.Admit(x.TransactionalID, producer, partitions, transaction.FirstProtocol)
+		for _, p := range absent {
+			codes[p] = kerr.TransactionAbortable.Code
+		}
+	default:
+		outcome = n.transactions.Add(x.TransactionalID, producer, partitions, nil)
+	}
+
+	code := n.transactionCode(outcome, knowsFenced)
+	answer := kmsg.AddPartitionsToTxnResponseTransaction{TransactionalID: x.TransactionalID}
+	places := map[string]int{}
+	for _, p := range partitions {
+		if _, ok := places[p.Topic]; !ok {
+			places[p.Topic] = len(answer.Topics)
+			answer.Topics = append(answer.Topics, kmsg.AddPartitionsToTxnResponseTransactionTopic{Topic: p.Topic})
+		}
+		topic := &answer.Topics[places[p.Topic]]
+		topic.Partitions = append(topic.Partitions,
+			kmsg.AddPartitionsToTxnResponseTransactionTopicPartition{Partition: p.Index, ErrorCode: cmp.Or(codes[p], code)})
+	}
+	return answer
 }
 
 func (n *Node) addOffsetsToTxn(req *kmsg.AddOffsetsToTxnRequest) kmsg.Response {
@@ -80,7 +152,22 @@ func (n *Node) addOffsetsToTxn(req *kmsg.AddOffsetsToTxnRequest) kmsg.Response {
 	return &kmsg.AddOffsetsToTxnResponse{ErrorCode: n.transactionCode(err, req.Version >= 2)}
 }
 
+// commitInTransaction runs store while the request's transaction has its group and cannot end.
+func (n *Node) commitInTransaction(req *kmsg.TxnOffsetCommitRequest, store func() error) (code int16) {
+	// A group that cannot exist would keep its transaction from ending.
+	err := group.CheckName(req.Group)
+	if err == nil {
+		producer := transaction.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}
+		err = n.transactions.Within(req.TransactionalID, producer, req.Group, protocolIf(req.Version >= 5), store)
+	}
+	return n.transactionCode(abortableIf(req.Version >= 4, err), false)
+}
+
 func (n *Node) endTxn(req *kmsg.EndTxnRequest) kmsg.Response {
-	err := n.transactions.End(req.TransactionalID, transaction.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, req.Commit)
-	return &kmsg.EndTxnResponse{ErrorCode: n.transactionCode(err, req.Version >= 2)}
+	producer := transaction.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}
+	next, err := n.transactions.End(req.TransactionalID, producer, req.Commit, protocolIf(req.Version >= 5))
+	if err != nil {
+		next = noProducer
+	}
+	return &kmsg.EndTxnResponse{ErrorCode: n.transactionCode(err, req.Version >= 2), ProducerID: next.ID, ProducerEpoch: next.Epoch}
 }

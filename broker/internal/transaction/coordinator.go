@@ -1,19 +1,23 @@
 // Package transaction hands out producer ids, and coordinates transactions
-// across partitions by the first version of Kafka's protocol.
+// across partitions by both of Kafka's protocols. It reaches the partitions and the
+// groups only through [Participants].
 //
 // A transaction ends in three steps, each durable before the next: the decision
 // goes to the coordinator's log, a marker to every partition, and then a note
 // that all is done. The decision is the commit point. Whoever finds one without
 // its note writes the markers again, which does no harm.
 //
+// Nothing is shown or acted on before its write has succeeded. A write that failed
+// may still be found by a successor, so every state is one that is safe to reach
+// without its client being told.
+//
 // What a client should be told is a *kerr.Error.
 package transaction
 
 import (
-	"errors"
 	"fmt"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -23,99 +27,98 @@ import (
 	"github.com/strake/strake/log"
 )
 
-const (
-	maxIDBytes = 1024
-	maxTimeout = 15 * time.Minute
-	// maxPartitions and maxGroups keep a txnState small enough that its decision can
-	// always be stored.
-	maxPartitions = 50_000
-	maxGroups     = 100
-	// idleExpiry is how long an unused transactional id is remembered.
-	idleExpiry = 7 * 24 * time.Hour
-)
+const maxIDBytes = 1024
 
-// A Producer is a producer id at one of its epochs.
-type Producer struct {
-	ID    int64 `json:"id"`
-	Epoch int16 `json:"epoch"`
-}
-
-// Participants are what transactions write to.
-type Participants interface {
-	// Log returns a partition's log, or nil if its topic has been deleted.
-	Log(p table.Partition) (*log.Log, error)
-	// MaxPending returns how many logs may have a marker under way at once.
-	MaxPending() int
-	// EndOffsets durably applies or drops the offsets that a transaction has
-	// committed for a group. It may be called again.
-	EndOffsets(group, transactionalID string, commit bool) error
-}
-
-type phase string
-
-const (
-	idle       phase = "idle"
-	ongoing    phase = "ongoing"
-	committing phase = "committing"
-	aborting   phase = "aborting"
-	committed  phase = "committed"
-	aborted    phase = "aborted"
-)
-
-// A txnState is all that is stored about a transactional id. It is replaced
-// whole, and its slices are never changed.
-type txnState struct {
-	Producer Producer `json:"producer"`
-	// Previous, unless nil, is an earlier producer that Init still accepts. No other
-	// producer fenced it: its transaction timed out, or it missed the answer to its own
-	// Init.
-	Previous   *Producer         `json:"previous,omitempty"`
-	Timeout    time.Duration     `json:"timeout_ns,omitempty"`
-	Phase      phase             `json:"phase,omitempty"`
-	Since      time.Time         `json:"since,omitzero"`       // when the phase began
-	Partitions []table.Partition `json:"partitions,omitempty"` // sorted
-	Groups     []string          `json:"groups,omitempty"`     // sorted
+// Options say what a coordinator works with.
+type Options struct {
+	// Log is for the coordinator's own log, which is always synced.
+	Log          log.Options
+	Participants Participants
+	// Epoch goes into the markers, so that partitions refuse those of a coordinator
+	// which has been replaced by one with a higher epoch.
+	Epoch int32
+	// IDs, unless nil, supplies the producer ids. Otherwise the coordinator reserves
+	// them in its own log, and must be the only one.
+	IDs *IDs
 }
 
 // A session is one transactional id. Its lock orders the id's requests, and is
 // held across their I/O.
 type session struct {
-	mu       sync.Mutex
-	id       string
-	dropped  bool
-	txnState // written under both this lock and the coordinator's
-}
+	mu      sync.Mutex
+	id      string
+	dropped bool
 
-func (s *session) known() bool { return s.Phase != "" }
+	// These two are written under both this lock and the coordinator's.
+	txnState
+	due time.Time
+
+	position int // in the schedule, under the coordinator's lock
+}
 
 // A Coordinator is safe for concurrent use.
 type Coordinator struct {
 	table.Storage
 	table        *table.Table[string, txnState]
 	participants Participants
-	ids          idSource
+	epoch        int32
+	ids          *IDs
+	reserved     reservation
+	closed       atomic.Bool
 
 	// A partition's writer takes mu to verify a batch, so it is never held
 	// during I/O or while waiting for a session.
-	mu         sync.RWMutex
-	sessions   map[string]*session
+	mu       sync.RWMutex
+	sessions map[string]*session
+	// byProducer and schedule have exactly the sessions that are known.
 	byProducer map[int64]*session
+	schedule   schedule
 }
 
-// Open loads the coordinator's log, which it creates if need be. That
-// log is always synced. [Coordinator.Expire] finishes what a crash interrupted, and
-// closing leaves open transactions open. If the table stays offline, every request
-// fails until it has been reopened.
-func Open(opener table.Opener, opts log.Options, participants Participants) (*Coordinator, error) {
-	opts.Sync = log.SyncAlways
-	c := &Coordinator{participants: participants, sessions: map[string]*session{}, byProducer: map[int64]*session{}}
-	t, err := table.OpenOrOffline(opener, opts, tableOwner{Coordinator: c})
+// Open loads the coordinator's log, which it creates if need be.
+// [Coordinator.Expire] finishes what a predecessor left undone. If the table stays
+// offline, every request fails until it has been reopened.
+func Open(opener table.Opener, opts Options) (*Coordinator, error) {
+	c := &Coordinator{
+		participants: opts.Participants, epoch: opts.Epoch, ids: opts.IDs,
+		sessions: map[string]*session{}, byProducer: map[int64]*session{},
+	}
+	if c.ids == nil {
+		c.ids = NewIDs(c.reserve)
+	}
+	opts.Log.Sync = log.SyncAlways
+	t, err := table.OpenOrOffline(opener, opts.Log, tableOwner{Coordinator: c})
 	if err != nil {
 		return nil, err
 	}
 	c.Storage = t
 	c.table = t
 	return c, nil
+}
+
+// Close leaves open transactions open, for a successor. Requests may be under way, and
+// later ones get NOT_COORDINATOR.
+func (c *Coordinator) Close() error {
+	c.closed.Store(true)
+	return c.table.Close()
+}
+
+// serving returns an error unless the states in memory are the current ones.
+func (c *Coordinator) serving() error {
+	if c.closed.Load() {
+		return kerr.NotCoordinator
+	}
+	return c.table.Loaded()
+}
+
+// peek returns an id's state without waiting for its session.
+func (c *Coordinator) peek(id string) txnState {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if s := c.sessions[id]; s != nil {
+		return s.txnState
+	}
+	return txnState{}
 }
 
 func (c *Coordinator) find(id string) *session {
@@ -147,7 +150,7 @@ func (c *Coordinator) with(id string, use func(*session) error) error {
 	if id == "" || len(id) > maxIDBytes || !utf8.ValidString(id) {
 		return fmt.Errorf("a transactional id is 1 to %d bytes of UTF-8: %w", maxIDBytes, kerr.InvalidRequest)
 	}
-	if err := c.table.Loaded(); err != nil {
+	if err := c.serving(); err != nil {
 		return err
 	}
 	s := c.lock(id)
@@ -182,75 +185,11 @@ func (c *Coordinator) publish(s *session, next txnState) {
 	defer c.mu.Unlock()
 	if s.known() {
 		delete(c.byProducer, s.Producer.ID)
+		c.schedule.remove(s)
 	}
 	s.txnState = next
 	if s.known() {
 		c.byProducer[s.Producer.ID] = s
+		c.schedule.add(s)
 	}
-}
-
-// Verify is [log.Options.VerifyTransaction] for a partition. It refuses a batch
-// that would open a transaction which the coordinator would never end.
-func (c *Coordinator) Verify(partition table.Partition, p Producer) error {
-	if err := c.table.Loaded(); err != nil {
-		return err
-	}
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	s := c.byProducer[p.ID]
-	if s != nil && p.Epoch != s.Producer.Epoch {
-		return kerr.InvalidProducerEpoch
-	}
-	if s != nil && s.Phase == ongoing {
-		if _, added := slices.BinarySearchFunc(s.Partitions, partition, table.Partition.Compare); added {
-			return nil
-		}
-	}
-	return fmt.Errorf("producer %d has not added the partition to a transaction: %w", p.ID, kerr.InvalidTxnState)
-}
-
-// Expire carries out the decisions that a crash or an error interrupted, aborts
-// the transactions whose time has run out, and forgets idle ids. Call it often.
-func (c *Coordinator) Expire(now time.Time) error {
-	var due []string
-	c.mu.RLock()
-	for id, s := range c.sessions {
-		if s.due(now) {
-			due = append(due, id)
-		}
-	}
-	c.mu.RUnlock()
-	var errs []error
-	for _, id := range due {
-		if err := c.with(id, func(s *session) error { return c.expire(s, now) }); err != nil {
-			errs = append(errs, fmt.Errorf("transaction %q: %w", id, err))
-		}
-	}
-	return errors.Join(errs...)
-}
-
-func (st *txnState) due(now time.Time) bool {
-	switch st.Phase {
-	case ongoing:
-		return now.Sub(st.Since) > st.Timeout
-	case committing, aborting:
-		return true
-	case idle, committed, aborted:
-		return now.Sub(st.Since) > idleExpiry
-	}
-	return false
-}
-
-func (c *Coordinator) expire(s *session, now time.Time) error {
-	switch {
-	case !s.due(now):
-		return nil
-	case s.Phase == ongoing:
-		return c.fence(s, new(s.Producer))
-	}
-	if err := c.table.Write(map[string]*txnState{s.id: nil}); err != nil {
-		return err
-	}
-	c.publish(s, txnState{})
-	return nil
 }

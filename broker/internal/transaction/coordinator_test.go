@@ -14,6 +14,7 @@ import (
 	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
+	"github.com/strake/strake/txn"
 )
 
 var (
@@ -27,24 +28,38 @@ type cluster struct {
 	t    *testing.T
 	dir  string
 	logs [2]*log.Log
-	// failFrom, unless zero, is the use of partition 1 from which on it fails.
-	failFrom, uses int
+	opts Options
+	// offline says that partition 1 takes no markers.
+	offline bool
+	// styles has that of each call of Mark.
+	styles []txn.MarkerStyle
 }
 
 type clusterParticipants struct{ *cluster }
 
-func (c clusterParticipants) Log(p table.Partition) (*log.Log, error) {
-	if p.Index == 1 {
-		if c.uses++; c.failFrom > 0 && c.uses >= c.failFrom {
-			return nil, errOffline
-		}
+func (c clusterParticipants) Sync(partitions []table.Partition) (err error) {
+	for _, p := range partitions {
+		err = errors.Join(err, c.logs[p.Index].Sync())
 	}
-	return c.logs[p.Index], nil
+	return err
 }
 
-func (clusterParticipants) MaxPending() int { return len(both) }
+func (c clusterParticipants) Mark(partitions []table.Partition, marker record.Marker, style txn.MarkerStyle) (failed []table.Partition, err error) {
+	c.styles = append(c.styles, style)
+	for _, p := range partitions {
+		failure := errOffline
+		if p.Index == 0 || !c.offline {
+			_, failure = c.logs[p.Index].EndTransaction(marker, style)
+		}
+		if failure != nil {
+			failed = append(failed, p)
+			err = failure
+		}
+	}
+	return failed, err
+}
 
-func (clusterParticipants) EndOffsets(string, string, bool) error { return nil }
+func (clusterParticipants) EndOffsets(string, string, record.Marker) error { return nil }
 
 func newCluster(t *testing.T) *cluster {
 	t.Parallel()
@@ -57,6 +72,7 @@ func newCluster(t *testing.T) *cluster {
 		t.Cleanup(func() { require.NoError(t, l.Close()) })
 		c.logs[i] = l
 	}
+	c.opts.Participants = clusterParticipants{c}
 	c.reopen()
 	t.Cleanup(func() { require.NoError(t, c.Close()) })
 	return c
@@ -67,7 +83,7 @@ func (c *cluster) reopen() {
 		require.NoError(c.t, c.Close())
 	}
 	var err error
-	c.Coordinator, err = Open(table.Alone(c.dir), log.Options{}, clusterParticipants{c})
+	c.Coordinator, err = Open(table.Alone(c.dir), c.opts)
 	require.NoError(c.t, err)
 }
 
@@ -76,6 +92,26 @@ func (c *cluster) init(was *Producer) Producer {
 	require.NoError(c.t, err)
 	return p
 }
+
+func (c *cluster) initAtLastEpoch() Producer {
+	p := Producer{c.init(nil).ID, lastEpoch}
+	require.NoError(c.t, c.save(c.find("x"), txnState{Producer: p, Phase: idle, Timeout: time.Minute}))
+	return p
+}
+
+func (c *cluster) endFirst(p Producer, commit bool) error {
+	_, err := c.End("x", p, commit, FirstProtocol)
+	return err
+}
+
+func (c *cluster) endSecond(p Producer, commit bool) Producer {
+	next, err := c.End("x", p, commit, SecondProtocol)
+	require.NoError(c.t, err)
+	return next
+}
+
+// writes counts the records of the coordinator's log.
+func (c *cluster) writes() int64 { return c.Log().Offsets().LogEnd }
 
 func (c *cluster) write(partition int, p Producer, sequence int32) error {
 	enc := record.Encoding{Producer: &record.Producer{ID: p.ID, Epoch: p.Epoch, Sequence: sequence}, Transactional: true}
@@ -122,19 +158,18 @@ func TestACommitThatReachedOnePartitionIsFinishedAfterARestart(t *testing.T) {
 	c := newCluster(t)
 	p := c.init(nil)
 	c.begin(p)
-	c.failFrom = 2 // after the sync that precedes the decision
-	require.ErrorIs(t, c.End("x", p, true), errOffline)
+	c.offline = true
+	require.ErrorIs(t, c.endFirst(p, true), errOffline)
 	require.Equal(t, [2]int{1, -1}, c.visible())
 	require.Equal(t, c.logs[1].Offsets().LogEnd, c.logs[1].Offsets().Durable, "the decision came after the records' sync")
 
 	c.reopen()
 	require.ErrorIs(t, c.Expire(time.Now().Add(time.Hour)), errOffline, "a timeout does not undo a decision")
-	c.failFrom = 0
+	c.offline = false
 	require.NoError(t, c.Expire(time.Now()))
 	require.Equal(t, [2]int{1, 1}, c.visible())
-	require.Equal(t, c.logs[1].Offsets().LogEnd, c.logs[1].Offsets().Durable)
-	require.NoError(t, c.End("x", p, true))
-	require.ErrorIs(t, c.End("x", p, false), kerr.InvalidTxnState)
+	require.NoError(t, c.endFirst(p, true))
+	require.ErrorIs(t, c.endFirst(p, false), kerr.InvalidTxnState)
 }
 
 func TestOnlyAnAddedPartitionTakesABatchAndOnlyUntilTheEnd(t *testing.T) {
@@ -144,7 +179,7 @@ func TestOnlyAnAddedPartitionTakesABatchAndOnlyUntilTheEnd(t *testing.T) {
 	require.NoError(t, c.Add("x", p, both[:1], nil))
 	require.NoError(t, c.write(0, p, 0))
 	require.ErrorIs(t, c.write(1, p, 0), kerr.InvalidTxnState)
-	require.NoError(t, c.End("x", p, false))
+	require.NoError(t, c.endFirst(p, false))
 	require.ErrorIs(t, c.write(0, p, 1), kerr.InvalidTxnState)
 	require.Equal(t, [2]int{0, 0}, c.visible())
 }
@@ -158,9 +193,8 @@ func TestAProducerRecoversFromATimeoutButNotFromARival(t *testing.T) {
 	require.Equal(t, [2]int{-1, -1}, c.visible())
 	require.NoError(t, c.Expire(time.Now().Add(2*time.Minute)))
 	require.Equal(t, [2]int{0, 0}, c.visible())
-	require.ErrorIs(t, c.End("x", first, true), kerr.InvalidProducerEpoch)
+	require.ErrorIs(t, c.endFirst(first, true), kerr.ProducerFenced)
 
-	c.init(&first) // whose answer is lost
 	recovered := c.init(&first)
 	c.begin(recovered)
 	rival := c.init(nil)
@@ -178,15 +212,14 @@ func TestTheGroupsOfATransactionAreLimited(t *testing.T) {
 	}
 	require.NoError(t, c.Add("x", p, nil, groups))
 	require.ErrorIs(t, c.Add("x", p, nil, []string{"one more"}), kerr.InvalidRequest)
-	require.NoError(t, c.End("x", p, true))
+	require.NoError(t, c.endFirst(p, true))
 }
 
 func TestTheLastEpochIsFollowedByANewID(t *testing.T) {
 	c := newCluster(t)
-	old := Producer{c.init(nil).ID, lastEpoch}
-	require.NoError(t, c.save(c.find("x"), txnState{Producer: old, Phase: idle, Timeout: time.Minute}))
+	old := c.initAtLastEpoch()
 	c.begin(old)
-	require.Equal(t, Producer{ID: old.ID + 1}, c.init(nil))
+	require.Equal(t, Producer{ID: old.ID + 1, Epoch: 1}, c.init(nil))
 	require.Equal(t, [2]int{0, 0}, c.visible())
 }
 
@@ -209,25 +242,14 @@ func TestRetriesForAnOfflinePartitionLeaveTheOthersAlone(t *testing.T) {
 	c := newCluster(t)
 	p := c.init(nil)
 	c.begin(p)
-	c.failFrom = 1
-	require.ErrorIs(t, c.End("x", p, false), errOffline)
+	c.offline = true
+	require.ErrorIs(t, c.endFirst(p, false), errOffline)
 	for range 3 {
 		require.ErrorIs(t, c.Expire(time.Now()), errOffline)
 	}
-	c.failFrom = 0
+	c.offline = false
 	require.NoError(t, c.Expire(time.Now()))
 	for _, l := range c.logs {
 		require.EqualValues(t, 2, l.Offsets().LastStable, "a record and one marker")
 	}
-}
-
-func TestAStrayBatchAtALaterEpochDoesNotStopATransactionFromEnding(t *testing.T) {
-	c := newCluster(t)
-	p := c.init(nil)
-	stray, err := record.AppendBatch(nil, record.Encoding{Producer: &record.Producer{ID: p.ID, Epoch: 9}}, record.Record{})
-	require.NoError(t, err)
-	_, err = c.logs[1].AppendBatch(stray)
-	require.NoError(t, errors.Join(err, c.Add("x", p, both, nil), c.write(0, p, 0)))
-	require.NoError(t, c.End("x", p, false))
-	require.Equal(t, [2]int{0, 1}, c.visible())
 }

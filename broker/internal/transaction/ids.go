@@ -4,46 +4,73 @@ import "sync"
 
 const (
 	// reservationKey is a key that no transactional id can be. Its row has the first
-	// producer id that cannot have been handed out.
+	// producer id that the coordinator cannot have handed out.
 	reservationKey = ""
 	idsPerWrite    = 1000
 )
 
-// An idSource hands out each producer id once, even across crashes.
-type idSource struct {
-	mu             sync.Mutex
-	next, reserved int64
+// IDs hands out each producer id once, from blocks. It is safe for concurrent use.
+type IDs struct {
+	reserve func() (first, end int64, err error)
+
+	mu        sync.Mutex // is held across reserve
+	next, end int64
 }
 
-// resume goes on from a stored reservation.
-func (ids *idSource) resume(reservation txnState) {
+// NewIDs returns a source that calls reserve whenever it has run out. No id of a block
+// may ever be in another, even after a crash.
+func NewIDs(reserve func() (first, end int64, err error)) *IDs { return &IDs{reserve: reserve} }
+
+// Next returns a producer id that has never been used, at its first epoch.
+func (ids *IDs) Next() (Producer, error) {
 	ids.mu.Lock()
 	defer ids.mu.Unlock()
-	ids.next = reservation.Producer.ID
-	ids.reserved = reservation.Producer.ID
+	if ids.next == ids.end {
+		first, end, err := ids.reserve()
+		if err != nil {
+			return Producer{}, err
+		}
+		ids.next, ids.end = first, end
+	}
+	ids.next++
+	return Producer{ID: ids.next - 1}, nil
 }
 
-func (ids *idSource) reservation() txnState {
-	ids.mu.Lock()
-	defer ids.mu.Unlock()
-	return txnState{Producer: Producer{ID: ids.reserved}}
+// A reservation is the row that keeps the coordinator's own blocks apart.
+type reservation struct {
+	mu  sync.Mutex // is held across the row's write
+	end int64
+}
+
+func (r *reservation) resume(row txnState) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.end = row.Producer.ID
+}
+
+func (r *reservation) row() txnState {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return txnState{Producer: Producer{ID: r.end}}
+}
+
+// reserve takes the next block from the coordinator's own log.
+func (c *Coordinator) reserve() (first, end int64, err error) {
+	r := &c.reserved
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	first, end = r.end, r.end+idsPerWrite
+	if err := c.table.Write(map[string]*txnState{reservationKey: {Producer: Producer{ID: end}}}); err != nil {
+		return 0, 0, err
+	}
+	r.end = end
+	return first, end, nil
 }
 
 // NewProducer returns a producer id that has never been used.
 func (c *Coordinator) NewProducer() (Producer, error) {
-	if err := c.table.Loaded(); err != nil {
+	if err := c.serving(); err != nil {
 		return Producer{}, err
 	}
-	ids := &c.ids
-	ids.mu.Lock()
-	defer ids.mu.Unlock()
-	if ids.next == ids.reserved {
-		reservation := txnState{Producer: Producer{ID: ids.reserved + idsPerWrite}}
-		if err := c.table.Write(map[string]*txnState{reservationKey: &reservation}); err != nil {
-			return Producer{}, err
-		}
-		ids.reserved = reservation.Producer.ID
-	}
-	ids.next++
-	return Producer{ID: ids.next - 1}, nil
+	return c.ids.Next()
 }

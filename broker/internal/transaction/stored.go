@@ -19,7 +19,7 @@ func (c tableOwner) Load(l *log.Log) error {
 	if err != nil {
 		return err
 	}
-	c.ids.resume(rows[reservationKey])
+	c.reserved.resume(rows[reservationKey])
 	delete(rows, reservationKey)
 	for id, st := range rows {
 		c.publish(c.find(id), st)
@@ -31,7 +31,7 @@ func (c tableOwner) Rows() map[string]txnState {
 	c.mu.RLock()
 	sessions := slices.Collect(maps.Values(c.sessions))
 	c.mu.RUnlock()
-	rows := map[string]txnState{reservationKey: c.ids.reservation()}
+	rows := map[string]txnState{reservationKey: c.reserved.row()}
 	for _, s := range sessions {
 		// The lock's holder may have written a state that it has yet to publish.
 		s.mu.Lock()

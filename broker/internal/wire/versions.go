@@ -12,7 +12,7 @@ import (
 var versions = map[kmsg.Key]struct{ oldest, newest int16 }{
 	// Produce below 3 is only answered with an error, but librdkafka does not
 	// compress unless it is listed.
-	kmsg.Produce:              {0, 11},
+	kmsg.Produce:              {0, 12},
 	kmsg.Fetch:                {4, 18},
 	kmsg.ListOffsets:          {1, 11},
 	kmsg.OffsetForLeaderEpoch: {0, 4},
@@ -29,12 +29,14 @@ var versions = map[kmsg.Key]struct{ oldest, newest int16 }{
 	kmsg.DescribeConfigs:         {0, 4},
 	kmsg.IncrementalAlterConfigs: {0, 1},
 
-	// Later versions belong to the second transaction protocol (KIP-890).
-	kmsg.InitProducerID:     {0, 4},
-	kmsg.AddPartitionsToTxn: {0, 3},
-	kmsg.AddOffsetsToTxn:    {0, 3},
-	kmsg.EndTxn:             {0, 3},
-	kmsg.TxnOffsetCommit:    {0, 3},
+	// InitProducerId 6 brings two-phase commit (KIP-939), and TxnOffsetCommit 6 topic ids.
+	kmsg.InitProducerID:       {0, 5},
+	kmsg.AddPartitionsToTxn:   {0, 5},
+	kmsg.AddOffsetsToTxn:      {0, 4},
+	kmsg.EndTxn:               {0, 5},
+	kmsg.TxnOffsetCommit:      {0, 5},
+	kmsg.ListTransactions:     {0, 2},
+	kmsg.DescribeTransactions: {0, 0},
 
 	// Later versions of the first four bring static membership (KIP-345).
 	kmsg.JoinGroup:      {0, 4},

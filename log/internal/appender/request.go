@@ -59,6 +59,8 @@ type job struct {
 	txn            *Txn
 	marker         record.Marker
 	style          txn.MarkerStyle
+	// fromFirstSequence says that a producer which the log does not know must send sequence 0.
+	fromFirstSequence bool
 
 	info Info
 	err  error
@@ -135,6 +137,13 @@ func (a *Appender) AppendBatch(b record.Batch) (Info, error) { return a.do(a.bat
 
 // SubmitBatch starts AppendBatch.
 func (a *Appender) SubmitBatch(b record.Batch) Pending { return a.submit(a.batchRequest(b)) }
+
+// SubmitFromFirstSequence is SubmitBatch, but takes only sequence 0 from an unknown producer.
+func (a *Appender) SubmitFromFirstSequence(b record.Batch) Pending {
+	r := a.batchRequest(b)
+	r.fromFirstSequence = true
+	return a.submit(r)
+}
 
 func (a *Appender) batchRequest(b record.Batch) *request {
 	r := a.newRequest(fromClient)

@@ -89,6 +89,10 @@ func (a *Appender) checkProducer(r *request) error {
 	case r.config.RequireFirstSequence && a.end() == 0 && b.BaseSequence() != 0:
 		return fmt.Errorf("%w: producer %d sent sequence %d to a log that has never held a record, expected 0",
 			txn.ErrOutOfOrderSequence, b.ProducerID(), b.BaseSequence())
+	case r.fromFirstSequence && b.BaseSequence() != 0:
+		if _, known := a.producers.Producer(b.ProducerID()); !known {
+			return fmt.Errorf("%w: producer %d began with sequence %d, expected 0", txn.ErrOutOfOrderSequence, b.ProducerID(), b.BaseSequence())
+		}
 	}
 	original, duplicate, err := a.producers.Check(b)
 	if duplicate {

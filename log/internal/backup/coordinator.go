@@ -36,6 +36,7 @@ type txnRow struct {
 	Timeout    time.Duration `json:"timeout_ns,omitempty"`
 	Phase      string        `json:"phase,omitempty"`
 	Since      time.Time     `json:"since,omitzero"`
+	Bumped     bool          `json:"bumped,omitempty"`
 	Partitions []struct {
 		Topic string `json:"topic"`
 		Index int32  `json:"partition"`
@@ -57,6 +58,7 @@ type decision struct {
 
 // A coordinator follows the log of the broker's. That gets a transaction's decision, then each
 // partition one marker, and then the log a note, all before the producer's next transaction.
+// A decision has the producer id of its markers, whichever epoch they carry. A new id comes with the note.
 type coordinator struct {
 	table
 	probe *probe
@@ -302,6 +304,9 @@ func (c *coordinator) closingRows(ctx context.Context) (rows [][]record.Record, 
 		case was.Phase == committing:
 			row.Phase = committed
 		}
+		// The broker takes a request from Previous for a retry of an ending that is Bumped. That lets the
+		// producer abort. But its commit is of a transaction that the copy lacks, and must not succeed.
+		row.Bumped = (row.Phase == aborting || row.Phase == aborted) && row.Producer.Epoch < math.MaxInt16
 		key, _ := json.Marshal(id) // it cannot fail
 		value, err := json.Marshal(row)
 		if err != nil {
