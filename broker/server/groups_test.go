@@ -2,7 +2,9 @@ package server_test
 
 import (
 	"context"
+	"io/fs"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -13,8 +15,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/strake/strake/broker/server"
+	"github.com/strake/strake/log"
 )
 
 // A tally is who has read which value.
@@ -153,4 +157,141 @@ func TestOffsetsOfATopicDeletedJustBeforeACrashAreForgotten(t *testing.T) {
 	require.NoError(t, n.Catalog().Delete(t.Context(), "t"))
 	n.restart()
 	require.Empty(t, n.committed())
+}
+
+// consumer is a member of group g that reads topic t, and commits only when told to.
+func (n *node) consumer(opts ...kgo.Opt) *kgo.Client {
+	return n.client(append(opts, kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t"), kgo.DisableAutoCommit(),
+		kgo.HeartbeatInterval(50*time.Millisecond), kgo.FetchMaxWait(50*time.Millisecond))...)
+}
+
+func (n *node) describeGroup() kadm.DescribedGroup {
+	groups, err := n.admin().DescribeGroups(n.ctx, "g")
+	require.NoError(n.t, err)
+	return groups["g"]
+}
+
+func TestALiveConsumersCommitHoldsThroughARestart(t *testing.T) {
+	t.Parallel()
+	n := start(t, server.Options{})
+	n.create("t", 1, nil)
+	n.produce(n.client(), "t", 0, "before")
+	c := n.consumer()
+	require.Equal(t, []string{"before"}, n.poll(c, 1))
+	id, generation := c.GroupMetadata()
+
+	n.restart()
+	require.NoError(t, c.CommitUncommittedOffsets(n.ctx))
+	n.produce(n.client(), "t", 0, "after")
+	require.Equal(t, []string{"after"}, n.poll(c, 1))
+	require.EqualValues(t, 1, n.committed()[0].At)
+	beat := ask[*kmsg.HeartbeatResponse](t, n.dial(), &kmsg.HeartbeatRequest{Group: "g", MemberID: id, Generation: generation})
+	requireCode(t, nil, beat.ErrorCode)
+}
+
+func TestAGroupWhoseLastMemberLeavesWithoutCommittingStays(t *testing.T) {
+	t.Parallel()
+	n := start(t, server.Options{})
+	n.create("t", 1, nil)
+	n.produce(n.client(), "t", 0, "unread")
+	c := n.consumer()
+	n.poll(c, 1)
+	c.Close()
+	n.restart()
+	for filter, want := range map[string][]kmsg.ListGroupsResponseGroup{
+		"Classic":  {{Group: "g", ProtocolType: "consumer", GroupState: "Empty", GroupType: "classic"}},
+		"consumer": nil,
+	} {
+		listed := ask[*kmsg.ListGroupsResponse](t, n.dial(), &kmsg.ListGroupsRequest{Version: 5, TypesFilter: []string{filter}})
+		require.ElementsMatch(t, want, listed.Groups)
+	}
+	_, err := n.admin().DeleteGroup(n.ctx, "g")
+	require.NoError(t, err)
+	require.ErrorIs(t, n.describeGroup().Err, kerr.GroupIDNotFound)
+}
+
+func TestAStaticMemberComesBackToItsGenerationUntilItIsRemoved(t *testing.T) {
+	t.Parallel()
+	n := start(t, server.Options{})
+	n.create("t", 1, nil)
+	n.produce(n.client(), "t", 0, "record")
+	for range 2 {
+		c := n.consumer(kgo.InstanceID("one"))
+		n.poll(c, 1)
+		_, generation := c.GroupMetadata()
+		require.EqualValues(t, 1, generation)
+		c.Close()
+		require.Equal(t, new("one"), n.describeGroup().Members[0].InstanceID)
+	}
+	left, err := n.admin().LeaveGroup(n.ctx, kadm.LeaveGroup("g").InstanceIDs("one", "other"))
+	require.NoError(t, err)
+	require.NoError(t, left["one"].Err)
+	require.ErrorIs(t, left["other"].Err, kerr.UnknownMemberID)
+	require.Equal(t, "Empty", n.describeGroup().State)
+}
+
+func TestOnlyTheGenerationOfACommitMattersToAGroupWithNoMembers(t *testing.T) {
+	t.Parallel()
+	n := start(t, server.Options{})
+	n.create("t", 1, nil)
+	commit := func(version int16, generation int32) int16 {
+		return ask[*kmsg.OffsetCommitResponse](t, n.dial(), &kmsg.OffsetCommitRequest{
+			Version: version, Group: "g", MemberID: "stranger", Generation: generation,
+			Topics: []kmsg.OffsetCommitRequestTopic{{Topic: "t", Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: 5}}}},
+		}).Topics[0].Partitions[0].ErrorCode
+	}
+	requireCode(t, kerr.IllegalGeneration, commit(8, 1))
+	requireCode(t, kerr.GroupIDNotFound, commit(9, 1))
+	requireCode(t, nil, commit(8, -1))
+	requireCode(t, kerr.UnknownMemberID, commit(8, 1))
+	require.Equal(t, kadm.OffsetsList{{Topic: "t", At: 5}}, n.committed())
+}
+
+func TestOffsetsAreDeletedInTheTopicsThatNoMemberReads(t *testing.T) {
+	t.Parallel()
+	n := start(t, server.Options{})
+	n.create("t", 1, nil)
+	n.create("old", 1, nil)
+	n.produce(n.client(), "t", 0, "record")
+	require.NoError(t, n.admin().CommitAllOffsets(n.ctx, "g", offsets(kadm.Offset{Topic: "t"}, kadm.Offset{Topic: "old"})))
+	n.poll(n.consumer(), 1)
+	deleted, err := n.admin().DeleteOffsets(n.ctx, "g", kadm.TopicsSet{"t": {0: {}}, "old": {0: {}, 1: {}}})
+	require.NoError(t, err)
+	require.Equal(t, kadm.DeleteOffsetsResponses{"t": {0: kerr.GroupSubscribedToTopic}, "old": {0: nil, 1: kerr.UnknownTopicOrPartition}}, deleted)
+	n.restart()
+	require.Len(t, n.committed(), 1)
+}
+
+func TestOffsetsExpireOnlyWithARetention(t *testing.T) {
+	t.Parallel()
+	n := start(t, server.Options{})
+	n.create("t", 1, nil)
+	require.NoError(t, n.admin().CommitAllOffsets(n.ctx, "g", offsets(kadm.Offset{Topic: "t", At: 5})))
+	n.restart()
+	require.Len(t, n.committed(), 1)
+	n.opts.OffsetsRetention = time.Millisecond
+	n.restart()
+	eventually(t, func() bool { return n.describeGroup().State == "Dead" }, "the group expires")
+	n.opts.OffsetsRetention = 0
+	n.restart()
+	require.Empty(t, n.committed())
+}
+
+func TestAServedBackupCanBeUpdatedUntilAGroupCommitsInIt(t *testing.T) {
+	t.Parallel()
+	n, dir := start(t, server.Options{}), filepath.Join(t.TempDir(), "backup")
+	n.create("t", 1, nil)
+	n.produce(n.client(), "t", 0, "record")
+	for _, commits := range []bool{false, true} {
+		require.NoError(t, log.BackupDir(n.ctx, n.dir, dir, log.Options{}))
+		served := startIn(t, dir, server.Options{})
+		c := served.consumer()
+		served.poll(c, 1)
+		if commits {
+			require.NoError(t, c.CommitUncommittedOffsets(n.ctx))
+		}
+		c.Close()
+		require.NoError(t, served.Close())
+	}
+	require.ErrorIs(t, log.BackupDir(n.ctx, n.dir, dir, log.Options{}), fs.ErrExist)
 }

@@ -74,7 +74,7 @@ func TestARequestThatTricklesInIsCutOff(t *testing.T) {
 }
 
 func TestNegativeLimitsAreRefused(t *testing.T) {
-	for _, opts := range []server.Options{{MaxConnections: -1}, {StallTimeout: -1}, {CleanInterval: -1}, {RequestMemory: -1}} {
+	for _, opts := range []server.Options{{MaxConnections: -1}, {StallTimeout: -1}, {CleanInterval: -1}, {OffsetsRetention: -1}, {RequestMemory: -1}} {
 		_, err := server.Start(t.TempDir(), opts)
 		require.ErrorIs(t, err, log.ErrInvalidOptions)
 	}

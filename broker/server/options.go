@@ -33,6 +33,9 @@ type Options struct {
 	// CleanInterval is how often each log is offered retention and compaction:
 	// 30 seconds by default.
 	CleanInterval time.Duration
+	// OffsetsRetention, unless zero, is how long a group's offset lasts once no member
+	// uses it. By default offsets never expire.
+	OffsetsRetention time.Duration
 	// StallTimeout is how long a client may pause, or fall behind 256 KiB a second,
 	// in the course of a request or a response: 30 seconds by default. An HTTP
 	// request must arrive whole within it.
@@ -67,6 +70,8 @@ func (o Options) check() error {
 			log.ErrInvalidOptions, o.Catalog.ReplicationFactor)
 	case o.Catalog.Cluster != nil || o.Catalog.Log.Mode == log.Replicated:
 		return fmt.Errorf("%w: this server is a single node, and does not replicate", log.ErrInvalidOptions)
+	case o.OffsetsRetention < 0:
+		return fmt.Errorf("%w: OffsetsRetention cannot be negative", log.ErrInvalidOptions)
 	case o.CleanInterval < 0 || o.StallTimeout < 0 || o.MaxConnections < 0 || o.RequestMemory < 0:
 		return fmt.Errorf("%w: CleanInterval, StallTimeout, MaxConnections and RequestMemory cannot be negative", log.ErrInvalidOptions)
 	}

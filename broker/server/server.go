@@ -81,7 +81,7 @@ func (s *Server) open(dir string, opts Options) (err error) {
 		return err
 	}
 	opts.Catalog.Log.Upkeep = s.upkeep
-	if s.node, err = kafka.Open(dir, opts.Catalog); err != nil {
+	if s.node, err = kafka.Open(dir, opts.Catalog, opts.OffsetsRetention); err != nil {
 		return err
 	}
 	s.mux = web.NewMux(s.node)

@@ -129,7 +129,7 @@ func (n *troubled) commitOffset(offset int64) error {
 
 func (n *troubled) fetchOffset() (int64, error) {
 	p := ask[*kmsg.OffsetFetchResponse](n.t, n.socket, &kmsg.OffsetFetchRequest{
-		Version: 7, Group: "g", Topics: []kmsg.OffsetFetchRequestTopic{{Topic: "t", Partitions: []int32{0}}},
+		Version: 1, Group: "g", Topics: []kmsg.OffsetFetchRequestTopic{{Topic: "t", Partitions: []int32{0}}},
 	}).Topics[0].Partitions[0]
 	return p.Offset, kerr.ErrorForCode(p.ErrorCode)
 }

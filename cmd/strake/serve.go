@@ -49,6 +49,7 @@ write and delete everything.`,
 	addFlag(cmd, &o.Catalog.Log.Sync, parseSync, "sync", "always", "`WHEN` to sync: always, never, or within a duration such as 100ms", "always", "never")
 	addFlag(cmd, &o.MaxConnections, parseCount, "max-connections", "4096", "refuse more than `N` connections at once on each port")
 	addFlag(cmd, &o.RequestMemory, sizeBetween(1<<20, math.MaxInt64), "request-memory", "512MiB", "hold at most this `SIZE` of requests and responses over all connections")
+	addFlag(cmd, &o.OffsetsRetention, parseInterval, "offsets-retention", "", "drop a group's offsets that no member has used for this `DURATION`, such as 7d (default: keep them)")
 	s.addCatalogFlags(cmd)
 	s.addVolumeFlags(cmd)
 	s.offsets.addFlags(cmd)

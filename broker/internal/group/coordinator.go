@@ -1,12 +1,13 @@
-// Package group coordinates consumer groups by Kafka's classic protocol, and
-// stores their offsets.
+// Package group coordinates consumer groups by Kafka's classic protocol. It stores
+// their members and their offsets in one table, and a coordinator that is opened on
+// that table carries on where the last one stopped.
 //
-// Membership lives in memory alone: after a restart every member is unknown,
-// and joins again. What a client should be told is a *kerr.Error.
+// What a client should be told is a *kerr.Error.
 package group
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,60 +16,96 @@ import (
 	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/log"
 )
 
-// maxNameBytes bounds a name, which is stored with each of the group's offsets.
+// maxNameBytes bounds a name, which is stored with each of the group's rows.
 const maxNameBytes = 1024
+
+// Options configure a coordinator. The zero value keeps offsets for good.
+type Options struct {
+	// Retention, unless zero, is how long an offset lasts that no member uses.
+	Retention time.Duration
+	// OnFailure, unless nil, is told of each failed write that no request reports.
+	// The write is tried again later.
+	OnFailure func(error)
+}
 
 // A Coordinator holds every group. It is safe for concurrent use.
 type Coordinator struct {
 	table.Storage
-	table *table.Table[row, entry]
+	table  *table.Table[row, value]
+	opts   Options
+	agenda *agenda
+
+	// serving is done once Close has begun.
+	serving context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
 
 	mu     sync.Mutex // never held while waiting for a group's lock
 	groups map[string]*group
 }
 
-// A group exists while it has members or offsets. Its lock is held while an
-// offset is written, so that no rebalance comes between a commit's check and
-// its effect.
+// A group's lock is held while its rows are written, so that no rebalance comes
+// between a commit's check and its effect.
 type group struct {
-	mu      sync.Mutex
-	name    string
-	dropped bool
+	name string
+	slot slot // guarded by the agenda's lock
+
+	mu sync.Mutex
+	// exists is false for a group that has only been asked about, or has been deleted.
+	// Such a one is dropped from the coordinator when its lock is released.
+	exists, dropped bool
 	membership
-	offsets map[row]entry
+	// stored has the rows of the membership as the table has them.
+	stored  map[row]value
+	offsets ledger
+	chores  chores
 }
 
-// Open loads the offsets from their log, which it creates if need be. If the
+func newGroup(name string) *group { return &group{name: name, membership: membership{state: empty}} }
+
+// Open loads the groups from their log, which it creates if need be. If the
 // table stays offline, every request fails until it has been reopened.
-func Open(opener table.Opener, opts log.Options) (*Coordinator, error) {
-	c := &Coordinator{groups: map[string]*group{}}
-	t, err := table.OpenOrOffline(opener, opts, tableOwner{Coordinator: c})
+func Open(opener table.Opener, logOpts log.Options, opts Options) (*Coordinator, error) {
+	if opts.OnFailure == nil {
+		opts.OnFailure = func(error) {}
+	}
+	c := &Coordinator{opts: opts, agenda: newAgenda(), groups: map[string]*group{}}
+	t, err := table.OpenOrOffline(opener, logOpts, tableOwner{Coordinator: c})
 	if err != nil {
 		return nil, err
 	}
 	c.Storage = t
 	c.table = t
+	c.serving, c.stop = context.WithCancel(context.Background())
+	c.running.Go(func() { c.agenda.run(c.serving, c.attend) })
 	return c, nil
 }
 
-func (c *Coordinator) find(name string) *group {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	g := c.groups[name]
-	if g == nil {
-		g = &group{name: name, membership: newMembership(), offsets: map[row]entry{}}
-		c.groups[name] = g
-	}
-	return g
+// Close answers the requests that wait, and all later ones, with NOT_COORDINATOR.
+// It closes the log, and returns once nothing of the coordinator is running.
+func (c *Coordinator) Close() error {
+	c.stop()
+	// The log is closed first, which ends any write that the agenda waits for.
+	defer c.running.Wait()
+	return c.table.Close()
 }
 
-// CheckName refuses a name that no group can have.
+func (c *Coordinator) isClosed() bool { return c.serving.Err() != nil }
+
+// ready returns why the coordinator cannot answer, or nil.
+func (c *Coordinator) ready() error {
+	if c.isClosed() {
+		return kerr.NotCoordinator
+	}
+	return c.table.Loaded()
+}
+
+// CheckName refuses a name that no group with members or transactions can have.
 func CheckName(name string) error {
 	if name == "" || len(name) > maxNameBytes || !utf8.ValidString(name) {
 		return fmt.Errorf("a group id is 1 to %d bytes of UTF-8: %w", maxNameBytes, kerr.InvalidGroupID)
@@ -76,17 +113,42 @@ func CheckName(name string) error {
 	return nil
 }
 
-// with runs use under the group's lock. An unknown group is shown as a vacant one.
+// with runs use under the group's lock. An unknown group is shown as an empty one
+// that does not exist.
 func (c *Coordinator) with(name string, use func(*group) error) error {
 	if err := CheckName(name); err != nil {
 		return err
 	}
-	if err := c.table.Loaded(); err != nil {
+	return c.withChecked(name, use)
+}
+
+// withOffsetsOf is with for the requests in which Kafka allows the empty name, which
+// old clients commit under when they have no group.
+func (c *Coordinator) withOffsetsOf(name string, use func(*group) error) error {
+	if name == "" {
+		return c.withChecked(name, use)
+	}
+	return c.with(name, use)
+}
+
+func (c *Coordinator) withChecked(name string, use func(*group) error) error {
+	if err := c.ready(); err != nil {
 		return err
 	}
 	g := c.lock(name)
 	defer c.unlock(g)
 	return use(g)
+}
+
+func (c *Coordinator) find(name string) *group {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	g := c.groups[name]
+	if g == nil {
+		g = newGroup(name)
+		c.groups[name] = g
+	}
+	return g
 }
 
 // lock returns a group with its lock held. A group that was dropped during the wait
@@ -102,10 +164,11 @@ func (c *Coordinator) lock(name string) *group {
 	}
 }
 
-// unlock drops a group that has been left vacant.
+// unlock brings the agenda up to date with a group, and drops one that does not exist.
 func (c *Coordinator) unlock(g *group) {
 	defer g.mu.Unlock()
-	if g.vacant() {
+	c.plan(g)
+	if !g.exists {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		g.dropped = true
@@ -113,77 +176,17 @@ func (c *Coordinator) unlock(g *group) {
 	}
 }
 
-func (g *group) vacant() bool { return len(g.members)+len(g.invited)+len(g.offsets) == 0 }
-
-// each visits every group, and returns the first error.
+// each visits every group that exists, and returns the first error.
 func (c *Coordinator) each(visit func(*group) error) (err error) {
-	if err := c.table.Loaded(); err != nil {
-		return err
-	}
 	c.mu.Lock()
 	names := slices.Collect(maps.Keys(c.groups))
 	c.mu.Unlock()
 	for _, name := range names {
-		err = cmp.Or(err, c.with(name, visit))
+		g := c.lock(name)
+		if g.exists {
+			err = cmp.Or(err, visit(g))
+		}
+		c.unlock(g)
 	}
 	return err
-}
-
-// Expire removes the members whose time has run out. Call it often.
-func (c *Coordinator) Expire(now time.Time) {
-	_ = c.each(func(g *group) error {
-		// This fails only while the offsets are not loaded, and no group has members then.
-		g.expire(now)
-		return nil
-	})
-}
-
-// List returns the groups, by name.
-func (c *Coordinator) List() (listed []kmsg.ListGroupsResponseGroup, err error) {
-	err = c.each(func(g *group) error {
-		if !g.vacant() {
-			listed = append(listed, kmsg.ListGroupsResponseGroup{Group: g.name, ProtocolType: g.protocolType, GroupState: string(g.state)})
-		}
-		return nil
-	})
-	slices.SortFunc(listed, func(a, b kmsg.ListGroupsResponseGroup) int { return cmp.Compare(a.Group, b.Group) })
-	return listed, err
-}
-
-// Describe returns a group and its members. An unknown group is "Dead".
-func (c *Coordinator) Describe(name string) (kmsg.DescribeGroupsResponseGroup, error) {
-	d := kmsg.NewDescribeGroupsResponseGroup()
-	d.Group = name
-	d.State = "Dead"
-	err := c.with(name, func(g *group) error {
-		if g.vacant() {
-			return nil
-		}
-		d.State = string(g.state)
-		d.ProtocolType = g.protocolType
-		for _, m := range g.members {
-			described := kmsg.DescribeGroupsResponseGroupMember{MemberID: m.id, ClientID: m.client.ID, ClientHost: m.client.Host}
-			if g.state == stable {
-				d.Protocol = g.protocol
-				described.ProtocolMetadata, _ = m.metadata(g.protocol)
-				described.MemberAssignment = m.assignment
-			}
-			d.Members = append(d.Members, described)
-		}
-		return nil
-	})
-	return d, err
-}
-
-// Delete removes a group that has no members, with its committed offsets.
-func (c *Coordinator) Delete(name string) error {
-	return c.with(name, func(g *group) error {
-		switch {
-		case g.vacant():
-			return kerr.GroupIDNotFound
-		case len(g.members) > 0:
-			return kerr.NonEmptyGroup
-		}
-		return c.remove(g, func(r row) bool { return !r.pending() })
-	})
 }

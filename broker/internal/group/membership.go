@@ -1,7 +1,7 @@
 package group
 
 import (
-	"maps"
+	"bytes"
 	"slices"
 	"time"
 
@@ -19,131 +19,87 @@ const (
 	stable  state = "Stable"
 )
 
+const (
+	// consumerType is the one type of protocol whose metadata the coordinator can read.
+	consumerType = "consumer"
+	// expiryGrain is the least time between two looks at all of a group's sessions.
+	expiryGrain = 100 * time.Millisecond
+)
+
 // membership is the state machine of a rebalance. It does no I/O and reads no clock.
 type membership struct {
-	state                  state
-	deadline               time.Time // of joining or syncing
+	state state
+	// since is when the group last became stable or empty, or else zero.
+	since                  time.Time
 	generation             int32
 	protocolType, protocol string
-	members                []*member            // oldest first, and that one leads
-	invited                map[string]time.Time // ids handed out, and until when they may join
+
+	roster
+	// leader is that of the generation, or nil if it has left.
+	leader *member
+	// rejoined counts the members that wait for the next generation.
+	rejoined int
+	invited  map[string]time.Time // ids handed out, and until when they may join
+
+	// deadline is that for joining, or for asking for an assignment, or zero.
+	deadline time.Time
+	// due is when expire should next be called, or zero. It may be too early, so that a
+	// heartbeat need not move it.
+	due time.Time
+	// unsaved has the ids of the members whose rows are out of date, and headID for the
+	// group's own row.
+	unsaved map[string]struct{}
 }
 
-type member struct {
-	id                               string
-	client                           Client
-	sessionTimeout, rebalanceTimeout time.Duration
-	protocols                        []kmsg.JoinGroupRequestProtocol // by preference
-	assignment                       []byte
-	heardAt                          time.Time
+func (g *membership) touch(id string) { put(&g.unsaved, id, struct{}{}) }
 
-	// A member that waits for one of these cannot send heartbeats.
-	join waiter[Joined]
-	sync waiter[[]byte]
-}
-
-// Joined is the generation that a member has joined.
-type Joined struct {
-	MemberID, LeaderID, Protocol string
-	Generation                   int32
-	// Members is for the leader alone.
-	Members []kmsg.JoinGroupResponseMember
-}
-
-// A waiter is a request that has yet to be answered, or nil.
-type waiter[T any] chan answer[T]
-
-type answer[T any] struct {
-	value T
-	err   error
-}
-
-// open begins a wait. An earlier one fails with REBALANCE_IN_PROGRESS.
-func (w *waiter[T]) open() waiter[T] {
-	w.fail(kerr.RebalanceInProgress)
-	*w = make(waiter[T], 1)
-	return *w
-}
-
-func (w *waiter[T]) fail(err error) { w.finish(answer[T]{err: err}) }
-
-func (w *waiter[T]) succeed(value T) { w.finish(answer[T]{value: value}) }
-
-func (w *waiter[T]) finish(a answer[T]) {
-	if *w != nil {
-		*w <- a
-		*w = nil
-	}
-}
-
-func newMembership() membership {
-	return membership{state: empty, invited: map[string]time.Time{}}
-}
-
-func (m *member) metadata(protocol string) ([]byte, bool) {
-	for _, p := range m.protocols {
-		if p.Name == protocol {
-			return p.Metadata, true
-		}
-	}
-	return nil, false
-}
-
-func (g *membership) member(id string) *member {
-	if i := slices.IndexFunc(g.members, func(m *member) bool { return m.id == id }); i >= 0 {
-		return g.members[i]
-	}
-	return nil
+// renew begins a member's session anew.
+func (g *membership) renew(m *member, now time.Time) {
+	m.expiresAt = now.Add(m.sessionTimeout)
+	g.due = earliest(g.due, m.expiresAt)
 }
 
 // hear returns the member if it is of this generation, and renews its session.
-func (g *membership) hear(id string, generation int32, now time.Time) (*member, error) {
-	m := g.member(id)
+func (g *membership) hear(who Identity, generation int32, now time.Time) (*member, error) {
+	m, err := g.identify(who)
 	switch {
-	case m == nil:
-		return nil, kerr.UnknownMemberID
+	case err != nil:
+		return nil, err
 	case generation != g.generation:
 		return nil, kerr.IllegalGeneration
 	}
-	m.heardAt = now
+	g.renew(m, now)
 	return m, nil
-}
-
-// commonProtocol returns the first of the offered protocols that every member
-// speaks, leaving aside the one who offers them.
-func (g *membership) commonProtocol(offered []kmsg.JoinGroupRequestProtocol, by string) (string, bool) {
-	for _, p := range offered {
-		if !slices.ContainsFunc(g.members, func(m *member) bool {
-			_, speaks := m.metadata(p.Name)
-			return !speaks && m.id != by
-		}) {
-			return p.Name, true
-		}
-	}
-	return "", false
 }
 
 // rebalance asks every member to join again, and begins a generation once all have.
 func (g *membership) rebalance(now time.Time) {
 	if len(g.members) == 0 {
-		g.state = empty
-		g.protocol = ""
+		g.becomeEmpty(now)
 		return
+	}
+	if g.state == syncing {
+		g.dropAssignments()
 	}
 	if g.state != joining {
 		g.enter(joining, now)
-		for _, m := range g.members {
-			if m.sync != nil {
-				m.heardAt = now
-				m.sync.fail(kerr.RebalanceInProgress)
-			}
-		}
+		g.refuseSyncs(kerr.RebalanceInProgress, now)
 	}
-	if !slices.ContainsFunc(g.members, func(m *member) bool { return m.join == nil }) {
+	if g.rejoined == len(g.members) {
 		g.beginGeneration(now)
 	}
 }
 
+func (g *membership) becomeEmpty(now time.Time) {
+	g.generation++
+	g.state = empty
+	g.since = now
+	g.protocol = ""
+	g.deadline = time.Time{}
+	g.touch(headID)
+}
+
+// enter begins a state that the members have a rebalance timeout to get through.
 func (g *membership) enter(s state, now time.Time) {
 	var longest time.Duration
 	for _, m := range g.members {
@@ -151,70 +107,216 @@ func (g *membership) enter(s state, now time.Time) {
 	}
 	g.state = s
 	g.deadline = now.Add(longest)
+	g.due = earliest(g.due, g.deadline)
 }
 
+// beginGeneration answers those who have joined, of whom there is at least one.
 func (g *membership) beginGeneration(now time.Time) {
+	members := g.bySeniority()
+	if g.leader == nil || g.leader.join == nil {
+		g.leader = members[slices.IndexFunc(members, func(m *member) bool { return m.join != nil })]
+	}
 	g.generation++
 	g.enter(syncing, now)
-	leader := g.members[0]
-	// There is always a common protocol, since a member that shares none cannot join.
-	g.protocol, _ = g.commonProtocol(leader.protocols, leader.id)
-	for _, m := range g.members {
-		m.heardAt = now
-		m.assignment = nil
+	preferred, _ := g.firstCommon(g.leader.protocols)
+	g.protocol = g.elect(preferred, g.leader)
+	for _, m := range members {
+		g.renew(m, now)
+		m.owesSync = true
 		m.join.succeed(g.joined(m))
 	}
+	g.rejoined = 0
 }
 
 func (g *membership) joined(m *member) Joined {
-	j := Joined{MemberID: m.id, LeaderID: g.members[0].id, Protocol: g.protocol, Generation: g.generation}
-	if m.id == j.LeaderID {
-		for _, other := range g.members {
-			metadata, _ := other.metadata(g.protocol)
-			j.Members = append(j.Members, kmsg.JoinGroupResponseMember{MemberID: other.id, ProtocolMetadata: metadata})
+	j := Joined{MemberID: m.id, LeaderID: g.leader.id, ProtocolType: g.protocolType, Protocol: g.protocol, Generation: g.generation}
+	if m == g.leader {
+		for _, other := range g.bySeniority() {
+			metadata := other.metadata(g.protocol)
+			j.Members = append(j.Members, kmsg.JoinGroupResponseMember{MemberID: other.id, InstanceID: other.instance, ProtocolMetadata: metadata})
 		}
 	}
 	return j
 }
 
-// assign takes the leader's assignments, and answers those who wait for them.
+// awaitAssignment takes a member's SyncGroup. If that makes the group stable, the caller
+// must save the group, and then call announce or abandon.
+func (g *membership) awaitAssignment(req *kmsg.SyncGroupRequest, now time.Time) (w waiter[Synced], assigned bool, err error) {
+	m, err := g.hear(Identity{req.MemberID, req.InstanceID}, req.Generation, now)
+	switch {
+	case err != nil:
+		return nil, false, err
+	case req.ProtocolType != nil && *req.ProtocolType != g.protocolType, req.Protocol != nil && *req.Protocol != g.protocol:
+		return nil, false, kerr.InconsistentGroupProtocol
+	case g.state == joining:
+		return nil, false, kerr.RebalanceInProgress
+	}
+	m.owesSync = false
+	w = m.sync.open()
+	if g.state == stable {
+		m.sync.succeed(g.synced(m))
+		return w, false, nil
+	}
+	if m == g.leader {
+		g.assign(req.GroupAssignment, now)
+	}
+	return w, m == g.leader, nil
+}
+
 func (g *membership) assign(assignments []kmsg.SyncGroupRequestGroupAssignment, now time.Time) {
+	g.dropAssignments()
 	for _, a := range assignments {
-		if m := g.member(a.MemberID); m != nil {
-			m.assignment = a.MemberAssignment
+		if m := g.members[a.MemberID]; m != nil {
+			m.assignment = bytes.Clone(a.MemberAssignment)
 		}
 	}
 	g.state = stable
+	g.since = now
+	g.touch(headID)
+	for id := range g.members {
+		g.touch(id)
+	}
+}
+
+func (g *membership) dropAssignments() {
+	for _, m := range g.members {
+		m.assignment = nil
+	}
+}
+
+func (g *membership) synced(m *member) Synced {
+	return Synced{ProtocolType: g.protocolType, Protocol: g.protocol, Assignment: m.assignment}
+}
+
+// announce answers those who wait for their assignments.
+func (g *membership) announce(now time.Time) {
 	for _, m := range g.members {
 		if m.sync != nil {
-			m.heardAt = now
-			m.sync.succeed(m.assignment)
+			g.renew(m, now)
+			m.sync.succeed(g.synced(m))
 		}
 	}
 }
 
-// evict removes members, and reports whether there were any.
-func (g *membership) evict(now time.Time, unwanted func(*member) bool) bool {
-	before := len(g.members)
-	g.members = slices.DeleteFunc(g.members, func(m *member) bool {
-		if !unwanted(m) {
-			return false
-		}
-		m.join.fail(kerr.UnknownMemberID)
-		m.sync.fail(kerr.UnknownMemberID)
-		return true
-	})
-	if len(g.members) == before {
-		return false
-	}
+// abandon gives up a generation whose assignments nobody has been told.
+func (g *membership) abandon(cause error, now time.Time) {
+	g.dropAssignments()
+	g.refuseSyncs(cause, now)
 	g.rebalance(now)
-	return true
 }
 
+func (g *membership) refuseSyncs(cause error, now time.Time) {
+	for _, m := range g.members {
+		if m.sync != nil {
+			g.renew(m, now)
+			m.sync.fail(cause)
+		}
+	}
+}
+
+// interrupt fails whatever a member waits for.
+func (g *membership) interrupt(m *member, cause error) {
+	if m.join != nil {
+		g.rejoined--
+	}
+	m.join.fail(cause)
+	m.sync.fail(cause)
+}
+
+// evict removes a member. The caller must then rebalance.
+func (g *membership) evict(m *member) {
+	g.interrupt(m, kerr.UnknownMemberID)
+	g.remove(m)
+	g.touch(m.id)
+	if g.leader == m {
+		g.leader = nil
+	}
+}
+
+// leave removes members, and returns an error or nil for each.
+func (g *membership) leave(leaving []Identity, now time.Time) []error {
+	outcomes := make([]error, len(leaving))
+	before := len(g.members)
+	for i, who := range leaving {
+		outcomes[i] = g.dismiss(who)
+	}
+	if len(g.members) < before {
+		g.rebalance(now)
+	}
+	return outcomes
+}
+
+func (g *membership) dismiss(who Identity) error {
+	if _, invited := g.invited[who.MemberID]; invited {
+		delete(g.invited, who.MemberID)
+		return nil
+	}
+	// An administrator removes a static member by its instance id alone.
+	if who.MemberID == "" && who.InstanceID != nil && g.statics[*who.InstanceID] != nil {
+		who.MemberID = g.statics[*who.InstanceID].id
+	}
+	m, err := g.identify(who)
+	if err == nil {
+		g.evict(m)
+	}
+	return err
+}
+
+// expire acts on the times that have run out, and works out when the next one will.
 func (g *membership) expire(now time.Time) {
-	maps.DeleteFunc(g.invited, func(_ string, until time.Time) bool { return now.After(until) })
-	overdue := (g.state == joining || g.state == syncing) && now.After(g.deadline)
-	g.evict(now, func(m *member) bool {
-		return m.join == nil && m.sync == nil && (overdue || now.Sub(m.heardAt) > m.sessionTimeout)
-	})
+	g.due = time.Time{}
+	g.expireInvitations(now)
+	overdue := isDue(g.deadline, now)
+	if overdue {
+		g.deadline = time.Time{}
+	}
+	before := len(g.members)
+	for _, m := range g.members {
+		switch {
+		case m.isWaiting():
+		case isDue(m.expiresAt, now), overdue && g.isLate(m):
+			g.evict(m)
+		default:
+			g.due = earliest(g.due, m.expiresAt)
+		}
+	}
+	switch {
+	case overdue && g.state == joining && g.rejoined > 0:
+		g.beginGeneration(now)
+	case overdue && g.state == joining && len(g.members) > 0:
+		// Only static members are left, and none of them is there to lead.
+		g.enter(joining, now)
+	case len(g.members) < before:
+		g.rebalance(now)
+	}
+	g.due = earliest(g.due, g.deadline)
+	if !g.due.IsZero() {
+		g.due = latest(g.due, now.Add(expiryGrain))
+	}
+}
+
+func (g *membership) expireInvitations(now time.Time) {
+	for id, until := range g.invited {
+		if isDue(until, now) {
+			delete(g.invited, id)
+		} else {
+			g.due = earliest(g.due, until)
+		}
+	}
+}
+
+// isLate reports whether the deadline costs its place to a member that is not waiting.
+// A static member keeps it through a rebalance, for as long as its session lasts.
+func (g *membership) isLate(m *member) bool {
+	if g.state == joining {
+		return m.instance == nil
+	}
+	return m.owesSync
+}
+
+// subscriptions returns a test for whether a member may be reading a topic.
+func (g *membership) subscriptions() func(topic string) bool {
+	topics, known := g.topics()
+	known = known && (g.state == empty || g.protocolType == consumerType)
+	return func(topic string) bool { return !known || topics[topic] }
 }

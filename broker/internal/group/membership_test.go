@@ -1,99 +1,211 @@
 package group
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/strake/strake/broker/internal/table"
+	"github.com/strake/strake/log"
 )
 
-func at(second int64) time.Time { return time.Unix(second, 0) }
-
-// joinRequest has a session of 10 seconds and a rebalance of 60.
-func joinRequest(id string, protocols ...string) *kmsg.JoinGroupRequest {
-	req := &kmsg.JoinGroupRequest{MemberID: id, ProtocolType: "consumer", SessionTimeoutMillis: 10_000, RebalanceTimeoutMillis: 60_000}
-	for _, name := range protocols {
-		req.Protocols = append(req.Protocols, kmsg.JoinGroupRequestProtocol{Name: name, Metadata: []byte(id)})
-	}
-	return req
-}
-
-func join(t *testing.T, g *membership, id string, second int64, protocols ...string) waiter[Joined] {
-	req := joinRequest(id, append(protocols, "range")...)
-	require.NoError(t, g.checkJoin(req))
-	g.invited[id] = at(second)
-	w, err := g.join(id, req, Client{}, at(second))
-	require.NoError(t, err)
-	return w
-}
-
-func answered[T any](t *testing.T, w waiter[T]) answer[T] {
-	t.Helper()
-	require.Len(t, w, 1)
-	return <-w
-}
-
-// pair returns a and b in generation 2, waiting for their assignments.
-func pair(t *testing.T) *membership {
-	g := new(newMembership())
-	join(t, g, "a", 0)
-	join(t, g, "b", 0)
-	join(t, g, "a", 0)
-	require.Equal(t, syncing, g.state)
-	return g
-}
-
 func TestAGenerationWaitsForAllAndSpeaksACommonProtocol(t *testing.T) {
-	g := new(newMembership())
-	require.Equal(t, "sticky", answered(t, join(t, g, "a", 0, "sticky")).value.Protocol)
-	b := join(t, g, "b", 1)
-	require.Empty(t, b)
-	a := join(t, g, "a", 2, "sticky")
-	require.Equal(t, Joined{MemberID: "b", LeaderID: "a", Protocol: "range", Generation: 2}, answered(t, b).value)
-	require.Len(t, answered(t, a).value.Members, 2)
+	inRig(t, Options{}, func(r *rig) {
+		a, b, c := r.dynamic("a"), r.dynamic("b"), r.dynamic("c")
+		a.protocols = []string{"sticky", "range", "sticky"}
+		require.NoError(r.t, a.join().outcome(r.t))
+		require.Equal(r.t, "sticky", a.joined.Protocol)
+		waiting := b.join()
+		require.Empty(r.t, waiting)
+		require.NoError(r.t, a.join().outcome(r.t))
+		require.NoError(r.t, waiting.outcome(r.t))
+		require.Equal(r.t, Joined{MemberID: b.MemberID, LeaderID: a.MemberID, ProtocolType: "consumer", Protocol: "range", Generation: 2}, b.joined)
+		require.Len(r.t, a.joined.Members, 2)
 
-	require.ErrorIs(t, g.checkJoin(joinRequest("c", "sticky")), kerr.InconsistentGroupProtocol)
-	_, err := g.join("c", joinRequest("c", "range"), Client{}, at(3))
-	require.ErrorIs(t, err, kerr.UnknownMemberID)
+		c.protocols = []string{"sticky"}
+		require.ErrorIs(r.t, c.join().outcome(r.t), kerr.InconsistentGroupProtocol)
+		c.protocols, c.MemberID = []string{"range"}, "stranger"
+		require.ErrorIs(r.t, c.join().outcome(r.t), kerr.UnknownMemberID)
+	})
 }
 
 func TestOnlyTheLeaderOrAChangeDisturbsAStableGroup(t *testing.T) {
-	g := pair(t)
-	b := g.member("b").sync.open()
-	g.assign([]kmsg.SyncGroupRequestGroupAssignment{{MemberID: "b", MemberAssignment: []byte("all")}}, at(1))
-	require.Equal(t, []byte("all"), answered(t, b).value)
-	require.EqualValues(t, 2, answered(t, join(t, g, "b", 2)).value.Generation)
-	require.Equal(t, stable, g.state)
-	require.Empty(t, join(t, g, "a", 3))
-	require.Equal(t, joining, g.state)
+	inRig(t, Options{}, func(r *rig) {
+		a, b := r.dynamic("a"), r.dynamic("b")
+		r.settle(a, b)
+		require.NoError(r.t, b.join().outcome(r.t))
+		r.pass(2*rebalanceTimeout, a, b)
+		r.requireState(stable, 2)
+		require.Empty(r.t, a.join())
+		r.requireState(joining, 2)
+	})
 }
 
 func TestASilentLeaderIsReplacedWhenItsSessionEnds(t *testing.T) {
-	g := pair(t)
-	b := g.member("b").sync.open()
-	g.expire(at(10))
-	require.Empty(t, b)
-	g.expire(at(11))
-	require.ErrorIs(t, answered(t, b).err, kerr.RebalanceInProgress)
-	g.expire(at(12))
-	require.Equal(t, "b", answered(t, join(t, g, "b", 12)).value.LeaderID)
-	g.expire(at(23))
-	require.Equal(t, empty, g.state)
+	inRig(t, Options{}, func(r *rig) {
+		a, b := r.dynamic("a"), r.dynamic("b")
+		r.gather(a, b)
+		waiting := b.sync()
+		r.pass(sessionTimeout - time.Millisecond)
+		require.Empty(r.t, waiting)
+		r.pass(time.Millisecond)
+		require.ErrorIs(r.t, waiting.outcome(r.t), kerr.RebalanceInProgress)
+		require.NoError(r.t, b.join().outcome(r.t))
+		require.Equal(r.t, b.MemberID, b.joined.LeaderID)
+		r.pass(sessionTimeout)
+		r.requireState(empty, 0)
+	})
 }
 
 func TestAMemberThatOnlySendsHeartbeatsMissesTheRebalance(t *testing.T) {
-	g := pair(t)
-	b := join(t, g, "b", 1, "changed")
-	for second := int64(2); second <= 62; second += 5 {
-		require.Empty(t, b)
-		_, err := g.hear("a", 2, at(second))
-		require.NoError(t, err)
-		g.expire(at(second))
+	inRig(t, Options{}, func(r *rig) {
+		a, b := r.dynamic("a"), r.dynamic("b")
+		r.settle(a, b)
+		before := *b
+		b.topics = []string{"u"}
+		waiting := b.join()
+		r.pass(rebalanceTimeout-time.Second, a)
+		require.Empty(r.t, waiting)
+		require.NoError(r.t, a.commit("t"))
+		r.pass(time.Second)
+		require.NoError(r.t, waiting.outcome(r.t))
+		require.Len(r.t, b.joined.Members, 1)
+		require.ErrorIs(r.t, a.commit("t"), kerr.UnknownMemberID)
+		require.ErrorIs(r.t, before.commit("t"), kerr.IllegalGeneration)
+		require.ErrorIs(r.t, b.commit("t"), kerr.RebalanceInProgress)
+	})
+}
+
+func TestAMemberThatNeverAsksForItsAssignmentLosesIt(t *testing.T) {
+	inRig(t, Options{}, func(r *rig) {
+		a, b := r.dynamic("a"), r.dynamic("b")
+		r.gather(a, b)
+		require.NoError(r.t, a.sync(a, b).outcome(r.t))
+		r.pass(rebalanceTimeout, a, b)
+		r.requireState(joining, 1)
+		require.ErrorIs(r.t, b.heartbeat(), kerr.UnknownMemberID)
+	})
+}
+
+func TestAnIDThatWasHandedOutLastsOneSession(t *testing.T) {
+	inRig(t, Options{}, func(r *rig) {
+		a, b := r.dynamic("a"), r.dynamic("b")
+		for _, c := range []*client{a, b} {
+			c.version = 4
+			require.ErrorIs(r.t, c.join().outcome(r.t), kerr.MemberIDRequired)
+			r.pass(sessionTimeout / 2)
+		}
+		require.ErrorIs(r.t, a.join().outcome(r.t), kerr.UnknownMemberID)
+		require.NoError(r.t, b.join().outcome(r.t))
+	})
+}
+
+func TestAStaticMemberRestartsWithoutARebalanceAndFencesItsFormerSelf(t *testing.T) {
+	inRig(t, Options{}, func(r *rig) {
+		a, b := r.static("a"), r.static("b")
+		r.settle(a, b)
+		for _, former := range []*client{b, a} {
+			next := r.static(former.name)
+			require.NoError(r.t, next.join().outcome(r.t))
+			require.Equal(r.t, former.joined.Generation, next.joined.Generation)
+			require.Equal(r.t, former == a, next.joined.SkipAssignment)
+			require.Len(r.t, next.joined.Members, len(former.joined.Members))
+			r.crash()
+			require.NoError(r.t, next.sync().outcome(r.t))
+			require.NoError(r.t, next.commit("t"))
+			require.ErrorIs(r.t, former.heartbeat(), kerr.FencedInstanceID)
+			require.ErrorIs(r.t, former.commit("t"), kerr.FencedInstanceID)
+			require.ErrorIs(r.t, r.Commit(Commit{Group: "g", InstanceID: former.InstanceID, Generation: -1, Transaction: "x"}), kerr.FencedInstanceID)
+		}
+		older := r.static("a")
+		older.version = 8
+		require.NoError(r.t, older.join().outcome(r.t))
+		require.NotEqual(r.t, older.MemberID, older.joined.LeaderID)
+		require.Empty(r.t, older.joined.Members)
+		r.requireState(stable, 2)
+	})
+}
+
+func TestAStaticMemberKeepsItsPlaceThroughARebalanceWhileItsSessionLasts(t *testing.T) {
+	inRig(t, Options{}, func(r *rig) {
+		a, b := r.static("a"), r.dynamic("b")
+		r.settle(a, b)
+		b.leave()
+		r.pass(3*rebalanceTimeout, a)
+		r.requireState(joining, 1)
+
+		c := r.dynamic("c")
+		waiting := c.join()
+		r.pass(rebalanceTimeout, a)
+		require.NoError(r.t, waiting.outcome(r.t))
+		require.Len(r.t, c.joined.Members, 2, "the one who has joined leads")
+		require.NoError(r.t, c.sync(a, c).outcome(r.t))
+		r.pass(sessionTimeout, c)
+		r.requireState(joining, 1)
+	})
+}
+
+func TestNamesThatCouldNotBeStoredAreRefused(t *testing.T) {
+	inRig(t, Options{}, func(r *rig) {
+		require.ErrorIs(r.t, r.static("\xff").join().outcome(r.t), kerr.InvalidRequest)
+		c := r.dynamic("\xff")
+		c.protocols = []string{"\xff"}
+		require.ErrorIs(r.t, c.join().outcome(r.t), kerr.InconsistentGroupProtocol)
+		c.protocols = []string{"range"}
+		r.settle(c)
+		r.crash()
+		require.NoError(r.t, c.heartbeat(), "a client id may be any bytes")
+	})
+}
+
+func TestClosingAnswersThoseWhoWait(t *testing.T) {
+	inRig(t, Options{Retention: time.Hour}, func(r *rig) {
+		a, b := r.dynamic("a"), r.dynamic("b")
+		r.gather(a, b)
+		syncing := b.sync()
+		require.NoError(r.t, r.Close())
+		require.ErrorIs(r.t, syncing.outcome(r.t), kerr.NotCoordinator)
+		require.ErrorIs(r.t, a.commit("t"), kerr.NotCoordinator)
+		_, err := r.List()
+		require.ErrorIs(r.t, err, kerr.NotCoordinator)
+
+		r.openOn(r.disk.Clone())
+		r.settle(r.dynamic("c"))
+		joining := r.dynamic("d").join()
+		require.NoError(r.t, r.Close())
+		require.ErrorIs(r.t, joining.outcome(r.t), kerr.NotCoordinator)
+	})
+}
+
+// BenchmarkLargeGroup shows that one member's request costs the same in a group of any size.
+func BenchmarkLargeGroup(b *testing.B) {
+	for _, size := range []int32{10, 10_000} {
+		c, err := Open(table.Alone(b.TempDir()), log.Options{Sync: log.SyncNever}, Options{})
+		require.NoError(b, err)
+		g, now := c.lock("g"), time.Now()
+		for i := range size {
+			m := &member{id: fmt.Sprint(i), sessionTimeout: time.Hour, protocols: []protocol{{Name: "range"}}}
+			g.add(m)
+			g.renew(m, now)
+			g.set(row{Group: "g", Partition: table.Partition{Topic: "t", Index: i}}, new(value))
+		}
+		g.assign([]kmsg.SyncGroupRequestGroupAssignment{}, now)
+		c.unlock(g)
+		last := Identity{MemberID: fmt.Sprint(size - 1)}
+		b.Run(fmt.Sprint("heartbeat/", size), func(b *testing.B) {
+			for b.Loop() {
+				require.NoError(b, c.Heartbeat("g", last, 0))
+			}
+		})
+		b.Run(fmt.Sprint("commit/", size), func(b *testing.B) {
+			for b.Loop() {
+				require.NoError(b, c.Commit(Commit{Group: "g", MemberID: last.MemberID, Offsets: offsetsIn([]string{"t"})}))
+			}
+		})
+		require.NoError(b, c.Close())
 	}
-	require.Len(t, answered(t, b).value.Members, 1)
-	require.ErrorIs(t, g.checkCommit(Commit{MemberID: "a", Generation: 2}), kerr.UnknownMemberID)
-	require.ErrorIs(t, g.checkCommit(Commit{MemberID: "b", Generation: 2, Transaction: "x"}), kerr.IllegalGeneration)
-	require.ErrorIs(t, g.checkCommit(Commit{MemberID: "b", Generation: 3}), kerr.RebalanceInProgress)
 }

@@ -11,7 +11,7 @@ import (
 )
 
 func open(t *testing.T, dir string) *Coordinator {
-	c, err := Open(table.Alone(dir), log.Options{Sync: log.SyncNever})
+	c, err := Open(table.Alone(dir), log.Options{Sync: log.SyncNever}, Options{})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, c.Close()) })
 	return c
@@ -50,9 +50,9 @@ func TestTheLatestCommitSurvivesCompaction(t *testing.T) {
 
 func TestAskingAboutAGroupDoesNotCreateIt(t *testing.T) {
 	c := open(t, t.TempDir())
-	require.ErrorIs(t, c.Heartbeat("g", "m", 1), kerr.UnknownMemberID)
+	require.ErrorIs(t, c.Heartbeat("g", Identity{MemberID: "m"}, 1), kerr.UnknownMemberID)
 	described, err := c.Describe("g")
-	require.NoError(t, err)
+	require.ErrorIs(t, err, kerr.GroupIDNotFound)
 	require.Equal(t, "Dead", described.State)
 	_, _, err = c.Offsets("\xff")
 	require.ErrorIs(t, err, kerr.InvalidGroupID)

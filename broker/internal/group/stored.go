@@ -2,37 +2,129 @@ package group
 
 import (
 	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/log"
-	"github.com/strake/strake/record"
 )
 
-// A row is the key of an offset in the table. One inside a transaction has a
-// row of its own until that ends.
-type row struct {
-	Group string `json:"group"`
-	table.Partition
-	Transaction string `json:"transaction,omitempty"`
+// These keep a write that need not be atomic within the batch limit.
+const (
+	rowsPerWrite  = 250
+	bytesPerWrite = 1 << 20
+)
+
+// write is the only way in which a group's rows change, in the table and in memory.
+func (c *Coordinator) write(g *group, changes map[row]*value) error {
+	if err := c.table.Write(changes); err != nil {
+		if c.isClosed() {
+			return kerr.NotCoordinator
+		}
+		return err
+	}
+	for r, v := range changes {
+		g.set(r, v)
+	}
+	return nil
 }
 
-func (r row) pending() bool { return r.Transaction != "" }
+func (g *group) set(r row, v *value) {
+	g.exists = g.exists || v != nil
+	switch {
+	case r.isOffset() && v == nil:
+		g.offsets.remove(r)
+	case r.isOffset():
+		g.offsets.add(r, v.entry)
+	case v == nil:
+		delete(g.stored, r)
+	default:
+		put(&g.stored, r, *v)
+	}
+}
 
-// committed returns the row that a pending one replaces if its transaction commits.
-func (r row) committed() row { return row{Group: r.Group, Partition: r.Partition} }
+// remove deletes any number of rows.
+func (c *Coordinator) remove(g *group, rows []row) error {
+	return c.rewrite(g, rows, func(r row, changes map[row]*value) { changes[r] = nil })
+}
 
-// An entry is the value of a row.
-type entry struct {
-	Offset
-	// Order is greater for the later of two commits to a group's partition. A plain
-	// commit has none, since it removes the pending rows that came before it.
-	Order int64 `json:"order,omitempty"`
+// rewrite changes any number of rows, each atomically.
+func (c *Coordinator) rewrite(g *group, rows []row, change func(row, map[row]*value)) error {
+	for chunk := range slices.Chunk(rows, rowsPerWrite) {
+		changes := map[row]*value{}
+		for _, r := range chunk {
+			change(r, changes)
+		}
+		if err := c.write(g, changes); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// save writes the rows of a membership that are out of date. A large group takes several
+// writes, and if only some of them last it is loaded as one that must rebalance.
+func (c *Coordinator) save(g *group) error {
+	if len(g.unsaved) == 0 {
+		return nil
+	}
+	changes, size := map[row]*value{}, 0
+	for _, id := range g.savingOrder() {
+		r, v := row{Group: g.name, Member: id}, g.valueOf(id)
+		if _, isStored := g.stored[r]; v == nil && !isStored {
+			continue
+		}
+		if size >= bytesPerWrite {
+			if err := c.write(g, changes); err != nil {
+				return err
+			}
+			changes, size = map[row]*value{}, 0
+		}
+		changes[r] = v
+		size += roughSize(r, v)
+	}
+	if err := c.write(g, changes); err != nil {
+		return err
+	}
+	g.unsaved = nil
+	return nil
+}
+
+// savingOrder puts the members who are gone first, so that the table never has two with
+// one instance id, and the group's own row last.
+func (g *membership) savingOrder() []string {
+	var gone, present, own []string
+	for id := range g.unsaved {
+		switch {
+		case id == headID:
+			own = append(own, id)
+		case g.members[id] == nil:
+			gone = append(gone, id)
+		default:
+			present = append(present, id)
+		}
+	}
+	return slices.Concat(gone, present, own)
+}
+
+func roughSize(r row, v *value) int {
+	const fieldNames = 256
+	size := fieldNames + len(r.Group) + len(r.Member)
+	if v != nil && v.seat != nil {
+		size += len(v.seat.ClientID) + len(v.seat.ProtocolType) + len(v.seat.Assignment)
+		for _, p := range v.seat.Protocols {
+			size += len(p.Name) + len(p.Metadata)
+		}
+	}
+	return size
 }
 
 // tableOwner is the coordinator as its table sees it.
 type tableOwner struct {
 	*Coordinator
-	table.JSON[row, entry]
+	format
 }
 
 func (c tableOwner) Load(l *log.Log) error {
@@ -40,102 +132,54 @@ func (c tableOwner) Load(l *log.Log) error {
 	if err := table.Replay(l, h.apply); err != nil {
 		return err
 	}
-	for r, e := range h.orderedRows() {
-		g := c.lock(r.Group)
-		g.offsets[r] = e
-		c.unlock(g)
+	// No request and no visit reaches these groups before they are complete.
+	loaded := map[string]*group{}
+	for r, v := range h.orderedRows() {
+		if loaded[r.Group] == nil {
+			loaded[r.Group] = newGroup(r.Group)
+		}
+		loaded[r.Group].set(r, &v)
 	}
-	return nil
+	now := time.Now()
+	for _, g := range loaded {
+		g.restore(g.stored, now)
+		g.chores = chores{sweepAt: now, vacantSince: g.since}
+	}
+	c.mu.Lock()
+	c.groups = loaded
+	c.mu.Unlock()
+	// Releasing a group's lock puts it on the agenda if it needs that.
+	return c.each(func(*group) error { return nil })
 }
 
-func (c tableOwner) Rows() map[row]entry {
-	rows := map[row]entry{}
-	_ = c.each(func(g *group) error {
-		// This cannot fail, since the table has been loaded and no visit returns an error.
-		maps.Copy(rows, g.offsets)
+func (c tableOwner) Rows() map[row]value {
+	rows := map[row]value{}
+	_ = c.each(func(g *group) error { // No visit returns an error.
+		maps.Copy(rows, g.stored)
+		for r, e := range g.offsets.all(g.name) {
+			rows[r] = value{entry: e}
+		}
 		return nil
 	})
 	return rows
 }
 
-// A history replays the table. The first release stored no order, so for its rows
-// that is worked out from their positions in the log.
-type history struct {
-	rows map[row]entry
-	// unordered has the positions of the rows that were stored with no order.
-	unordered map[row]int64
-	// ended has the orders of the pending rows that have gone.
-	ended map[offsetOf]int64
-}
-
-type offsetOf struct {
-	committed row
-	offset    int64
-}
-
-func newHistory() *history {
-	return &history{rows: map[row]entry{}, unordered: map[row]int64{}, ended: map[offsetOf]int64{}}
-}
-
-func (h *history) apply(stored record.Record) error {
-	r, e, err := table.JSON[row, entry]{}.Decode(stored)
-	if err != nil {
-		return err
-	}
-	delete(h.unordered, r)
-	if e == nil {
-		if old, found := h.rows[r]; found && r.pending() {
-			h.ended[offsetOf{r.committed(), old.Offset.Offset}] = old.Order
-		}
-		delete(h.rows, r)
-		return nil
-	}
-	if e.Order == 0 {
-		h.unordered[r] = stored.Offset
-		if r.pending() {
-			e.Order = stored.Offset + 1
-		}
-	}
-	h.rows[r] = *e
-	return nil
-}
-
-// orderedRows gives an order to each committed row that was written while another
-// transaction's row was pending. Only the end of a transaction did that.
-func (h *history) orderedRows() map[row]entry {
-	for r, position := range h.unordered {
-		if !r.pending() || h.unordered[r.committed()] <= position {
-			continue
-		}
-		pending, committed := h.rows[r], h.rows[r.committed()]
-		order, known := h.ended[offsetOf{r.committed(), committed.Offset.Offset}]
-		// Compaction has dropped the row that it came from. Consumers move forwards,
-		// so the greater offset is taken for the later.
-		if !known && committed.Offset.Offset > pending.Offset.Offset {
-			order = pending.Order
-		}
-		committed.Order = max(committed.Order, order)
-		h.rows[r.committed()] = committed
-	}
-	return h.rows
-}
-
 // ReadOffsets returns the committed offsets in a coordinator's log, by group. The log
 // may be read-only. Offsets that an open transaction holds back are left out.
 func ReadOffsets(l *log.Log) (map[string]map[table.Partition]Offset, error) {
-	rows, err := table.Read(l, table.JSON[row, entry]{})
+	rows, err := table.Read(l, format{})
 	if err != nil {
 		return nil, err
 	}
 	groups := map[string]map[table.Partition]Offset{}
-	for r, e := range rows {
-		if r.pending() {
+	for r, v := range rows {
+		if !r.isOffset() || r.pending() {
 			continue
 		}
 		if groups[r.Group] == nil {
 			groups[r.Group] = map[table.Partition]Offset{}
 		}
-		groups[r.Group][r.Partition] = e.Offset
+		groups[r.Group][r.Partition] = v.Offset
 	}
 	return groups, nil
 }

@@ -65,13 +65,15 @@ func (n *Node) handle(ctx context.Context, request kmsg.Request, client group.Cl
 	case *kmsg.SyncGroupRequest:
 		return n.syncGroup(ctx, req), nil
 	case *kmsg.HeartbeatRequest:
-		return &kmsg.HeartbeatResponse{ErrorCode: n.coordinatorCode(n.groups.Heartbeat(req.Group, req.MemberID, req.Generation))}, nil
+		return n.heartbeat(req), nil
 	case *kmsg.LeaveGroupRequest:
-		return &kmsg.LeaveGroupResponse{ErrorCode: n.coordinatorCode(n.groups.Leave(req.Group, req.MemberID))}, nil
+		return n.leaveGroup(req), nil
 	case *kmsg.OffsetCommitRequest:
 		return n.offsetCommit(req), nil
 	case *kmsg.OffsetFetchRequest:
 		return n.offsetFetch(req), nil
+	case *kmsg.OffsetDeleteRequest:
+		return n.offsetDelete(req), nil
 	case *kmsg.ListGroupsRequest:
 		return n.listGroups(req), nil
 	case *kmsg.DescribeGroupsRequest:

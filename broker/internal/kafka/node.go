@@ -46,8 +46,9 @@ type Node struct {
 }
 
 // Open opens a data directory, and finishes the transactions that had been
-// decided when it was last used. The options must have a logger.
-func Open(dir string, opts broker.Options) (_ *Node, err error) {
+// decided when it was last used. The options must have a logger. With a retention
+// of zero, the groups' offsets never expire.
+func Open(dir string, opts broker.Options, offsetsRetention time.Duration) (_ *Node, err error) {
 	n := &Node{self: opts.Self, logger: opts.Log.Logger, checking: newTurns(), searching: newTurns()}
 	n.retries = newRetries(n.logger)
 	n.fetches = fetch.NewSessions(n.findLeader, n.code, fetch.DefaultLimits())
@@ -67,7 +68,7 @@ func Open(dir string, opts broker.Options) (_ *Node, err error) {
 		return nil, err
 	}
 	own := log.Options{Sync: opts.Log.Sync, Upkeep: opts.Log.Upkeep, Logger: n.logger, OnEvent: n.noticeEvents(nil)}
-	n.groups, err = group.Open(n.opener("offsets"), own)
+	n.groups, err = group.Open(n.opener("offsets"), own, group.Options{Retention: offsetsRetention, OnFailure: n.notice})
 	if err != nil {
 		return nil, errors.Join(err, n.catalog.Close())
 	}
@@ -129,7 +130,7 @@ func (n *Node) Close() error {
 	return errors.Join(n.transactions.Close(), n.groups.Close(), n.catalog.Close())
 }
 
-// KeepTime times out members and transactions, and follows up on failures, until
+// KeepTime times out transactions, and follows up on failures, until
 // ctx is done.
 func (n *Node) KeepTime(ctx context.Context) {
 	ticker := time.NewTicker(250 * time.Millisecond)
@@ -141,7 +142,6 @@ func (n *Node) KeepTime(ctx context.Context) {
 			return
 		case now := <-ticker.C:
 			n.fetches.Expire(now)
-			n.groups.Expire(now)
 			err := n.transactions.Expire(now)
 			if err != nil && !failing {
 				n.logger.Error("cannot end transactions, and will keep trying", "error", err)

@@ -3,8 +3,7 @@ package kafka
 import (
 	"cmp"
 	"errors"
-	"maps"
-	"slices"
+	"unicode/utf16"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -15,11 +14,16 @@ import (
 	"github.com/strake/strake/log"
 )
 
+// maxMetadataLength limits an offset's metadata. Kafka counts it in UTF-16.
+const maxMetadataLength = 4096
+
 // A commit gathers one request's offsets. Those that are refused do not stop the rest.
 type commit struct {
 	group.Commit
 	refused map[table.Partition]int16
 	outcome int16
+	// knowsGroupNotFound says that the request's version has an error for an unknown group.
+	knowsGroupNotFound bool
 }
 
 func newCommit(c group.Commit) *commit {
@@ -32,32 +36,45 @@ func (c *commit) add(catalog *broker.Catalog, p table.Partition, offset int64, l
 	if metadata != nil {
 		o.Metadata = []byte(*metadata)
 	}
-	switch _, err := catalog.Log(p.Topic, p.Index); {
-	case err != nil && !errors.Is(err, broker.ErrOffline):
+	switch {
+	case !hasPartition(catalog, p):
 		c.refused[p] = kerr.UnknownTopicOrPartition.Code
-	case len(o.Metadata) > group.MaxMetadataBytes:
+	case len(o.Metadata) > maxMetadataLength && len(utf16.Encode([]rune(*metadata))) > maxMetadataLength:
 		c.refused[p] = kerr.OffsetMetadataTooLarge.Code
 	default:
 		c.Offsets[p] = o
 	}
 }
 
+func hasPartition(catalog *broker.Catalog, p table.Partition) bool {
+	_, err := catalog.Log(p.Topic, p.Index)
+	return !isGone(err)
+}
+
 func (c *commit) store(groups *group.Coordinator) error {
 	err := groups.Commit(c.Commit)
-	if errors.Is(err, log.ErrTooLarge) {
+	switch {
+	case errors.Is(err, log.ErrTooLarge):
 		return kerr.InvalidCommitOffsetSize
+	case errors.Is(err, kerr.GroupIDNotFound) && !c.knowsGroupNotFound:
+		return kerr.IllegalGeneration
 	}
 	return err
 }
 
 func (c *commit) code(topic string, partition int32) int16 {
-	return cmp.Or(c.refused[table.Partition{Topic: topic, Index: partition}], c.outcome)
+	refusal := c.refused[table.Partition{Topic: topic, Index: partition}]
+	if refusal == kerr.UnknownTopicOrPartition.Code {
+		return refusal
+	}
+	return cmp.Or(c.outcome, refusal)
 }
 
 func (n *Node) offsetCommit(req *kmsg.OffsetCommitRequest) kmsg.Response {
 	n.deleting.RLock()
 	defer n.deleting.RUnlock()
-	c := newCommit(group.Commit{Group: req.Group, MemberID: req.MemberID, Generation: req.Generation})
+	c := newCommit(group.Commit{Group: req.Group, MemberID: req.MemberID, InstanceID: req.InstanceID, Generation: req.Generation})
+	c.knowsGroupNotFound = req.Version >= 9
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
 			c.add(n.catalog, table.Partition{Topic: t.Topic, Index: p.Partition}, p.Offset, p.LeaderEpoch, p.Metadata)
@@ -67,6 +84,9 @@ func (n *Node) offsetCommit(req *kmsg.OffsetCommitRequest) kmsg.Response {
 
 	resp := kmsg.NewPtrOffsetCommitResponse()
 	for _, t := range req.Topics {
+		if len(t.Partitions) == 0 {
+			continue
+		}
 		topic := kmsg.OffsetCommitResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			topic.Partitions = append(topic.Partitions, kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: c.code(t.Topic, p.Partition)})
@@ -79,7 +99,7 @@ func (n *Node) offsetCommit(req *kmsg.OffsetCommitRequest) kmsg.Response {
 func (n *Node) txnOffsetCommit(req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
 	n.deleting.RLock()
 	defer n.deleting.RUnlock()
-	c := newCommit(group.Commit{Group: req.Group, MemberID: req.MemberID, Generation: req.Generation, Transaction: req.TransactionalID})
+	c := newCommit(group.Commit{Group: req.Group, MemberID: req.MemberID, InstanceID: req.InstanceID, Generation: req.Generation, Transaction: req.TransactionalID})
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
 			c.add(n.catalog, table.Partition{Topic: t.Topic, Index: p.Partition}, p.Offset, p.LeaderEpoch, p.Metadata)
@@ -104,33 +124,42 @@ func (n *Node) txnOffsetCommit(req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
 	return resp
 }
 
-func (n *Node) offsetFetch(req *kmsg.OffsetFetchRequest) kmsg.Response {
-	committed, unstable, err := n.groups.Offsets(req.Group)
-	resp := &kmsg.OffsetFetchResponse{ErrorCode: n.coordinatorCode(err)}
-	var wanted []table.Partition
-	if req.Topics == nil {
-		wanted = slices.Collect(maps.Keys(committed))
+func (n *Node) offsetDelete(req *kmsg.OffsetDeleteRequest) kmsg.Response {
+	var known []table.Partition
+	unknown := map[table.Partition]bool{}
+	seen := set[table.Partition]{}
+	for _, t := range req.Topics {
+		for _, asked := range t.Partitions {
+			switch p := (table.Partition{Topic: t.Topic, Index: asked.Partition}); {
+			case !seen.add(p):
+			case hasPartition(n.catalog, p):
+				known = append(known, p)
+			default:
+				unknown[p] = true
+			}
+		}
+	}
+	subscribed, err := n.groups.DeleteOffsets(req.Group, known)
+	resp := &kmsg.OffsetDeleteResponse{ErrorCode: n.coordinatorCode(err)}
+	if err != nil {
+		return resp
 	}
 	for _, t := range req.Topics {
-		for _, p := range t.Partitions {
-			wanted = append(wanted, table.Partition{Topic: t.Topic, Index: p})
+		if len(t.Partitions) == 0 {
+			continue
 		}
-	}
-	slices.SortFunc(wanted, table.Partition.Compare)
-	for _, p := range slices.Compact(wanted) {
-		partition := kmsg.OffsetFetchResponseTopicPartition{Partition: p.Index, Offset: -1, LeaderEpoch: -1, Metadata: new(""), ErrorCode: resp.ErrorCode}
-		if o, ok := committed[p]; req.RequireStable && unstable[p] {
-			partition.ErrorCode = kerr.UnstableOffsetCommit.Code
-		} else if ok {
-			partition.Offset = o.Offset
-			partition.LeaderEpoch = o.LeaderEpoch
-			partition.Metadata = new(string(o.Metadata))
+		topic := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}
+		for _, asked := range t.Partitions {
+			partition := kmsg.OffsetDeleteResponseTopicPartition{Partition: asked.Partition}
+			switch {
+			case unknown[table.Partition{Topic: t.Topic, Index: asked.Partition}]:
+				partition.ErrorCode = kerr.UnknownTopicOrPartition.Code
+			case subscribed[t.Topic]:
+				partition.ErrorCode = kerr.GroupSubscribedToTopic.Code
+			}
+			topic.Partitions = append(topic.Partitions, partition)
 		}
-		if len(resp.Topics) == 0 || resp.Topics[len(resp.Topics)-1].Topic != p.Topic {
-			resp.Topics = append(resp.Topics, kmsg.OffsetFetchResponseTopic{Topic: p.Topic})
-		}
-		topic := &resp.Topics[len(resp.Topics)-1]
-		topic.Partitions = append(topic.Partitions, partition)
+		resp.Topics = append(resp.Topics, topic)
 	}
 	return resp
 }

@@ -1,4 +1,4 @@
-// Package table keeps a map in a compacted log. The catalog, the groups' offsets
+// Package table keeps a map in a compacted log. The catalog, the groups
 // and the states of transactions are each stored in one.
 //
 // The table's owner has the rows in memory, and they are the truth. The log can

@@ -38,16 +38,17 @@ var versions = map[kmsg.Key]struct{ oldest, newest int16 }{
 	kmsg.ListTransactions:     {0, 2},
 	kmsg.DescribeTransactions: {0, 0},
 
-	// Later versions of the first four bring static membership (KIP-345).
-	kmsg.JoinGroup:      {0, 4},
-	kmsg.SyncGroup:      {0, 2},
-	kmsg.Heartbeat:      {0, 2},
-	kmsg.LeaveGroup:     {0, 2},
-	kmsg.OffsetCommit:   {2, 8},
-	kmsg.OffsetFetch:    {1, 7},
-	kmsg.ListGroups:     {0, 4},
-	kmsg.DescribeGroups: {0, 5},
-	kmsg.DeleteGroups:   {0, 2},
+	kmsg.JoinGroup:      {0, 9},
+	kmsg.SyncGroup:      {0, 5},
+	kmsg.Heartbeat:      {0, 4},
+	kmsg.LeaveGroup:     {0, 5},
+	kmsg.ListGroups:     {0, 5},
+	kmsg.DescribeGroups: {0, 6},
+	kmsg.DeleteGroups:   {0, 3},
+	kmsg.OffsetDelete:   {0, 0},
+	// Later versions name topics by id, for the newer group protocol (KIP-848).
+	kmsg.OffsetCommit: {2, 9},
+	kmsg.OffsetFetch:  {1, 9},
 }
 
 // Supports reports whether the broker understands a version of a request.

@@ -185,7 +185,8 @@ func upkeepOf(name string) func(record.Batch) bool {
 		case transactionsLog:
 			return true
 		case offsetsLog:
-			return has(b, func(v *record.View) bool { return v.Value == nil })
+			// Only an offset's key names a topic. The rows of members change when their sessions end.
+			return has(b, func(v *record.View) bool { return v.Value == nil || !strings.Contains(string(v.Key), `,"topic":`) })
 		case catalogLog:
 			return !has(b, func(v *record.View) bool { return strings.HasPrefix(string(v.Key), topicKey) && v.Value != nil })
 		}
