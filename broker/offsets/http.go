@@ -16,7 +16,8 @@ import (
 // answer is JSON, or binary if the Accept header prefers application/x-protobuf.
 // A failure is always JSON: {"error": reason}.
 //
-// It refuses requests from web pages of another origin, and has no authentication.
+// It refuses requests from web pages of another origin, and leaves authentication to
+// the server that it is added to.
 // It is safe for concurrent use, and holds no connection between requests.
 type Handler struct {
 	mux      *http.ServeMux

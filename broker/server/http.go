@@ -2,12 +2,14 @@ package server
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"net"
 	"net/http"
 	"time"
 
+	"github.com/strake/strake/broker/internal/auth"
 	"github.com/strake/strake/broker/internal/budget"
 	"github.com/strake/strake/broker/internal/gate"
 	"github.com/strake/strake/broker/internal/httpjson"
@@ -33,15 +35,25 @@ func (s *Server) serveHTTP(ctx context.Context, opts Options, memory *budget.Sha
 		}
 		httpjson.Route(s.mux, w, r)
 	}
+	sparing := gate.Sparing(opts.Logger)
 	server := &http.Server{
 		Handler:        http.MaxBytesHandler(http.HandlerFunc(route), wire.MaxRequestBytes),
 		MaxHeaderBytes: maxHeaderBytes,
 		BaseContext:    func(net.Listener) context.Context { return ctx },
 		ConnState:      keepGate(opts.newGate()),
-		ErrorLog:       slog.NewLogLogger(opts.Logger.Handler(), slog.LevelWarn),
+		ErrorLog:       slog.NewLogLogger(sparing.Handler(), slog.LevelWarn),
 		ReadTimeout:    opts.StallTimeout,
 		WriteTimeout:   httpTimeout,
 		IdleTimeout:    httpTimeout,
+	}
+	listener := gate.Patient(s.httpListener, opts.Logger)
+	if s.limits.TLS != nil {
+		listener = tls.NewListener(listener, s.limits.TLS)
+	}
+	if s.limits.Users != nil {
+		server.Handler = guard{s.limits.Users, sparing, s.reads, &publicHealth{check: s.node.Health}, server.Handler}
+		server.DisableGeneralOptionsHandler = true // it would answer "OPTIONS *" to anyone
+		server.ReadHeaderTimeout = min(auth.Patience, opts.StallTimeout)
 	}
 	s.running.Go(func() {
 		<-ctx.Done()
@@ -51,7 +63,7 @@ func (s *Server) serveHTTP(ctx context.Context, opts Options, memory *budget.Sha
 			server.Close()
 		}
 	})
-	if err := server.Serve(gate.Patient(s.httpListener, opts.Logger)); !errors.Is(err, http.ErrServerClosed) {
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		opts.Logger.Error("no longer serving HTTP", "error", err)
 	}
 }
@@ -93,4 +105,23 @@ func (s *Server) HTTPAddr() string {
 // Handle adds an HTTP route, as [http.ServeMux.Handle] does, and like that panics
 // if the pattern is taken. Its requests are limited to 1 MiB, and their contexts
 // end when the server closes.
+//
+// With [Options.UsersFile] only users reach the route, and read-only ones only by GET
+// and HEAD.
 func (s *Server) Handle(pattern string, handler http.Handler) { s.mux.Handle(pattern, handler) }
+
+// HandleReadOnly is [Server.Handle] for a route that changes nothing, which read-only
+// users therefore reach by any method.
+func (s *Server) HandleReadOnly(pattern string, handler http.Handler) {
+	s.Handle(pattern, handler)
+	s.reading.Store(pattern, true)
+}
+
+func (s *Server) reads(r *http.Request) bool {
+	if isSafe(r) {
+		return true
+	}
+	_, pattern := s.mux.Handler(r)
+	_, reading := s.reading.Load(pattern)
+	return reading
+}

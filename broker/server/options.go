@@ -2,15 +2,19 @@ package server
 
 import (
 	"cmp"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"net"
 	"os"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/auth"
 	"github.com/strake/strake/broker/internal/gate"
+	"github.com/strake/strake/broker/internal/kafka"
 	"github.com/strake/strake/log"
 )
 
@@ -24,6 +28,14 @@ type Options struct {
 	Advertise string
 	// HTTP, unless empty, is the HOST:PORT for the HTTP routes.
 	HTTP string
+
+	// TLS, unless nil, is required on both ports. It needs a certificate, or a function
+	// that gets one.
+	TLS *tls.Config
+	// UsersFile, unless empty, is the path of a file that "strake user" has written.
+	// Clients must then authenticate as one of its users: by SASL, or over HTTP by basic
+	// authentication. The server follows changes to the file.
+	UsersFile string
 
 	// Catalog configures topics and their logs. The server sets the address in
 	// Self, and in Log the Upkeep, the Logger, RequireFirstSequence and
@@ -72,10 +84,24 @@ func (o Options) check() error {
 		return fmt.Errorf("%w: this server is a single node, and does not replicate", log.ErrInvalidOptions)
 	case o.OffsetsRetention < 0:
 		return fmt.Errorf("%w: OffsetsRetention cannot be negative", log.ErrInvalidOptions)
+	case o.TLS != nil && len(o.TLS.Certificates) == 0 && o.TLS.GetCertificate == nil && o.TLS.GetConfigForClient == nil:
+		return fmt.Errorf("%w: TLS has no certificate", log.ErrInvalidOptions)
 	case o.CleanInterval < 0 || o.StallTimeout < 0 || o.MaxConnections < 0 || o.RequestMemory < 0:
 		return fmt.Errorf("%w: CleanInterval, StallTimeout, MaxConnections and RequestMemory cannot be negative", log.ErrInvalidOptions)
 	}
 	return nil
+}
+
+func (o Options) security() (security kafka.Security, err error) {
+	if o.TLS != nil {
+		// The limits on HTTP count connections, which HTTP/2 would share among requests.
+		security.TLS = o.TLS.Clone()
+		security.TLS.NextProtos = slices.DeleteFunc(slices.Clone(o.TLS.NextProtos), func(name string) bool { return name == "h2" })
+	}
+	if o.UsersFile != "" {
+		security.Users, err = auth.Open(o.UsersFile, o.Logger)
+	}
+	return security, err
 }
 
 func (o Options) newGate() *gate.Gate { return gate.New(o.MaxConnections, o.Logger) }

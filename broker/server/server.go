@@ -1,14 +1,14 @@
 // Package server runs a Kafka broker of one node on a data directory, inside
 // any Go program. It is what "strake serve" runs.
 //
-// It has no authentication and no encryption: whoever reaches its ports can
-// read, write and delete everything.
+// Without [Options.UsersFile], whoever reaches its ports can read, write and delete
+// everything. Without [Options.TLS], nothing is encrypted.
 package server
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/http"
 	"sync"
@@ -26,13 +26,19 @@ const cleaners = 2
 type Server struct {
 	node   *kafka.Node
 	upkeep *log.Upkeep
+	limits kafka.Limits
 	mux    *http.ServeMux
+	// reading has as its keys the patterns that are open to a read-only user by any method.
+	reading sync.Map
 
 	kafkaListener, httpListener *net.TCPListener // the second may be nil
 
-	stop    context.CancelFunc
-	running sync.WaitGroup
-	close   func() error
+	// ctx ends under stopping, so that nothing joins running once that is waited for.
+	ctx      context.Context
+	stopping sync.Mutex
+	stop     context.CancelFunc
+	running  sync.WaitGroup
+	close    func() error
 }
 
 // Start opens the data directory, creating it if need be, and serves it until
@@ -42,6 +48,10 @@ type Server struct {
 func Start(dir string, opts Options) (*Server, error) {
 	opts = opts.withDefaults()
 	if err := opts.check(); err != nil {
+		return nil, err
+	}
+	security, err := opts.security()
+	if err != nil {
 		return nil, err
 	}
 	s := &Server{upkeep: log.NewUpkeep(cleaners, opts.CleanInterval)}
@@ -55,11 +65,11 @@ func Start(dir string, opts Options) (*Server, error) {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	s.stop, s.close = stop, sync.OnceValue(s.shutDown)
+	s.ctx, s.stop, s.close = ctx, stop, sync.OnceValue(s.shutDown)
 	s.running.Go(func() { s.node.KeepTime(ctx) })
 	memory := budget.New(opts.RequestMemory)
-	limits := kafka.Limits{Gate: opts.newGate(), Stall: opts.StallTimeout, Memory: memory}
-	s.running.Go(func() { s.node.Serve(ctx, s.kafkaListener, limits) })
+	s.limits = kafka.Limits{Security: security, Gate: opts.newGate(), Stall: opts.StallTimeout, Memory: memory}
+	s.running.Go(func() { s.node.Serve(ctx, s.kafkaListener, s.limits) })
 	if s.httpListener != nil {
 		s.running.Go(func() { s.serveHTTP(ctx, opts, memory.HTTP) })
 	}
@@ -68,11 +78,11 @@ func Start(dir string, opts Options) (*Server, error) {
 
 // open binds the ports first, so that a mistake in them creates no directory.
 func (s *Server) open(dir string, opts Options) (err error) {
-	if s.kafkaListener, err = listen(opts.Listen, opts.Logger); err != nil {
+	if s.kafkaListener, err = listen(opts.Listen, opts); err != nil {
 		return err
 	}
 	if opts.HTTP != "" {
-		if s.httpListener, err = listen(opts.HTTP, opts.Logger); err != nil {
+		if s.httpListener, err = listen(opts.HTTP, opts); err != nil {
 			return err
 		}
 	}
@@ -85,21 +95,26 @@ func (s *Server) open(dir string, opts Options) (err error) {
 		return err
 	}
 	s.mux = web.NewMux(s.node)
+	s.reading.Store(web.TopicMetadata, true)
 	return nil
 }
 
-func listen(address string, logger *slog.Logger) (*net.TCPListener, error) {
+func listen(address string, opts Options) (*net.TCPListener, error) {
 	resolved, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("%w: cannot listen on %q: %w", log.ErrInvalidOptions, address, err)
 	}
-	warnIfExposed(resolved, logger)
+	warnIfExposed(resolved, opts)
 	return net.ListenTCP("tcp", resolved)
 }
 
-func warnIfExposed(address *net.TCPAddr, logger *slog.Logger) {
-	if !address.IP.IsLoopback() {
-		logger.Warn("listening beyond loopback with no authentication: whoever reaches this address has full access", "address", address)
+func warnIfExposed(address *net.TCPAddr, opts Options) {
+	switch {
+	case address.IP.IsLoopback():
+	case opts.UsersFile == "" && (opts.TLS == nil || opts.TLS.ClientAuth != tls.RequireAndVerifyClientCert):
+		opts.Logger.Warn("listening beyond loopback with no authentication: whoever reaches this address has full access", "address", address)
+	case opts.TLS == nil:
+		opts.Logger.Warn("listening beyond loopback with no TLS: records go in clear, and other hosts may use SCRAM but not PLAIN or basic authentication", "address", address)
 	}
 }
 
@@ -118,7 +133,9 @@ func (s *Server) Catalog() *broker.Catalog { return s.node.Catalog() }
 func (s *Server) Close() error { return s.close() }
 
 func (s *Server) shutDown() error {
+	s.stopping.Lock()
 	s.stop()
+	s.stopping.Unlock()
 	s.running.Wait()
 	s.upkeep.Close()
 	return s.node.Close()

@@ -32,6 +32,7 @@ func subcommands() []*cobra.Command {
 		newRestoreCommand(),
 		newTakeOverCommand(),
 		newServeCommand(),
+		newUserCommand(),
 		newAssignCommand(),
 		newLagCommand(),
 		newMirrorCommand(),

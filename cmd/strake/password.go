@@ -1,11 +1,15 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
 )
 
 // maxPasswordBytes keeps a file that is named by mistake from being read whole.
@@ -37,4 +41,46 @@ func readPassword(input io.Reader) (string, error) {
 		return "", errors.New("want one line of UTF-8, with the password alone")
 	}
 	return password, nil
+}
+
+// askPassword reads a new password from standard input: twice and unseen, if that is
+// a terminal.
+func askPassword(cmd *cobra.Command) (string, error) {
+	ask := func() (string, error) { return readPassword(os.Stdin) }
+	terminal := int(os.Stdin.Fd())
+	if state, err := term.GetState(terminal); err == nil {
+		// After Ctrl-C the read is still under way, with the echo off.
+		defer func() { _ = term.Restore(terminal, state) }()
+		ask = func() (string, error) { return askTwice(terminal, cmd.ErrOrStderr()) }
+	}
+	var password string
+	answered := make(chan error, 1)
+	go func() {
+		var err error
+		password, err = ask()
+		answered <- err
+	}()
+	select {
+	case err := <-answered:
+		return password, err
+	case <-cmd.Context().Done():
+		return "", cmd.Context().Err()
+	}
+}
+
+func askTwice(terminal int, prompts io.Writer) (string, error) {
+	var typed [2][]byte
+	for i, prompt := range []string{"Password: ", "Again: "} {
+		fmt.Fprint(prompts, prompt)
+		line, err := term.ReadPassword(terminal)
+		fmt.Fprintln(prompts)
+		if err != nil {
+			return "", err
+		}
+		typed[i] = line
+	}
+	if !bytes.Equal(typed[0], typed[1]) {
+		return "", errors.New("the two passwords differ")
+	}
+	return readPassword(bytes.NewReader(typed[0]))
 }

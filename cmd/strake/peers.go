@@ -1,9 +1,10 @@
 package main
 
 import (
-	"context"
 	"fmt"
-	"net"
+	"maps"
+	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -86,18 +87,31 @@ func (o *offsetService) parseConnectFlags() error {
 	return nil
 }
 
+// readingRoutes are those of the offset API that a read-only user may call.
+var readingRoutes = []string{"POST /getConsumerOffsetInfo", "POST /listGroup", "POST /groupSubscription"}
+
 func (o *offsetService) mount(running *server.Server) error {
-	// The advertised address may mean something else, or nothing, on this machine.
-	direct := func(ctx context.Context, network, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, network, running.Addr())
-	}
-	o.clusters[o.name] = []kgo.Opt{kgo.SeedBrokers(running.Addr()), kgo.Dialer(direct)}
-	handler, err := offsets.NewHandler(offsets.Options{Clusters: o.clusters})
+	peersOnly, err := offsets.NewHandler(offsets.Options{Clusters: o.clusters})
 	if err != nil {
 		return err
 	}
-	for _, pattern := range handler.Patterns() {
-		running.Handle(pattern, handler)
+	route := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// This node is reached inside the process, with the caller's rights.
+		clusters := maps.Clone(o.clusters)
+		clusters[o.name] = []kgo.Opt{kgo.SeedBrokers(running.Addr()), kgo.Dialer(running.DialerFor(r))}
+		handler, err := offsets.NewHandler(offsets.Options{Clusters: clusters})
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		handler.ServeHTTP(w, r)
+	})
+	for _, pattern := range peersOnly.Patterns() {
+		if slices.Contains(readingRoutes, pattern) {
+			running.HandleReadOnly(pattern, route)
+		} else {
+			running.Handle(pattern, route)
+		}
 	}
 	return nil
 }

@@ -17,6 +17,7 @@ type serveCommand struct {
 	useVolume  bool
 	volume     log.VolumeOptions
 	offsets    offsetService
+	security   securityFlags
 }
 
 func newServeCommand() *cobra.Command {
@@ -35,11 +36,12 @@ Its logs share one journal, so that one sync serves them all and idle partitions
 hold no files open. After a kill or a power loss, start and stop the broker before
 Kafka or an earlier release gets the directory.
 
-There is no authentication and no encryption: whoever reaches its ports can read,
-write and delete everything.`,
+Without --users, whoever reaches its ports can read, write and delete everything.
+Without --tls-cert, nothing is encrypted. Changes to their files need no restart.`,
 		Example: `  strake serve data
   strake serve data --sync 100ms --num-partitions 3 --retention 7d
-  strake serve data --listen 0.0.0.0:9092 --advertise kafka.example.com:9092`,
+  strake serve data --listen 0.0.0.0:9092 --advertise kafka.example.com:9092 \
+    --tls-cert cert.pem --tls-key key.pem --users users`,
 		RunE: func(cmd *cobra.Command, args []string) error { return s.run(cmd, args[0]) },
 	})
 	o, flags := &s.options, cmd.Flags()
@@ -52,6 +54,7 @@ write and delete everything.`,
 	addFlag(cmd, &o.OffsetsRetention, parseInterval, "offsets-retention", "", "drop a group's offsets that no member has used for this `DURATION`, such as 7d (default: keep them)")
 	s.addCatalogFlags(cmd)
 	s.addVolumeFlags(cmd)
+	s.security.addFlags(cmd)
 	s.offsets.addFlags(cmd)
 	return cmd
 }
@@ -87,6 +90,9 @@ func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 	}
 	s.options.Catalog.NoAutoCreate = !s.autoCreate
 	s.options.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+	if err := s.security.apply(&s.options); err != nil {
+		return err
+	}
 	running, err := server.Start(dir, s.options)
 	if errors.Is(err, log.ErrInvalidOptions) {
 		return usageError{err}
@@ -96,7 +102,7 @@ func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 	if err := s.offsets.mount(running); err != nil {
 		return errors.Join(err, running.Close())
 	}
-	s.options.Logger.Info("serving, with no authentication", "kafka", running.Addr(), "http", running.HTTPAddr(), "dir", dir)
+	s.options.Logger.Info(s.security.serving(), "kafka", running.Addr(), "http", running.HTTPAddr(), "dir", dir)
 	<-cmd.Context().Done()
 	if err := running.Close(); err != nil {
 		return err

@@ -43,7 +43,7 @@ func startServe(t *testing.T, dir string, flags ...string) *served {
 		cancel()
 		_ = s.Wait()
 	})
-	ready := regexp.MustCompile(`serving, with no authentication" kafka=(\S+) http=(\S+)`)
+	ready := regexp.MustCompile(`serving, with [^"]*" kafka=(\S+) http=(\S+)`)
 	var said []string
 	for s.stderr = bufio.NewScanner(stderr); s.stderr.Scan(); said = append(said, s.stderr.Text()) {
 		if found := ready.FindStringSubmatch(s.stderr.Text()); found != nil {

@@ -3,9 +3,11 @@ package kafka
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"runtime/debug"
 	"sync"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/strake/strake/broker/internal/auth"
 	"github.com/strake/strake/broker/internal/budget"
 	"github.com/strake/strake/broker/internal/gate"
 	"github.com/strake/strake/broker/internal/group"
@@ -29,6 +32,7 @@ const (
 
 // Limits are those on the connections to a port.
 type Limits struct {
+	Security
 	Gate *gate.Gate
 	// Stall is how far a client may fall behind within a request or a response.
 	Stall  time.Duration
@@ -41,6 +45,7 @@ func (n *Node) Serve(ctx context.Context, listener *net.TCPListener, limits Limi
 	defer connections.Wait()
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
 	patient := gate.Patient(listener, n.logger)
+	sparing := gate.Sparing(n.logger)
 	for {
 		socket, err := patient.Accept()
 		if err != nil {
@@ -52,17 +57,43 @@ func (n *Node) Serve(ctx context.Context, listener *net.TCPListener, limits Limi
 				// The place is freed before the socket closes, so that a client which sees the close
 				// can connect again at once.
 				defer limits.Gate.Release(socket)
-				n.serveConnection(ctx, socket.(*net.TCPConn), limits)
+				n.serveSocket(ctx, socket.(*net.TCPConn), limits, sparing)
 			})
 		}
 	}
+}
+
+// serveSocket logs to sparing what a client causes before it is let in.
+func (n *Node) serveSocket(ctx context.Context, tcp *net.TCPConn, limits Limits, sparing *slog.Logger) {
+	defer context.AfterFunc(ctx, func() {
+		_ = tcp.CloseRead() // if it fails, the socket is closed already
+		time.AfterFunc(stopGrace, func() { tcp.Close() })
+	})()
+	socket, login, err := n.establish(ctx, tcp, limits)
+	if secured, ok := socket.(*tls.Conn); ok {
+		// Without TLS's own goodbye, OpenSSL's clients report an error.
+		defer func() { _ = secured.CloseWrite() }()
+	}
+	if err == nil {
+		n.serveConnection(ctx, socket, login, limits)
+	} else if ctx.Err() == nil && !hungUp(err) && !errors.Is(err, io.EOF) {
+		sparing.Warn("refusing a connection", "client", tcp.RemoteAddr(), "error", err)
+	}
+}
+
+// ServeLocal answers a connection from inside the process, with the rights of a login,
+// until it is closed or ctx is done.
+func (n *Node) ServeLocal(ctx context.Context, socket net.Conn, login *auth.Login, limits Limits) {
+	defer context.AfterFunc(ctx, func() { socket.Close() })()
+	n.serveConnection(ctx, socket, login, limits)
 }
 
 // A connection answers one request at a time, which keeps them in order and
 // lets a client that does not read hold up no more than one response.
 type connection struct {
 	node    *Node
-	socket  *net.TCPConn
+	socket  net.Conn // unless it has TLS, the bare socket, which takes sendfile
+	login   *auth.Login
 	host    string
 	stall   time.Duration
 	in      *bufio.Reader
@@ -72,12 +103,8 @@ type connection struct {
 	held    holding
 }
 
-func (n *Node) serveConnection(ctx context.Context, socket *net.TCPConn, limits Limits) {
-	defer context.AfterFunc(ctx, func() {
-		_ = socket.CloseRead() // if it fails, the socket is closed already
-		time.AfterFunc(stopGrace, func() { socket.Close() })
-	})()
-	c := &connection{node: n, socket: socket, stall: limits.Stall, memory: limits.Memory}
+func (n *Node) serveConnection(ctx context.Context, socket net.Conn, login *auth.Login, limits Limits) {
+	c := &connection{node: n, socket: socket, login: login, stall: limits.Stall, memory: limits.Memory}
 	c.host, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
 	c.in = bufio.NewReader(c)
 	for ctx.Err() == nil {
@@ -111,18 +138,14 @@ func (c *connection) Read(p []byte) (int, error) {
 }
 
 func (c *connection) exchange(ctx context.Context) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = errors.Join(err, fmt.Errorf("panic: %v\n%s", cause, debug.Stack()))
-		}
-	}()
+	defer catchPanic(&err)
 	defer c.held.release()
 	req, err := wire.ReadRequest(c.in, func(key kmsg.Key, size int64) error { return c.admit(ctx, key, size) })
 	if err != nil {
 		return err
 	}
 	ctx = c.holdForHandler(ctx, req.Body)
-	resp, err := c.node.handle(ctx, req.Body, group.Client{ID: req.ClientID, Host: "/" + c.host})
+	resp, err := c.node.handleAs(ctx, c.login, req.Body, group.Client{ID: req.ClientID, Host: "/" + c.host})
 	if resp == nil {
 		return err
 	}
@@ -137,6 +160,13 @@ func (c *connection) exchange(ctx context.Context) (err error) {
 		return err
 	}
 	return c.send(parts)
+}
+
+// catchPanic, when deferred, makes a panic cost one connection and not the process.
+func catchPanic(err *error) {
+	if cause := recover(); cause != nil {
+		*err = errors.Join(*err, fmt.Errorf("panic: %v\n%s", cause, debug.Stack()))
+	}
 }
 
 func (c *connection) send(parts []wire.Part) error {
@@ -155,5 +185,5 @@ func (c *connection) send(parts []wire.Part) error {
 // hungUp reports whether the client has closed the connection, as a consumer
 // ordinarily does in the middle of a long poll.
 func hungUp(err error) bool {
-	return errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
+	return errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, io.ErrClosedPipe)
 }

@@ -30,6 +30,8 @@ func (n *Node) handle(ctx context.Context, request kmsg.Request, client group.Cl
 
 	case *kmsg.ApiVersionsRequest:
 		return apiVersions(req), nil
+	case *kmsg.SASLHandshakeRequest, *kmsg.SASLAuthenticateRequest:
+		return illegalSASLState(req), nil
 	case *kmsg.MetadataRequest:
 		return n.metadata(ctx, req)
 	case *kmsg.FindCoordinatorRequest:

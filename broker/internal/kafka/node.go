@@ -31,6 +31,7 @@ type Node struct {
 	fetches      *fetch.Sessions
 	self         broker.Node
 	logger       *slog.Logger
+	autoCreates  bool
 
 	// Deleting a topic excludes commits, so that none outlives its topic.
 	deleting sync.RWMutex
@@ -50,6 +51,7 @@ type Node struct {
 // of zero, the groups' offsets never expire.
 func Open(dir string, opts broker.Options, offsetsRetention time.Duration) (_ *Node, err error) {
 	n := &Node{self: opts.Self, logger: opts.Log.Logger, checking: newTurns(), searching: newTurns()}
+	n.autoCreates = !opts.NoAutoCreate
 	n.retries = newRetries(n.logger)
 	n.fetches = fetch.NewSessions(n.findLeader, n.code, fetch.DefaultLimits())
 	opts.Log.RequireFirstSequence = true

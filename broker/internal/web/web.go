@@ -6,11 +6,16 @@ import (
 	"net/http"
 
 	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/auth"
 	"github.com/strake/strake/broker/internal/httpjson"
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/log/prom"
 )
+
+// TopicMetadata is the pattern of the KAFKA-238 route. A read-only user may post to it,
+// and then creates nothing.
+const TopicMetadata = "POST /topicMetadata"
 
 // A Broker is what the routes describe.
 type Broker interface {
@@ -34,16 +39,20 @@ func NewMux(b Broker) *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /topics", s.topics)
 	mux.HandleFunc("GET /topics/{name}", s.topic)
-	mux.HandleFunc("POST /topicMetadata", s.topicMetadata)
+	mux.HandleFunc(TopicMetadata, s.topicMetadata)
 	mux.HandleFunc("GET /healthz", s.health)
 	mux.Handle("GET /metrics", prom.NewHandler(s.partitions, prom.Options{Volume: s.catalog.Volume}))
 	return mux
 }
 
 // metadata answers a request's questions about topics, and decides whether it may
-// create those that are unknown. A GET changes nothing.
+// create those that are unknown. A GET changes nothing, nor does a read-only user.
 func (s site) metadata(r *http.Request, ask broker.MetadataRequest) (broker.Metadata, error) {
-	ask.NoAutoCreate = r.Method != http.MethodPost
+	readOnly, err := auth.FromContext(r.Context()).ReadOnly()
+	if err != nil {
+		return broker.Metadata{}, err
+	}
+	ask.NoAutoCreate = readOnly || r.Method != http.MethodPost
 	return s.broker.Metadata(r.Context(), ask)
 }
 

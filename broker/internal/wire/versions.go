@@ -20,6 +20,9 @@ var versions = map[kmsg.Key]struct{ oldest, newest int16 }{
 	kmsg.DescribeProducers:    {0, 0},
 	kmsg.DescribeLogDirs:      {0, 3},
 
+	kmsg.SASLHandshake:    {0, 1},
+	kmsg.SASLAuthenticate: {0, 2},
+
 	kmsg.ApiVersions:             {0, 4},
 	kmsg.Metadata:                {0, 12},
 	kmsg.FindCoordinator:         {0, 4},
