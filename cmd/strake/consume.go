@@ -23,6 +23,7 @@ type consumeCommand struct {
 	cursor           string
 	until, remaining int64 // the offset and the count at which to stop
 	format           recordio.Format
+	decoded          decodedFormat
 	isolation        log.Isolation
 	follow, toLogEnd bool
 }
@@ -39,13 +40,21 @@ damage it names the place and exits 1, having printed what came before.
 
 With --cursor it goes on where the last run with that name stopped. The cursor moves
 over lines once they are written, so a kill may repeat some but skips none. A pipe takes
-more than its reader may use, so ask for a few records with --max and not with head.`,
+more than its reader may use, so ask for a few records with --max and not with head.
+
+--decode prints a partition of Kafka's __consumer_offsets or __transaction_state as JSON.
+A record that it cannot decode is printed in base64, with the reason.`,
 		Example: `  strake consume orders-0
   strake consume orders-0 --from 1200 --max 10 --format json
   strake consume orders-0 --since 2024-05-01T12:00:00Z --isolation committed
   strake consume orders-0 --last 10 --follow
-  strake consume orders-0 --cursor billing --max 100`,
+  strake consume orders-0 --cursor billing --max 100
+  strake consume /var/lib/kafka/data/__consumer_offsets-7 --decode`,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := c.prepareDecoding(cmd, args[0]); err != nil {
+				return err
+			}
+			defer c.decoded.noteUndecoded(cmd)
 			return withLog(cmd, args[0], readOptions(c.toLogEnd), func(l *log.Log) error { return c.run(cmd, l, args[0]) })
 		},
 	})
@@ -57,9 +66,29 @@ more than its reader may use, so ask for a few records with --max and not with h
 	cmd.Flags().BoolVarP(&c.follow, "follow", "f", false, "wait for more records at the end")
 	addFlag(cmd, &c.remaining, parseNumber, "max", "", "stop after `N` records")
 	addFormatFlags(cmd, &c.format)
+	c.decoded.addFlag(cmd)
 	addIsolationFlag(cmd, &c.isolation)
 	addToLogEndFlag(cmd, &c.toLogEnd)
 	return cmd
+}
+
+func (c *consumeCommand) prepareDecoding(cmd *cobra.Command, dir string) error {
+	switch flags := cmd.Flags(); {
+	case !flags.Changed("decode"):
+		return nil
+	case flags.Changed("key-separator"), flags.Changed("format") && !c.format.JSON:
+		return usagef("--decode prints JSON, so it takes neither --format lines nor --key-separator")
+	case isDataDir(dir):
+		return errDataDir(dir)
+	}
+	return cmp.Or(checkDir(dir), c.decoded.chooseTopic(dir))
+}
+
+func (c *consumeCommand) lineFormat() lineFormat {
+	if c.decoded.topic != nil {
+		return &c.decoded
+	}
+	return c.format
 }
 
 func parseStart(text string) (int64, error) {
@@ -95,7 +124,7 @@ func (c *consumeCommand) run(cmd *cobra.Command, l *log.Log, dir string) (err er
 	if err != nil {
 		return err
 	}
-	err = c.read(ctx, l, &printer{out: cmd.OutOrStdout(), format: c.format})
+	err = c.read(ctx, l, &printer{out: cmd.OutOrStdout(), format: c.lineFormat()})
 	switch {
 	case errors.Is(err, log.ErrOffsetOutOfRange):
 		return fmt.Errorf("%w; choose --from in that range, or earliest or latest", err)

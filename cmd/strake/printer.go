@@ -3,18 +3,22 @@ package main
 import (
 	"io"
 
-	"github.com/strake/strake/cmd/strake/internal/recordio"
 	"github.com/strake/strake/record"
 )
 
 // flushBytes is how much a printer gathers for one write.
 const flushBytes = 64 << 10
 
+// A lineFormat appends a record's line, with its ending.
+type lineFormat interface {
+	Append(dst []byte, r record.Record) []byte
+}
+
 // A printer writes records as whole lines, and so knows which have left the process.
 // After its first error it writes nothing more.
 type printer struct {
 	out    io.Writer
-	format recordio.Format
+	format lineFormat
 	// written, unless nil, gets the offset of the last record of each write that succeeds.
 	written func(offset int64) error
 

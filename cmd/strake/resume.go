@@ -18,7 +18,7 @@ func (c *consumeCommand) resume(ctx context.Context, cmd *cobra.Command, l *log.
 	for {
 		c.from = cursor.Position()
 		end := bound(l.Offsets(), c.isolation)
-		out := &printer{out: cmd.OutOrStdout(), format: c.format, written: ack.written}
+		out := &printer{out: cmd.OutOrStdout(), format: c.lineFormat(), written: ack.written}
 		err := c.read(ctx, l, out)
 		if err == nil && c.mayReachEnd() {
 			c.noteWhatIsLeft(cmd, dir, l.Offsets())
