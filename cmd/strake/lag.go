@@ -12,51 +12,59 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/strake/strake/broker/offsets"
 )
 
 type lagCommand struct {
-	cluster []kgo.Opt
-	connect connectFlags
-	request offsets.PositionsRequest
-	asJSON  bool
+	live     liveFlags
+	toLogEnd bool
+	request  offsets.PositionsRequest
+	asJSON   bool
 }
 
 func newLagCommand() *cobra.Command {
 	var l lagCommand
 	cmd := &cobra.Command{
-		Use:   "lag --bootstrap-server HOST:PORT",
+		Use:   "lag {DIR... | --bootstrap-server HOST:PORT}",
 		Short: "Show how far behind consumer groups are",
 		Long: `Show where consumer groups stand in each partition of their topics, on a running
-Strake or Apache Kafka cluster.
+Strake or Apache Kafka cluster, or in the data directory of a broker of either, stopped
+or not. Several directories of one Kafka cluster may be named together.
 
 The position is the next offset that the group reads, and the lag is from there to
 the high watermark. With no position ("-", or -1 in JSON) it is from the low one.
 
-A note marks a position that is outside the log, and a partition that is deleted or
-offline. If one is offline the others are still shown, and the exit status is 1.`,
+A note marks a position that is outside the log, and a partition that is deleted,
+offline, or not in the directory. If one is offline the others are still shown, and
+the exit status is 1.`,
 		Example: `  strake lag --bootstrap-server localhost:9092
-  strake lag --bootstrap-server localhost:9092 --group billing --json`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return l.run(cmd) },
+  strake lag --bootstrap-server localhost:9092 --group billing --json
+  strake lag /var/lib/kafka/data`,
+		RunE: l.run,
 	}
-	addFlag(cmd, &l.cluster, parseCluster, "bootstrap-server", "", "a broker's `HOST:PORT`")
-	must(cmd.MarkFlagRequired("bootstrap-server"))
-	l.connect.addFlags(cmd, "")
+	l.live.addFlags(cmd, "a broker's data directory")
 	cmd.Flags().StringArrayVar(&l.request.Groups, "group", nil, "show only the group with this `NAME`; may be repeated")
 	addJSONFlag(cmd, &l.asJSON)
 	addFlag(cmd, &l.request.Timeout, parseInterval, "timeout", "10s", "give up on a cluster that takes this `DURATION` over a group")
+	cmd.Flags().BoolVar(&l.toLogEnd, "to-log-end", false, "in a directory, count the records above the high watermark too")
+	cmd.MarkFlagsMutuallyExclusive("bootstrap-server", "to-log-end")
 	return cmd
 }
 
-func (l *lagCommand) run(cmd *cobra.Command) error {
-	cluster, err := l.connect.options(l.cluster)
-	if err != nil {
-		return err
+func (l *lagCommand) survey(cmd *cobra.Command, dirs []string) ([]offsets.Finding, error) {
+	if !l.live.given() {
+		return surveyDirs(cmd, dirs, l.request.Groups, l.toLogEnd)
 	}
-	findings, err := offsets.Survey(cmd.Context(), cluster, l.request)
+	cluster, err := l.live.options()
+	if err != nil {
+		return nil, err
+	}
+	return offsets.Survey(cmd.Context(), cluster, l.request)
+}
+
+func (l *lagCommand) run(cmd *cobra.Command, dirs []string) error {
+	findings, err := l.survey(cmd, dirs)
 	if len(findings) == 0 {
 		if err == nil {
 			notef(cmd, "found no group with a topic")
@@ -73,12 +81,16 @@ func (l *lagCommand) run(cmd *cobra.Command) error {
 	return errors.Join(err, offlineError(findings))
 }
 
+func isAbsent(f offsets.Finding) bool { return errors.Is(f.Err, errAbsent) }
+
+func isOffline(f offsets.Finding) bool { return f.Offline() && !isAbsent(f) }
+
 // offlineError counts a partition once, however many groups read it.
 func offlineError(findings []offsets.Finding) error {
 	var first error
 	offline := make(map[string]bool)
 	for _, f := range findings {
-		if f.Offline() {
+		if isOffline(f) {
 			first = cmp.Or(first, f.Err)
 			offline[fmt.Sprint(f.Topic, "-", f.Partition)] = true
 		}
@@ -118,6 +130,8 @@ func printLagTable(w io.Writer, findings []offsets.Finding) error {
 
 func lagNote(f offsets.Finding) string {
 	switch {
+	case isAbsent(f):
+		return "not here"
 	case f.Offline():
 		return "offline"
 	case f.Err != nil:
@@ -151,6 +165,7 @@ type lagJSON struct {
 	PastEnd       int64  `json:"past_end,omitempty"`
 	Offline       bool   `json:"offline,omitempty"`
 	Deleted       bool   `json:"deleted,omitempty"`
+	NotHere       bool   `json:"not_here,omitempty"`
 	Error         string `json:"error,omitempty"`
 }
 
@@ -162,7 +177,8 @@ func printLagJSON(w io.Writer, findings []offsets.Finding) error {
 			row.LowWatermark, row.HighWatermark, row.Lag = &f.LowWatermark, &f.HighWatermark, new(f.Lag())
 			row.Gone, row.PastEnd = f.Gone(), max(-f.Lag(), 0)
 		} else {
-			row.Offline, row.Deleted, row.Error = f.Offline(), !f.Offline(), f.Err.Error()
+			row.Offline, row.Deleted, row.NotHere = isOffline(f), !f.Offline(), isAbsent(f)
+			row.Error = f.Err.Error()
 		}
 		if err := out.Encode(row); err != nil {
 			return err

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -8,8 +9,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/strake/strake/cmd/strake/internal/recordio"
 	"github.com/strake/strake/log"
@@ -27,6 +30,8 @@ type offsetsCommand struct {
 	spec      int64
 	isolation log.Isolation
 	toLogEnd  bool
+	live      liveFlags
+	timeout   time.Duration
 
 	topic           *regexp.Regexp
 	partitions      []int64
@@ -36,13 +41,15 @@ type offsetsCommand struct {
 
 func newOffsetsCommand() *cobra.Command {
 	var o offsetsCommand
-	cmd := manyDirs(&cobra.Command{
-		Use:   "offsets DIR...",
+	cmd := &cobra.Command{
+		Use:   "offsets {DIR... | --bootstrap-server HOST:PORT}",
 		Short: "Look up offsets, as kafka-get-offsets does",
 		Long: `Print topic:partition:offset for each partition, and no line where there is no answer.
 
-DIR is a partition directory, a broker's data directory or a volume. --time takes
-milliseconds or RFC 3339, for the first record of that time or later, or one of:
+DIR is a partition directory, a broker's data directory or a volume. With
+--bootstrap-server it asks a running Strake or Apache Kafka cluster instead.
+
+--time takes milliseconds or RFC 3339, for the first record of that time or later, or one of:
 
   -1  latest                    the high watermark; if committed, the last stable offset
   -2  earliest                  the log start
@@ -53,9 +60,10 @@ milliseconds or RFC 3339, for the first record of that time or later, or one of:
 		Example: `  strake offsets orders-0
   strake offsets orders-0 --time -1 --isolation committed
   strake offsets /var/lib/kafka/data --topic 'orders.*' --time 2024-05-01T12:00:00Z
-  strake offsets /var/lib/kafka/data --topic-partitions 'orders:0-3,payments:1'`,
+  strake offsets /var/lib/kafka/data --topic-partitions 'orders:0-3,payments:1'
+  strake offsets --bootstrap-server localhost:9092 --time -1 --isolation committed`,
 		RunE: o.run,
-	})
+	}
 	addFlag(cmd, &o.spec, parseOffsetSpec, "time", "latest", "the `TIME` to look up, or a name or number from above", offsetNames...)
 	addIsolationFlag(cmd, &o.isolation)
 	addToLogEndFlag(cmd, &o.toLogEnd)
@@ -64,6 +72,8 @@ milliseconds or RFC 3339, for the first record of that time or later, or one of:
 	addFlag(cmd, &o.patterns, listOf(parsePartitionPattern), "topic-partitions", "",
 		"only what matches a `LIST` of REGEXP, REGEXP:N or REGEXP:FROM-TO, without TO; either end may be left out")
 	cmd.Flags().BoolVar(&o.excludeInternal, "exclude-internal-topics", false, "leave out Kafka's own topics")
+	o.live.addFlags(cmd, "a partition directory, several, a broker's data directory")
+	addFlag(cmd, &o.timeout, parseInterval, "timeout", "10s", "give up on a broker that takes this `DURATION` to answer")
 	cmd.MarkFlagsMutuallyExclusive("topic-partitions", "topic")
 	cmd.MarkFlagsMutuallyExclusive("topic-partitions", "partitions")
 	return cmd
@@ -71,24 +81,69 @@ milliseconds or RFC 3339, for the first record of that time or later, or one of:
 
 func (o *offsetsCommand) run(cmd *cobra.Command, dirs []string) error {
 	noteSeconds(cmd, o.spec)
+	if o.live.given() {
+		return o.runLive(cmd)
+	}
 	partitions := slices.DeleteFunc(findPartitions(cmd, dirs), func(p partitionDir) bool {
 		return !o.wants(p) && checkDir(p.path) == nil // no filter hides a mistyped directory
 	})
 	if len(partitions) == 0 {
 		return errors.New("no partition matches; 'strake describe' lists them")
 	}
-	// Kafka's order, in which partition 10 comes before 2.
-	slices.SortStableFunc(partitions, func(a, b partitionDir) int { return strings.Compare(a.String(), b.String()) })
+	slices.SortStableFunc(partitions, inKafkasOrder)
 	return eachPartition(cmd, partitions, func(p partitionDir) error {
 		return withLog(cmd, p.path, readOptions(o.toLogEnd), func(l *log.Log) error {
 			found, err := l.ListOffset(cmd.Context(), o.spec, o.isolation)
-			if err == nil && found.Offset >= 0 {
-				_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s:%d:%d\n", p.topic, p.partition, found.Offset)
+			if err == nil {
+				err = printOffset(cmd, p, found.Offset)
 			}
 			noteHiddenTail(cmd, p.path, l.Offsets())
 			return err
 		})
 	})
+}
+
+func (o *offsetsCommand) runLive(cmd *cobra.Command) error {
+	opts, err := o.live.options()
+	if err != nil {
+		return err
+	}
+	// The client's own limit would cut a slow answer short, and ask again.
+	client, err := kgo.NewClient(append(opts, kgo.ClientID("strake"), kgo.DisableClientMetrics(),
+		kgo.RequestTimeoutOverhead(min(max(o.timeout, time.Second), 15*time.Minute)))...)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	partitions, err := offsetQuery{o, client}.lookUp(cmd.Context())
+	if err != nil {
+		return err
+	}
+	if len(partitions) == 0 {
+		return errors.New("no partition of the cluster matches")
+	}
+	var outcome error
+	for _, p := range partitions {
+		if p.err != nil {
+			report(cmd, fmt.Errorf("%s: %w", p.partitionDir, p.err))
+			outcome = errReported
+		} else if err := printOffset(cmd, p.partitionDir, p.offset); err != nil {
+			return cmp.Or(outcome, err)
+		}
+	}
+	return outcome
+}
+
+// inKafkasOrder puts partition 10 before 2.
+func inKafkasOrder(a, b partitionDir) int { return strings.Compare(a.String(), b.String()) }
+
+// printOffset prints no line where there is no answer.
+func printOffset(cmd *cobra.Command, p partitionDir, offset int64) error {
+	if offset < 0 {
+		return nil
+	}
+	_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s:%d:%d\n", p.topic, p.partition, offset)
+	return err
 }
 
 func (o *offsetsCommand) wants(p partitionDir) bool {

@@ -99,7 +99,7 @@ func TestWrongCallsAboutClusters(t *testing.T) {
 		status int
 		reason string
 	}{
-		{"lag", exitUsage, `"bootstrap-server" not set`},
+		{"lag", exitUsage, `or --bootstrap-server`},
 		{"lag --bootstrap-server 9092", exitUsage, "want HOST:PORT"},
 		{"lag --group nobody --bootstrap-server " + s.addr, exitFailure, `unknown group "nobody"`},
 		{"lag --bootstrap-server " + s.addr, exitOK, "found no group"},
