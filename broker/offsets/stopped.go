@@ -15,9 +15,16 @@ func storedGroups(l *log.Log) (map[string]seam.Group, error) {
 	if err != nil {
 		return nil, err
 	}
+	subscriptions, err := coordinator.ReadSubscriptions(l)
+	if err != nil {
+		return nil, err
+	}
 	groups := make(map[string]seam.Group)
+	for name, topics := range subscriptions {
+		groups[name] = seam.Group{Subscribed: topics}
+	}
 	for name, offsets := range stored {
-		var g seam.Group
+		g := groups[name]
 		for p, o := range offsets {
 			g.Positions = append(g.Positions, seam.Position{Topic: p.Topic, Partition: p.Index, Offset: o.Offset})
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/record"
@@ -187,9 +188,14 @@ func TestLagOfStrakesDirectoryIsThatOfItsBroker(t *testing.T) {
 	_, err = admin.DeleteGroup(s.ctx, "gone")
 	require.NoError(t, err)
 
+	member := s.client(kgo.ConsumerGroup("member"), kgo.ConsumeTopics("t"), kgo.DisableAutoCommit(), kgo.RequestRetries(0))
+	require.NoError(t, member.PollRecords(s.ctx, 1).Err())
+
 	live, _, _ := s.lag()
 	liveJSON, _, _ := s.lag("--json", "--group", "h")
-	require.Equal(t, []string{"g t 0 2 0 5 3 -", "g t 1 - 0 0 0 -", "h t 0 9 0 5 -4 4 past the end", "h t 1 - 0 0 0 -"}, rowsOf(live))
+	require.Equal(t, []string{
+		"g t 0 2 0 5 3 -", "g t 1 - 0 0 0 -", "h t 0 9 0 5 -4 4 past the end", "h t 1 - 0 0 0 -", "member t 0 - 0 5 5 -", "member t 1 - 0 0 0 -",
+	}, rowsOf(live))
 	require.Equal(t, outcome{stdout: live}, runStrake(t, "lag", dir))
 	require.NoError(t, s.Process.Kill())
 	require.Error(t, s.Wait())
