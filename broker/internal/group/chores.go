@@ -74,6 +74,8 @@ func (g *group) choresDue(now time.Time) time.Time {
 
 // attend is the agenda's visit to a group.
 func (c *Coordinator) attend(g *group) {
+	// While a slow write holds the lock, heartbeats that came in time wait for it too.
+	arrived := time.Now()
 	g.mu.Lock()
 	if g.dropped {
 		g.mu.Unlock()
@@ -82,7 +84,7 @@ func (c *Coordinator) attend(g *group) {
 	defer c.unlock(g)
 	g.chores.booked = time.Time{}
 	now := time.Now()
-	g.expire(now)
+	g.expire(arrived, now)
 	if !now.Before(g.chores.retryAt) {
 		c.noteOutcome(g, c.doChores(g, now))
 	}

@@ -124,7 +124,8 @@ func FuzzRows(f *testing.F) {
 			require.NoError(t, err)
 		}
 		for year := range 3 {
-			g.expire(now.AddDate(year+1, 0, 0))
+			later := now.AddDate(year+1, 0, 0)
+			g.expire(later, later)
 		}
 		require.Equal(t, empty, g.state)
 	})

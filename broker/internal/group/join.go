@@ -119,12 +119,13 @@ func (g *membership) rejoin(a application, now time.Time) (waiter[Joined], error
 // and fences the last one. A stable group goes on undisturbed if its protocol still wins.
 func (g *membership) succeed(m *member, a application, now time.Time) waiter[Joined] {
 	formerID := m.id
+	votesAlike := slices.EqualFunc(m.protocols, a.protocols, func(a, b protocol) bool { return a.Name == b.Name })
 	g.interrupt(m, kerr.FencedInstanceID)
 	g.rename(m, a.newID)
 	g.update(m, a, now)
 	g.touch(formerID)
 	g.touch(m.id)
-	if g.state != stable || g.elect(g.protocol, g.leader) != g.protocol {
+	if g.state != stable || !votesAlike && g.elect(g.protocol, g.leader) != g.protocol {
 		return g.awaitGeneration(m, now)
 	}
 	j := g.joined(m)

@@ -262,11 +262,11 @@ func (g *membership) dismiss(who Identity) error {
 	return err
 }
 
-// expire acts on the times that have run out, and works out when the next one will.
-func (g *membership) expire(now time.Time) {
+// expire acts on the times that had run out by asOf, and works out when the next one will.
+func (g *membership) expire(asOf, now time.Time) {
 	g.due = time.Time{}
-	g.expireInvitations(now)
-	overdue := isDue(g.deadline, now)
+	g.expireInvitations(asOf)
+	overdue := isDue(g.deadline, asOf)
 	if overdue {
 		g.deadline = time.Time{}
 	}
@@ -274,7 +274,7 @@ func (g *membership) expire(now time.Time) {
 	for _, m := range g.members {
 		switch {
 		case m.isWaiting():
-		case isDue(m.expiresAt, now), overdue && g.isLate(m):
+		case isDue(m.expiresAt, asOf), overdue && g.isLate(m):
 			g.evict(m)
 		default:
 			g.due = earliest(g.due, m.expiresAt)

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/strake/strake/broker/internal/table"
+	"github.com/strake/strake/internal/vfs/simfs"
 	"github.com/strake/strake/log"
 )
 
@@ -130,6 +131,20 @@ func TestAStaticMemberRestartsWithoutARebalanceAndFencesItsFormerSelf(t *testing
 	})
 }
 
+func TestAStaticMemberThatChangesTheGroupsProtocolBringsARebalance(t *testing.T) {
+	inRig(t, Options{}, func(r *rig) {
+		restart := func(protocols ...string) int32 {
+			a := r.static("a")
+			a.protocols = protocols
+			require.NoError(r.t, a.join().outcome(r.t))
+			require.Equal(r.t, protocols[0], a.joined.Protocol)
+			require.NoError(r.t, a.sync(a).outcome(r.t))
+			return a.joined.Generation
+		}
+		require.Equal(r.t, []int32{1, 1, 2}, []int32{restart("range"), restart("range", "sticky"), restart("sticky", "range")})
+	})
+}
+
 func TestAStaticMemberKeepsItsPlaceThroughARebalanceWhileItsSessionLasts(t *testing.T) {
 	inRig(t, Options{}, func(r *rig) {
 		a, b := r.static("a"), r.dynamic("b")
@@ -159,6 +174,28 @@ func TestNamesThatCouldNotBeStoredAreRefused(t *testing.T) {
 		r.settle(c)
 		r.crash()
 		require.NoError(r.t, c.heartbeat(), "a client id may be any bytes")
+	})
+}
+
+func TestASlowWriteDoesNotCountAgainstSessions(t *testing.T) {
+	inRig(t, Options{}, func(r *rig) {
+		a := r.dynamic("a")
+		r.settle(a)
+		r.disk.BeforeStep(func(s simfs.Step) {
+			if s.Op == simfs.Sync {
+				time.Sleep(sessionTimeout - time.Second)
+			}
+		})
+		require.NoError(r.t, a.commit("t"))
+		r.disk.BeforeStep(nil)
+		r.pass(sessionTimeout - time.Second)
+		r.requireState(stable, 1)
+
+		// This is a visit that has waited for the lock beyond the session's end.
+		g := r.lock("g")
+		g.expire(time.Now(), time.Now().Add(sessionTimeout))
+		r.unlock(g)
+		require.NoError(r.t, a.heartbeat())
 	})
 }
 

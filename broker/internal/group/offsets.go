@@ -43,6 +43,10 @@ func (c *Coordinator) Commit(commit Commit) error {
 		if err := g.checkCommit(commit, now); err != nil {
 			return err
 		}
+		if m := g.members[commit.MemberID]; m != nil {
+			// Its heartbeats wait behind this request, for as long as the writes take.
+			defer func() { g.renew(m, time.Now()) }()
+		}
 		// Otherwise a restart could bring back a member whose successor has committed.
 		if err := c.save(g); err != nil {
 			return err
