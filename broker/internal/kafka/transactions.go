@@ -97,49 +97,48 @@ func (n *Node) addPartitionsToTxn(req *kmsg.AddPartitionsToTxnRequest) kmsg.Resp
 
 // addPartitions adds all the partitions or none, or only says which have been added.
 func (n *Node) addPartitions(x kmsg.AddPartitionsToTxnRequestTransaction, knowsFenced bool) kmsg.AddPartitionsToTxnResponseTransaction {
-	var (
-		partitions []table.Partition
-		outcome    error
-	)
-	codes := map[table.Partition]int16{}
+	var partitions []table.Partition
+	refused := map[table.Partition]int16{}
 	for _, t := range x.Topics {
 		for _, index := range t.Partitions {
 			p := table.Partition{Topic: t.Topic, Index: index}
-			if _, isRepeated := codes[p]; isRepeated {
-				continue
-			}
-			_, err := n.catalog.Log(p.Topic, p.Index)
-			if err != nil {
-				outcome = kerr.OperationNotAttempted
-			}
-			codes[p] = n.code(err)
 			partitions = append(partitions, p)
+			if _, err := n.catalog.Log(p.Topic, p.Index); err != nil {
+				refused[p] = n.code(err)
+			}
 		}
 	}
+	var outcome error
 	producer := transaction.Producer{ID: x.ProducerID, Epoch: x.ProducerEpoch}
 	switch {
-	case outcome != nil:
+	case len(refused) > 0:
+		outcome = kerr.OperationNotAttempted
 	case x.VerifyOnly:
 		var absent []table.Partition
 		absent, outcome = n.transactions.Admit(x.TransactionalID, producer, partitions, transaction.FirstProtocol)
 		for _, p := range absent {
-			codes[p] = kerr.TransactionAbortable.Code
+			refused[p] = kerr.TransactionAbortable.Code
 		}
 	default:
 		outcome = n.transactions.Add(x.TransactionalID, producer, partitions, nil)
 	}
 
 	code := n.transactionCode(outcome, knowsFenced)
+	// Kafka repeats the request when it has one answer for all, and otherwise names each partition once.
+	isUniform := len(refused) == 0 && !x.VerifyOnly
+	seen := set[table.Partition]{}
 	answer := kmsg.AddPartitionsToTxnResponseTransaction{TransactionalID: x.TransactionalID}
-	places := map[string]int{}
-	for _, p := range partitions {
-		if _, ok := places[p.Topic]; !ok {
-			places[p.Topic] = len(answer.Topics)
-			answer.Topics = append(answer.Topics, kmsg.AddPartitionsToTxnResponseTransactionTopic{Topic: p.Topic})
+	for _, t := range x.Topics {
+		topic := kmsg.AddPartitionsToTxnResponseTransactionTopic{Topic: t.Topic}
+		for _, index := range t.Partitions {
+			if p := (table.Partition{Topic: t.Topic, Index: index}); isUniform || seen.add(p) {
+				topic.Partitions = append(topic.Partitions,
+					kmsg.AddPartitionsToTxnResponseTransactionTopicPartition{Partition: index, ErrorCode: cmp.Or(refused[p], code)})
+			}
 		}
-		topic := &answer.Topics[places[p.Topic]]
-		topic.Partitions = append(topic.Partitions,
-			kmsg.AddPartitionsToTxnResponseTransactionTopicPartition{Partition: p.Index, ErrorCode: cmp.Or(codes[p], code)})
+		if isUniform || len(topic.Partitions) > 0 {
+			answer.Topics = append(answer.Topics, topic)
+		}
 	}
 	return answer
 }
@@ -153,7 +152,11 @@ func (n *Node) addOffsetsToTxn(req *kmsg.AddOffsetsToTxnRequest) kmsg.Response {
 }
 
 // commitInTransaction runs store while the request's transaction has its group and cannot end.
+// A request that names no partition which exists opens no transaction.
 func (n *Node) commitInTransaction(req *kmsg.TxnOffsetCommitRequest, store func() error) (code int16) {
+	if !n.namesAPartition(req) {
+		return 0
+	}
 	// A group that cannot exist would keep its transaction from ending.
 	err := group.CheckName(req.Group)
 	if err == nil {
@@ -161,6 +164,17 @@ func (n *Node) commitInTransaction(req *kmsg.TxnOffsetCommitRequest, store func(
 		err = n.transactions.Within(req.TransactionalID, producer, req.Group, protocolIf(req.Version >= 5), store)
 	}
 	return n.transactionCode(abortableIf(req.Version >= 4, err), false)
+}
+
+func (n *Node) namesAPartition(req *kmsg.TxnOffsetCommitRequest) bool {
+	for _, t := range req.Topics {
+		for _, p := range t.Partitions {
+			if _, err := n.catalog.Log(t.Topic, p.Partition); !isGone(err) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func (n *Node) endTxn(req *kmsg.EndTxnRequest) kmsg.Response {
