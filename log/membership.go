@@ -6,48 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"sync"
 
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/appender"
 	"github.com/strake/strake/log/internal/journal"
+	"github.com/strake/strake/log/internal/membership"
 	"github.com/strake/strake/log/internal/staging"
 	"github.com/strake/strake/log/internal/state"
 )
-
-// borrowed has a channel for the real path of each volume that a call has borrowed, which
-// is closed when that ends.
-var borrowed sync.Map
-
-// borrow keeps the calls of one process from finding each other's lock on a volume. A call
-// that waits for its disk holds up none on another volume.
-func borrow(volume vfs.Dir) (giveBack func()) {
-	path := volume.Real().Path
-	ended := make(chan struct{})
-	for {
-		other, taken := borrowed.LoadOrStore(path, ended)
-		if !taken {
-			return func() {
-				borrowed.Delete(path)
-				close(ended)
-			}
-		}
-		<-other.(chan struct{})
-	}
-}
-
-// readMembership returns a log's superblock, for its membership. That is zero if the
-// superblock is damaged or newer, which whoever goes on finds again. Any other error may
-// pass, and so must not make a member look like a plain log.
-func readMembership(dir vfs.Dir) (state.Stored, error) {
-	stored, _, err := state.ReadOwned(dir)
-	if errors.Is(err, state.ErrLost) || errors.Is(err, state.ErrNewer) || vfs.IsNoDir(err) {
-		return state.Stored{}, nil
-	}
-	return stored, err
-}
 
 // withJournal runs work on a log that is not opened through a volume. If the log is a
 // member of one all the same, work gets that volume's journal, locked and replayed, and
@@ -56,7 +24,7 @@ func (l *Log) withJournal(salvage bool, work func(j *journal.Journal, warnings [
 	if err := staging.Settle(l.dir.Dir, false); err != nil {
 		return err
 	}
-	stored, err := readMembership(l.dir.Dir)
+	stored, err := membership.Read(l.dir.Dir)
 	if err != nil {
 		return err
 	}
@@ -70,7 +38,7 @@ func (l *Log) withJournal(salvage bool, work func(j *journal.Journal, warnings [
 	if err != nil {
 		return err
 	}
-	defer borrow(dir)()
+	defer membership.Borrow(dir)()
 	j, found, err := journal.Open(dir, journal.Config{Salvage: salvage, Borrowed: true})
 	if err != nil {
 		return err
@@ -90,36 +58,12 @@ func (l *Log) readThroughJournal(salvage bool) {
 	seam.ReadThrough(l.dir.Segments, overlay)
 }
 
-// admit replays what a journal, which may be nil, still has for a log that is locked. It
-// returns the membership that the log has, and the transactions that it must commit.
-func admit(dir vfs.Dir, j *journal.Journal) (was state.Membership, decided []int64, err error) {
-	stored, err := readMembership(dir)
-	switch was = stored.Membership; {
-	case was.Volume == 0:
-	case j == nil: // it has joined since it was looked at
-		err = fmt.Errorf("%w: %s is open in a volume", ErrLocked, dir.Path)
-	case was.Volume != j.Volume():
-		err = errOtherVolume(dir, was.Volume)
-	default:
-		decided, err = j.Admit(dir, stored)
-	}
-	return was, decided, err
-}
-
-func errOtherVolume(dir vfs.Dir, volume int64) error {
-	other, err := journal.Locate(dir, volume)
-	if err != nil {
-		return err
-	}
-	return fmt.Errorf("%w: %s belongs to the volume in %s until that has been closed", ErrLocked, dir.Path, other.Path)
-}
-
 // openWritable opens a log in a seat, or alone if that is zero. It takes over the lock.
 func (l *Log) openWritable(ctx context.Context, lock *state.Lock, j *journal.Journal, seat appender.Seat, warnings []error) error {
 	if err := staging.Settle(l.dir.Dir, true); err != nil { // one may have begun since the log was looked at
 		return errors.Join(err, lock.Release())
 	}
-	was, decided, err := admit(l.dir.Dir, j)
+	was, decided, err := membership.Admit(l.dir.Dir, j)
 	unsecured := errors.Is(err, journal.ErrUnsecured) // which must not stop it, since only an open log can free space
 	if err != nil && !unsecured {
 		return errors.Join(err, lock.Release())
@@ -161,7 +105,7 @@ var errStaysWhole = errors.New("no room to leave the volume")
 // finish is recovered for that, since any other is then what a kill leaves of a log alone.
 func (v *Volume) release(name string) error {
 	dir := vfs.At(v.dir.Join(name))
-	stored, err := readMembership(dir)
+	stored, err := membership.Read(dir)
 	if err != nil || stored.Membership.Volume != v.journal.Volume() {
 		return err
 	}
@@ -173,7 +117,7 @@ func (v *Volume) release(name string) error {
 	if err != nil {
 		return err
 	}
-	was, decided, err := admit(dir, v.journal)
+	was, decided, err := membership.Admit(dir, v.journal)
 	if err == nil && len(decided) > 0 {
 		return l.finishCommits(lock, v.journal)
 	}
@@ -220,7 +164,7 @@ func VolumeOf(dir string) (string, error) {
 
 func init() {
 	seam.Incarnation = func(dir string) int64 {
-		stored, _ := readMembership(vfs.At(dir)) // whoever asks can do without
+		stored, _ := membership.Read(vfs.At(dir)) // whoever asks can do without
 		return stored.Membership.Incarnation
 	}
 }
@@ -232,7 +176,7 @@ func init() {
 // After a kill that loses nothing. After a power loss, a log may lack its last records or
 // its part of a commit. One that lacks records before others is damaged, for [Repair].
 func RepairVolume(dir string, opts VolumeOptions) (warnings []error, err error) {
-	if isVolume, err := hasVolume(vfs.At(dir)); err != nil {
+	if isVolume, err := membership.HasVolume(vfs.At(dir)); err != nil {
 		return nil, err
 	} else if !isVolume {
 		return nil, fmt.Errorf("%w: %s holds no volume", ErrNotLog, dir)
@@ -242,13 +186,4 @@ func RepairVolume(dir string, opts VolumeOptions) (warnings []error, err error) 
 		return nil, err
 	}
 	return v.warnings, v.Close()
-}
-
-func hasVolume(dir vfs.Dir) (bool, error) {
-	for _, name := range append(layout.JournalFiles[:], layout.VolumeFile) {
-		if has, err := dir.Has(name); has || err != nil {
-			return has, err
-		}
-	}
-	return false, nil
 }

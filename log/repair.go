@@ -9,6 +9,7 @@ import (
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/log/internal/appender"
 	"github.com/strake/strake/log/internal/journal"
+	"github.com/strake/strake/log/internal/membership"
 	"github.com/strake/strake/log/internal/repair"
 	"github.com/strake/strake/log/internal/staging"
 	"github.com/strake/strake/log/internal/state"
@@ -152,7 +153,7 @@ func (l *Log) repair(ctx context.Context, j *journal.Journal) (Repaired, error) 
 		return Repaired{}, err
 	}
 	if lock != nil {
-		if _, _, err := admit(l.dir.Dir, j); err != nil { // it may have joined a volume meanwhile
+		if _, _, err := membership.Admit(l.dir.Dir, j); err != nil { // it may have joined a volume meanwhile
 			return Repaired{}, errors.Join(err, lock.Release())
 		}
 	}
@@ -236,12 +237,12 @@ func Remove(ctx context.Context, dir string, opts Options) error {
 
 // remove also drops what j, unless that is nil, has kept for the log.
 func (l *Log) remove(ctx context.Context, j *journal.Journal) error {
-	stored, err := readMembership(l.dir.Dir)
+	stored, err := membership.Read(l.dir.Dir)
 	if err != nil {
 		return err
 	}
 	if other := stored.Membership.Volume; j != nil && other != 0 && other != j.Volume() {
-		if err := errOtherVolume(l.dir.Dir, other); !errors.Is(err, journal.ErrLost) {
+		if err := membership.InOtherVolume(l.dir.Dir, other); !errors.Is(err, journal.ErrLost) {
 			return err
 		}
 	}

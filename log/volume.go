@@ -14,6 +14,7 @@ import (
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/appender"
 	"github.com/strake/strake/log/internal/journal"
+	"github.com/strake/strake/log/internal/membership"
 	"github.com/strake/strake/log/internal/park"
 	"github.com/strake/strake/log/internal/staging"
 	"github.com/strake/strake/log/internal/state"
@@ -32,7 +33,7 @@ type Volume struct {
 	journal  *journal.Journal
 	budget   *park.Budget
 	warnings []error
-	roster   roster
+	roster   *membership.Roster[*Log]
 	close    func() error
 }
 
@@ -83,7 +84,7 @@ func openVolume(dir string, opts VolumeOptions, salvage bool) (*Volume, error) {
 	if v.journal, found, err = journal.Open(v.dir, journal.Config{Bytes: opts.JournalBytes, Salvage: salvage, Failed: failed}); err != nil {
 		return nil, err
 	}
-	v.roster.init(found.Members)
+	v.roster = membership.NewRoster[*Log](found.Members)
 	v.warnings, v.close = found.Warnings, sync.OnceValue(v.shutDown)
 	for _, warning := range v.warnings {
 		v.log(slog.LevelWarn, "recovered the volume", warning)
@@ -123,15 +124,15 @@ func (v *Volume) Open(name string, opts Options) (*Log, error) {
 	seat.Slot.Take()
 	lock, err := l.dir.Lock(opts.MustExist)
 	if err == nil {
-		l.departed = func() { v.roster.depart(name, l.isMember()) }
+		l.departed = func() { v.roster.Depart(name, l.isMember()) }
 		err = l.openWritable(context.Background(), lock, v.journal, seat, nil)
 	}
 	if err != nil {
 		seat.Slot.Free()
-		v.roster.depart(name, v.hasMember(name))
+		v.roster.Depart(name, v.hasMember(name))
 		return nil, err
 	}
-	v.roster.arrive(name, l)
+	v.roster.Arrive(name, l, l.dir.Dir, l.incarnation)
 	return l, nil
 }
 
@@ -151,16 +152,16 @@ func (v *Volume) reserve(name string, opts Options) (_ *Log, cleaned string, err
 	if err != nil {
 		return nil, "", err
 	}
-	if err := v.roster.reserve(cleaned, l.dir.Real().Path); err != nil {
+	if err := v.roster.Reserve(cleaned, l.dir.Real().Path); err != nil {
 		return nil, "", fmt.Errorf("%s: %w", l.dir.Path, err)
 	}
 	if err = v.journal.Err(); err != nil {
 		err = fmt.Errorf("%w: %w", ErrFailed, err)
 	} else {
-		err = v.roster.checkAlias(l.dir.Dir)
+		err = v.roster.CheckAlias(l.dir.Dir)
 	}
 	if err != nil {
-		v.roster.depart(cleaned, v.hasMember(cleaned))
+		v.roster.Depart(cleaned, v.hasMember(cleaned))
 		return nil, "", err
 	}
 	return l, cleaned, nil
@@ -194,7 +195,7 @@ func (v *Volume) Commit(txns ...*Txn) error {
 		}
 		inner[i] = &t.txn
 	}
-	if v.roster.isClosed() {
+	if v.roster.IsClosed() {
 		return ErrClosed
 	}
 	return exported(appender.CommitAll(v.journal, inner))
@@ -207,7 +208,7 @@ func (v *Volume) Remove(ctx context.Context, name string, opts Options) error {
 		return err
 	}
 	err = l.remove(ctx, v.journal)
-	v.roster.depart(name, err != nil && v.hasMember(name))
+	v.roster.Depart(name, err != nil && v.hasMember(name))
 	return err
 }
 
@@ -216,12 +217,12 @@ func (v *Volume) Remove(ctx context.Context, name string, opts Options) error {
 func (v *Volume) Close() error { return v.close() }
 
 func (v *Volume) shutDown() error {
-	err := closeLogs(v.roster.shut())
+	err := closeLogs(v.roster.Shut())
 	if v.journal.Err() != nil { // the members stay, for the next open
 		return errors.Join(err, v.journal.Close(false))
 	}
 	allPlain := true
-	for _, name := range v.roster.members() {
+	for _, name := range v.roster.Members() {
 		releaseErr := v.release(name)
 		allPlain = allPlain && releaseErr == nil
 		if releaseErr != nil && !errors.Is(releaseErr, errStaysWhole) {
@@ -274,11 +275,11 @@ type VolumeStats struct {
 func (v *Volume) Stats() VolumeStats {
 	j := v.journal.Stats()
 	s := VolumeStats{
-		Logs: v.roster.len(), JournalBytes: j.FileBytes, PendingBytes: j.Pending, Entries: j.Entries, WrittenBytes: j.Written,
+		Logs: v.roster.Len(), JournalBytes: j.FileBytes, PendingBytes: j.Pending, Entries: j.Entries, WrittenBytes: j.Written,
 		SyncLatency: Latency(j.Syncs), Bypasses: j.Bypasses, Checkpoints: j.Checkpoints,
 	}
 	s.Awake, s.Parkings = v.budget.Stats()
-	if v.roster.isClosed() {
+	if v.roster.IsClosed() {
 		s.Err = ErrClosed
 	} else if err := v.journal.Err(); err != nil {
 		s.Err = fmt.Errorf("%w: %w", ErrFailed, err)

@@ -105,7 +105,7 @@ func (p *Partition) Close() {
 	defer p.mu.Unlock()
 	p.closed = true
 	_ = p.follower.abandon() // Nobody is left to tell.
-	_ = p.stepDown() // A log that cannot be fenced takes no appends either.
+	_ = p.stepDown()         // A log that cannot be fenced takes no appends either.
 }
 
 // Leader returns the replica as the leader of the present epoch, or [log.ErrNotLeader].

@@ -27,6 +27,7 @@ import (
 	"github.com/strake/strake/log/internal/replay"
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/log/internal/steps"
+	"github.com/strake/strake/log/internal/syncer"
 	"github.com/strake/strake/log/internal/view"
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/segment"
@@ -97,7 +98,7 @@ type Appender struct {
 	view     *view.View
 	manifest *manifest.Manifest // nil if read-only
 	events   Events
-	syncer   *syncer
+	syncer   *syncer.Syncer
 	config   atomic.Pointer[Config] // changes behind the door
 	latency  latency.Histogram
 	// These say that such background work is waiting to run.
@@ -154,7 +155,7 @@ type Appender struct {
 
 // ReadOnly returns the appender of a read-only log.
 func ReadOnly(dir *load.Dir, config *Config) *Appender {
-	a := &Appender{dir: dir, syncer: new(syncer)}
+	a := &Appender{dir: dir, syncer: new(syncer.Syncer)}
 	a.config.Store(config)
 	return a
 }
@@ -164,7 +165,7 @@ func ReadOnly(dir *load.Dir, config *Config) *Appender {
 // it fails.
 func Open(dir *load.Dir, found *load.Result, v *view.View, m *manifest.Manifest, seat Seat, config *Config, events Events) (a *Appender, aborted int, err error) {
 	a = &Appender{
-		dir: dir, view: v, manifest: m, events: events, syncer: &syncer{manifest: m, view: v, durable: found.Durable, named: -1},
+		dir: dir, view: v, manifest: m, events: events, syncer: syncer.New(m, v, found.Durable),
 		producers: found.Producers, epochs: found.Epochs, leaderEpoch: int32(found.Epoch), mode: found.Mode,
 		firstAppendAt: config.Now(), unsnapshotted: found.Unsnapshotted, arrears: arrears{cutTo: -1},
 		era: rand.Int64(), slot: seat.Slot, truncations: found.Truncations,
@@ -240,7 +241,7 @@ func (a *Appender) start(found *load.Result) (aborted int, err error) {
 	}
 	if a.dir.Replicated && a.mode != state.Replicated {
 		// A replicated log never aborts a local transaction, even after a crash.
-		return aborted, steps.InOrder(a.catchUp, a.writeOwedMarkers, a.syncer.syncPublished, func() error { return a.setMode(state.Replicated) })
+		return aborted, steps.InOrder(a.catchUp, a.writeOwedMarkers, a.syncer.SyncPublished, func() error { return a.setMode(state.Replicated) })
 	}
 	if len(a.orphans) > 0 {
 		found.Warnings = append(found.Warnings, fmt.Errorf(
@@ -278,7 +279,7 @@ func (a *Appender) Reconfigure(next *Config) error {
 		}
 		changesSync := next.Sync != a.config.Load().Sync
 		if changesSync { // so that the new promise covers the earlier appends
-			if err := a.syncer.syncPublished(); err != nil {
+			if err := a.syncer.SyncPublished(); err != nil {
 				return err
 			}
 		}
@@ -335,7 +336,7 @@ func (a *Appender) Close() error {
 		released = true
 		a.view.Close()
 		defer a.vacate()
-		return errors.Join(err, a.syncer.close(), a.manifest.Close())
+		return errors.Join(err, a.syncer.Close(), a.manifest.Close())
 	}
 	err := a.callParked(shutDown)
 	if !released { // a panic has failed the log, which leaves less to do
@@ -357,7 +358,7 @@ func (a *Appender) stop() error {
 	if a.Err() == nil {
 		rolled := &replay.Rolled{Segment: a.active.Segment(), Next: a.end()}
 		rolled.SetProducers(a.producers, true)
-		a.syncer.track(nil, rolled)
+		a.syncer.Track(nil, rolled)
 		a.manifest.NoteDamagedIndexes()
 	}
 	sealErr := a.Seal()
@@ -367,7 +368,7 @@ func (a *Appender) stop() error {
 
 // Stats is the part of log.Stats that an appender keeps.
 func (a *Appender) Stats() (appends, syncs latency.Latency) {
-	return a.latency.Read(), a.syncer.latency.Read()
+	return a.latency.Read(), a.syncer.Latency().Read()
 }
 
 func (a *Appender) end() int64 { return a.active.Staged().End }

@@ -40,7 +40,7 @@ func (a *Appender) cutInPlace(now view.Snapshot, offset int64) error {
 	}
 	edit := &manifest.Truncate{Planned: now, Segment: cut.Segment(), Cut: cut}
 	edit.Tail.Set(offset, a.highWatermarkAt(offset), producers, a.epochs.Below(offset))
-	happened, err := a.syncer.rewind(edit, a.active)
+	happened, err := a.syncer.Rewind(edit, a.active)
 	if !happened {
 		return err
 	}

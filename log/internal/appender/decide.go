@@ -104,7 +104,7 @@ func (a *Appender) prepare(t *Txn) error {
 		err = a.callCaughtUp(func() error { return a.checkLocal(t, nil) })
 	}
 	if err == nil && a.view.Current().Durable < t.end {
-		err = a.syncer.syncPublished()
+		err = a.syncer.SyncPublished()
 	}
 	return err
 }
@@ -164,7 +164,7 @@ func (a *Appender) FinishRecovery() error {
 	}
 	err := steps.InOrder(
 		func() error { return a.callParked(a.finishCommits) },
-		a.syncer.syncPublished,
+		a.syncer.SyncPublished,
 		func() error { return a.manifest.SaveMembership(*joins) },
 	)
 	if err == nil {

@@ -215,7 +215,7 @@ func (a *Appender) syncGap() error {
 	if a.gap == 0 {
 		return nil
 	}
-	err := a.syncer.sync(a.gap, a.gap)
+	err := a.syncer.Sync(a.gap, a.gap)
 	if err == nil {
 		a.gap = 0
 	}

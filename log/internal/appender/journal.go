@@ -68,7 +68,7 @@ func (a *Appender) dropDraft() {
 func (a *Appender) secureStage() error {
 	switch {
 	case a.member == nil:
-		return a.syncer.sync(a.end(), a.stage.gap)
+		return a.syncer.Sync(a.end(), a.stage.gap)
 	case a.readyDraft():
 		return a.afterJournal(a.member.Journal.Write(&a.draft.Request))
 	}
@@ -79,7 +79,7 @@ func (a *Appender) secureStage() error {
 func (a *Appender) bypass() error {
 	a.dropDraft()
 	a.member.Bypass()
-	return a.syncer.sync(a.end(), a.stage.gap)
+	return a.syncer.Sync(a.end(), a.stage.gap)
 }
 
 // readyDraft completes the draft, if that can stand for the stage. It must go on from what
@@ -104,14 +104,14 @@ func (a *Appender) afterJournal(err error) error {
 	case err != nil:
 		return a.manifest.Fail(err)
 	}
-	a.syncer.latency.Observe(a.draft.SyncTime)
+	a.syncer.Latency().Observe(a.draft.SyncTime)
 	a.journaled = a.end()
 	return nil
 }
 
 // Checkpoint implements journal.Owner. It holds no lock.
 func (a *Appender) Checkpoint() error {
-	err := steps.InOrder(a.awaitWriters, a.syncer.syncPublished)
+	err := steps.InOrder(a.awaitWriters, a.syncer.SyncPublished)
 	if a.Err() == nil {
 		return err
 	}

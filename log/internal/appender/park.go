@@ -6,6 +6,7 @@ import (
 
 	"github.com/strake/strake/log/internal/replay"
 	"github.com/strake/strake/log/internal/steps"
+	"github.com/strake/strake/log/internal/syncer"
 )
 
 // Park implements park.Sleeper. It takes the lock without queueing, since no call can
@@ -32,7 +33,7 @@ func (a *Appender) Park() {
 	a.parked = true
 	a.dropDraft()
 	a.stage.requests, a.marks, a.written = nil, replay.Marks{}, nil
-	_ = a.syncer.syncPublished() // the batches are synced, and a checkpoint does the rest if this cannot
+	_ = a.syncer.SyncPublished() // the batches are synced, and a checkpoint does the rest if this cannot
 	a.manifest.Park()
 	a.slot.Free()
 }
@@ -54,7 +55,7 @@ func (a *Appender) lockSoon() bool {
 
 func (a *Appender) parkWriter() error {
 	err := a.active.Park()
-	if isFinal(a.active, err) {
+	if syncer.IsFinal(a.active, err) {
 		return a.manifest.Fail(err)
 	}
 	return err
@@ -73,7 +74,7 @@ func (a *Appender) wake() error {
 	if err := steps.InOrder(a.manifest.Wake, a.active.Wake); err != nil {
 		a.manifest.Park()
 		a.slot.Free()
-		if isFinal(a.active, err) {
+		if syncer.IsFinal(a.active, err) {
 			return a.manifest.Fail(err)
 		}
 		return fmt.Errorf("wake the log: %w", err)

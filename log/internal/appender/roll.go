@@ -9,6 +9,7 @@ import (
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/manifest"
 	"github.com/strake/strake/log/internal/replay"
+	"github.com/strake/strake/log/internal/syncer"
 	"github.com/strake/strake/log/internal/view"
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/segment"
@@ -70,14 +71,14 @@ func (a *Appender) roll(base, capacity int64) error {
 	old, end := a.active, a.end()
 	// What a failed write has left can wait for the sealing, unless its offsets are
 	// about to become a gap.
-	if err := old.Discard(); err != nil && (!vfs.IsFull(err) || base > end || isFinal(old, err)) {
+	if err := old.Discard(); err != nil && (!vfs.IsFull(err) || base > end || syncer.IsFinal(old, err)) {
 		return a.discard(err)
 	}
 	name, enlarges := layout.Name(base, layout.Log), base == old.Staged().Base
 	var err error
 	if enlarges {
-		err = a.syncer.trim(old)
-	} else if len(a.syncer.segments()) > maxRolled { // the appends have outrun the disk
+		err = a.syncer.Trim(old)
+	} else if a.syncer.Writers() > maxRolled { // the appends have outrun the disk
 		err = a.Seal()
 	}
 	if err != nil {
@@ -93,7 +94,7 @@ func (a *Appender) roll(base, capacity int64) error {
 	}
 	if enlarges {
 		a.activate(next, nil)
-		return a.syncer.dismiss(old)
+		return a.syncer.Dismiss(old)
 	}
 	a.expireProducers()
 	a.appendedAt = a.config.Load().Now()
@@ -120,7 +121,7 @@ func (a *Appender) roll(base, capacity int64) error {
 func (a *Appender) activate(next *segment.Writer, rolled *replay.Rolled) {
 	a.active = next
 	_, _ = a.manifest.Apply(manifest.Roll{Segment: next.Segment()}) // a roll cannot fail
-	a.syncer.track(next, rolled)
+	a.syncer.Track(next, rolled)
 }
 
 func (a *Appender) expireProducers() {
@@ -152,7 +153,7 @@ func (a *Appender) Settle() (now view.Snapshot, err error) {
 		now = a.view.Current()
 		return nil
 	})
-	return now, cmp.Or(err, a.Seal(), a.Sync(), a.syncer.syncPublished())
+	return now, cmp.Or(err, a.Seal(), a.Sync(), a.syncer.SyncPublished())
 }
 
 // DeleteBefore raises the log start to offset, or for view.Latest to the high watermark.
@@ -184,7 +185,7 @@ func (a *Appender) Trim(trim manifest.Trim) (manifest.Trimmed, error) {
 	defer a.RetryLater()
 	err := a.Seal()
 	if err == nil && a.view.Current().Synced < trim.LogStart {
-		err = a.manifest.IfRoom(a.syncer.syncPublished())
+		err = a.manifest.IfRoom(a.syncer.SyncPublished())
 	}
 	if err == nil && trim.LogStart > a.view.Current().LogStart {
 		err = a.manifest.IfRoom(a.cursors.BeforeTrim(context.Background(), trim.LogStart))

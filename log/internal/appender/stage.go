@@ -6,9 +6,9 @@ import (
 	"math"
 
 	"github.com/strake/strake/log/internal/state"
+	"github.com/strake/strake/log/internal/syncer"
 	"github.com/strake/strake/log/internal/view"
 	"github.com/strake/strake/record"
-	"github.com/strake/strake/segment"
 	"github.com/strake/strake/txn"
 )
 
@@ -235,7 +235,7 @@ func (a *Appender) announce() {
 func (a *Appender) discard(cause error) error {
 	// After a failed sync the superblock may count on bytes that this would erase.
 	if a.manifest.Err() == nil {
-		if err := a.active.Discard(); isFinal(a.active, err) {
+		if err := a.active.Discard(); syncer.IsFinal(a.active, err) {
 			cause = a.manifest.Fail(errors.Join(cause, err))
 		}
 	}
@@ -247,12 +247,6 @@ func (a *Appender) discard(cause error) error {
 	}
 	a.stage.clear()
 	return cause
-}
-
-// isFinal reports whether a writer's error is from a sync, or says that someone has
-// cut its file.
-func isFinal(w *segment.Writer, err error) bool {
-	return err != nil && (w.SyncErr() != nil || errors.Is(err, segment.ErrCorrupt))
 }
 
 // stagedEpoch is the leader epoch with which the next batch is stamped. A leader's

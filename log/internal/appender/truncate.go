@@ -15,6 +15,7 @@ import (
 	"github.com/strake/strake/log/internal/replay"
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/log/internal/steps"
+	"github.com/strake/strake/log/internal/syncer"
 	"github.com/strake/strake/log/internal/view"
 	"github.com/strake/strake/segment"
 	"github.com/strake/strake/txn"
@@ -70,7 +71,7 @@ func (a *Appender) reset(offset int64) error {
 }
 
 func (a *Appender) truncate(offset int64) error {
-	if err := steps.InOrder(a.Seal, a.syncer.syncPublished); err != nil {
+	if err := steps.InOrder(a.Seal, a.syncer.SyncPublished); err != nil {
 		return err
 	}
 	now := a.view.Current()
@@ -145,7 +146,7 @@ func (a *Appender) replaceTail(edit *manifest.Truncate, tail *segment.Writer, pr
 	now := a.config.Load().Now()
 	tail.Publish(now)
 	edit.Segment = tail.Segment()
-	happened, err := a.syncer.rewind(edit, tail)
+	happened, err := a.syncer.Rewind(edit, tail)
 	if !happened {
 		tail.Segment().Retire()
 		_ = tail.Close() // it is not wanted
@@ -189,7 +190,7 @@ func (a *Appender) finishTruncation() error {
 	if a.cutTo < 0 {
 		return nil
 	}
-	if err := a.active.Discard(); isFinal(a.active, err) { // which shortens a file that was cut in place
+	if err := a.active.Discard(); syncer.IsFinal(a.active, err) { // which shortens a file that was cut in place
 		return a.manifest.Fail(err)
 	} else if err != nil {
 		return err

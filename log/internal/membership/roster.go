@@ -1,4 +1,4 @@
-package log
+package membership
 
 import (
 	"fmt"
@@ -7,16 +7,18 @@ import (
 	"sync"
 
 	"github.com/strake/strake/internal/vfs"
+	"github.com/strake/strake/log/internal/state"
+	"github.com/strake/strake/log/internal/view"
 )
 
-// A roster knows which of a volume's directories are in use, as their own locks cannot
+// A Roster knows which of a volume's directories are in use, as their own locks cannot
 // tell once they are parked. It is safe for concurrent use.
-type roster struct {
+type Roster[L any] struct {
 	mu sync.Mutex // guards all below, and is never held over I/O
 	// logs has a nil for a name that is being opened or removed, and busy counts those.
-	logs map[string]*Log
+	logs map[string]*entry[L]
 	busy sync.WaitGroup
-	open map[int64]*Log // by incarnation
+	open map[int64]*entry[L] // by incarnation
 	// places has the path without links of each name in use, and taken is the set of those.
 	places map[string]string
 	taken  map[string]bool
@@ -25,33 +27,43 @@ type roster struct {
 	closed bool
 }
 
-func (r *roster) init(members []string) {
-	r.logs, r.open, r.left = make(map[string]*Log), make(map[int64]*Log), make(map[string]bool)
-	r.places, r.taken = make(map[string]string), make(map[string]bool)
+type entry[L any] struct {
+	log         L
+	dir         vfs.Dir
+	incarnation int64
+}
+
+// NewRoster takes the names that the journal knows as members.
+func NewRoster[L any](members []string) *Roster[L] {
+	r := &Roster[L]{
+		logs: make(map[string]*entry[L]), open: make(map[int64]*entry[L]),
+		places: make(map[string]string), taken: make(map[string]bool), left: make(map[string]bool),
+	}
 	for _, name := range members {
 		r.left[name] = true
 	}
+	return r
 }
 
-// reserve must be followed by arrive or depart.
-func (r *roster) reserve(name, place string) error {
+// Reserve must be followed by Arrive or Depart.
+func (r *Roster[L]) Reserve(name, place string) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed {
-		return ErrClosed
+		return view.ErrClosed
 	}
 	if _, inUse := r.logs[name]; inUse || r.taken[place] {
-		return fmt.Errorf("%w: it is open in the volume", ErrLocked)
+		return fmt.Errorf("%w: it is open in the volume", state.ErrLocked)
 	}
 	r.logs[name], r.places[name], r.taken[place] = nil, place, true
 	r.busy.Add(1)
 	return nil
 }
 
-// checkAlias refuses a directory that is open under another name, as in another letter
+// CheckAlias refuses a directory that is open under another name, as in another letter
 // case. A copy of one has its incarnation too, and is let through.
-func (r *roster) checkAlias(dir vfs.Dir) error {
-	stored, err := readMembership(dir)
+func (r *Roster[L]) CheckAlias(dir vfs.Dir) error {
+	stored, err := Read(dir)
 	if err != nil {
 		return err
 	}
@@ -63,12 +75,14 @@ func (r *roster) checkAlias(dir vfs.Dir) error {
 	}
 	this, err := dir.Stat(".")
 	if that, otherErr := other.dir.Stat("."); err == nil && (otherErr != nil || this.ID == that.ID) {
-		return fmt.Errorf("%w: %s is open in the volume as %s", ErrLocked, dir.Path, other.dir.Path)
+		return fmt.Errorf("%w: %s is open in the volume as %s", state.ErrLocked, dir.Path, other.dir.Path)
 	}
 	return err
 }
 
-func (r *roster) arrive(name string, l *Log) {
+// Arrive notes the log that has been opened under a reserved name.
+func (r *Roster[L]) Arrive(name string, log L, dir vfs.Dir, incarnation int64) {
+	l := &entry[L]{log, dir, incarnation}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.logs[name], r.open[l.incarnation] = l, l
@@ -76,8 +90,8 @@ func (r *roster) arrive(name string, l *Log) {
 	r.busy.Done()
 }
 
-// depart frees a name that was reserved, or whose log has closed.
-func (r *roster) depart(name string, stillMember bool) {
+// Depart frees a name that was reserved, or whose log has closed.
+func (r *Roster[L]) Depart(name string, stillMember bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if l := r.logs[name]; l != nil {
@@ -94,8 +108,8 @@ func (r *roster) depart(name string, stillMember bool) {
 	}
 }
 
-// shut refuses later reservations, waits for those under way, and returns the open logs.
-func (r *roster) shut() (logs []*Log) {
+// Shut refuses later reservations, waits for those under way, and returns the open logs.
+func (r *Roster[L]) Shut() (logs []L) {
 	r.mu.Lock()
 	r.closed = true
 	r.mu.Unlock()
@@ -103,24 +117,27 @@ func (r *roster) shut() (logs []*Log) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, name := range slices.Sorted(maps.Keys(r.logs)) {
-		logs = append(logs, r.logs[name])
+		logs = append(logs, r.logs[name].log)
 	}
 	return logs
 }
 
-func (r *roster) members() []string {
+// Members returns the names that are not in use, and may still be members.
+func (r *Roster[L]) Members() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Sorted(maps.Keys(r.left))
 }
 
-func (r *roster) len() int {
+// Len counts the open logs.
+func (r *Roster[L]) Len() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return len(r.open)
 }
 
-func (r *roster) isClosed() bool {
+// IsClosed reports whether Shut has been called.
+func (r *Roster[L]) IsClosed() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.closed

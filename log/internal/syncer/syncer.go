@@ -1,4 +1,5 @@
-package appender
+// Package syncer makes a log's segments durable, and closes those that have been rolled.
+package syncer
 
 import (
 	"cmp"
@@ -15,10 +16,10 @@ import (
 	"github.com/strake/strake/segment"
 )
 
-// A syncer owns the durable offset and the segments' open writers. It raises the
+// A Syncer owns the durable offset and the segments' open writers. It raises the
 // offset only once the batches below it, and the names of their files, are on the
 // disk. It is safe for concurrent use, and its locks are taken in the order given.
-type syncer struct {
+type Syncer struct {
 	manifest *manifest.Manifest
 	view     *view.View
 	latency  latency.Histogram
@@ -39,15 +40,26 @@ type openSegment struct {
 	rolled *replay.Rolled
 }
 
-func (s *syncer) segments() []openSegment {
+// New returns the syncer of a log that is durable below an offset. It has no writer yet.
+func New(m *manifest.Manifest, v *view.View, durable int64) *Syncer {
+	return &Syncer{manifest: m, view: v, durable: durable, named: -1}
+}
+
+// Latency has the time of each sync, to which a journal's may be added.
+func (s *Syncer) Latency() *latency.Histogram { return &s.latency }
+
+// Writers returns how many are open.
+func (s *Syncer) Writers() int { return len(s.segments()) }
+
+func (s *Syncer) segments() []openSegment {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.open
 }
 
-// track notes that the last segment has been rolled, and that next follows it.
+// Track notes that the last segment has been rolled, and that next follows it.
 // Either may be nil.
-func (s *syncer) track(next *segment.Writer, rolled *replay.Rolled) {
+func (s *Syncer) Track(next *segment.Writer, rolled *replay.Rolled) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if last := len(s.open) - 1; rolled != nil {
@@ -58,8 +70,8 @@ func (s *syncer) track(next *segment.Writer, rolled *replay.Rolled) {
 	}
 }
 
-// dismiss closes a writer whose batches are durable, or no longer wanted.
-func (s *syncer) dismiss(w *segment.Writer) error {
+// Dismiss closes a writer whose batches are durable, or no longer wanted.
+func (s *Syncer) Dismiss(w *segment.Writer) error {
 	s.syncing.Lock()
 	s.mu.Lock()
 	s.open = slices.DeleteFunc(slices.Clone(s.open), func(o openSegment) bool { return o.Writer == w })
@@ -68,16 +80,16 @@ func (s *syncer) dismiss(w *segment.Writer) error {
 	return w.Close()
 }
 
-// sync makes the batches below end durable; they must have been flushed. If some
+// Sync makes the batches below end durable; they must have been flushed. If some
 // begin after a gap, gap is where the last of those begins.
-func (s *syncer) sync(end, gap int64) error {
+func (s *Syncer) Sync(end, gap int64) error {
 	s.syncing.Lock()
 	defer s.syncing.Unlock()
 	return s.syncLocked(end, gap)
 }
 
-// syncPublished looks for the end under the lock, which a truncation takes to lower it.
-func (s *syncer) syncPublished() error {
+// SyncPublished looks for the end under the lock, which a truncation takes to lower it.
+func (s *Syncer) SyncPublished() error {
 	s.syncing.Lock()
 	defer s.syncing.Unlock()
 	var last segment.Summary
@@ -87,7 +99,7 @@ func (s *syncer) syncPublished() error {
 	return s.syncLocked(min(last.End, s.view.Current().LogEnd), 0)
 }
 
-func (s *syncer) syncLocked(end, gap int64) error {
+func (s *Syncer) syncLocked(end, gap int64) error {
 	if err := steps.InOrder(s.manifest.Err, s.manifest.Secure); err != nil {
 		return err
 	}
@@ -111,7 +123,7 @@ func (s *syncer) syncLocked(end, gap int64) error {
 	return nil
 }
 
-func (s *syncer) syncFiles(end int64) error {
+func (s *Syncer) syncFiles(end int64) error {
 	newest := s.named
 	for _, o := range s.segments() {
 		base := o.Segment().Base()
@@ -134,17 +146,17 @@ func (s *syncer) syncFiles(end int64) error {
 	return nil
 }
 
-// trim gives back a writer's reserved space, and syncs it.
-func (s *syncer) trim(w *segment.Writer) error {
+// Trim gives back a writer's reserved space, and syncs it.
+func (s *Syncer) Trim(w *segment.Writer) error {
 	err := w.Trim()
-	if isFinal(w, err) {
+	if IsFinal(w, err) {
 		return s.manifest.Fail(err)
 	}
 	return err
 }
 
-// seal syncs and closes the rolled segments, and has the manifest write their other files.
-func (s *syncer) seal() (err error) {
+// Seal syncs and closes the rolled segments, and has the manifest write their other files.
+func (s *Syncer) Seal() (err error) {
 	s.sealing.Lock()
 	defer s.sealing.Unlock()
 	var closed []*replay.Rolled
@@ -157,13 +169,13 @@ func (s *syncer) seal() (err error) {
 			break
 		}
 		closed = append(closed, o.rolled)
-		err = s.dismiss(o.Writer)
+		err = s.Dismiss(o.Writer)
 	}
 	return cmp.Or(s.manifest.Seal(closed...), err)
 }
 
 // finish makes a rolled segment's batches durable, even if it cannot be trimmed.
-func (s *syncer) finish(o openSegment) error {
+func (s *Syncer) finish(o openSegment) error {
 	if err := s.manifest.Finish(); err != nil {
 		return err
 	}
@@ -172,16 +184,16 @@ func (s *syncer) finish(o openSegment) error {
 		return nil
 	}
 	started := time.Now()
-	err := s.trim(o.Writer)
+	err := s.Trim(o.Writer)
 	if err == nil && now.Synced < end { // which leaves the sync nothing to time
 		s.latency.Observe(time.Since(started))
 	}
-	return cmp.Or(s.sync(end, 0), err)
+	return cmp.Or(s.Sync(end, 0), err)
 }
 
-// rewind applies a truncation, with no sync or sealing under way, and closes the
+// Rewind applies a truncation, with no sync or sealing under way, and closes the
 // writers of the segments that it drops.
-func (s *syncer) rewind(edit *manifest.Truncate, tail *segment.Writer) (happened bool, err error) {
+func (s *Syncer) Rewind(edit *manifest.Truncate, tail *segment.Writer) (happened bool, err error) {
 	s.sealing.Lock()
 	defer s.sealing.Unlock()
 	s.syncing.Lock()
@@ -190,100 +202,29 @@ func (s *syncer) rewind(edit *manifest.Truncate, tail *segment.Writer) (happened
 		s.durable, s.named = tail.Staged().End, tail.Staged().Base
 	}
 	if happened && edit.Cut == nil {
-		s.track(tail, nil)
+		s.Track(tail, nil)
 	}
 	s.syncing.Unlock()
 	for _, o := range s.segments() {
 		if happened && o.Writer != tail && (edit.Reset || o.Segment().Base() >= tail.Staged().Base) {
-			err = errors.Join(err, s.dismiss(o.Writer))
+			err = errors.Join(err, s.Dismiss(o.Writer))
 		}
 	}
 	return happened, err
 }
 
-// close waits for the work under way, and closes every writer. The log must have stopped.
-func (s *syncer) close() (err error) {
+// Close waits for the work under way, and closes every writer. The log must have stopped.
+func (s *Syncer) Close() (err error) {
 	s.sealing.Lock()
 	defer s.sealing.Unlock()
 	for _, o := range s.segments() {
-		err = errors.Join(err, s.dismiss(o.Writer))
+		err = errors.Join(err, s.Dismiss(o.Writer))
 	}
 	return err
 }
 
-// Sync makes every append and acknowledgement that has returned, and a replicated log's high
-// watermark, durable. It goes through the door only if the log is behind.
-func (a *Appender) Sync() error {
-	err := a.Err()
-	if err == nil && a.isBehind() {
-		err = a.call(a.catchUp)
-	}
-	if err == nil && !a.isJournaled() {
-		err = a.syncer.syncPublished()
-	}
-	if err == nil {
-		err = a.cursors.Sync()
-	}
-	if err != nil || !a.view.Current().Replicated {
-		return err
-	}
-	defer a.RetryLater()
-	a.noteHighWatermark()
-	return a.manifest.Save()
-}
-
-// Seal finishes the rolled segments now. It goes on when the disk is full: the batches
-// are durable by then, and the rest can be rebuilt from them. It needs no lock.
-func (a *Appender) Seal() error {
-	err := a.syncer.seal()
-	if err != nil && a.manifest.IfRoom(err) == nil {
-		a.events.Warn("no room for index files", err)
-		return nil
-	}
-	return err
-}
-
-func (a *Appender) sealInBackground() {
-	if !a.sealDue.Swap(true) {
-		a.dir.FS.Go(func() {
-			a.sealDue.Store(false)
-			a.inBackground("seal", a.syncer.seal)
-		})
-	}
-}
-
-// scheduleSync starts the interval of a policy that has one, unless it is running.
-func (a *Appender) scheduleSync() {
-	if interval := a.config.Load().Sync; interval > 0 && !a.syncDue.Load() && !a.syncDue.Swap(true) {
-		a.syncTimer = time.AfterFunc(interval, func() {
-			a.syncDue.Store(false)
-			a.syncInBackground()
-		})
-	}
-}
-
-func (a *Appender) syncInBackground() {
-	if !a.inBackground("sync", a.syncer.syncPublished) {
-		a.dir.FS.After(retryInterval, a.syncInBackground)
-	}
-}
-
-func (a *Appender) cancelSync() {
-	if a.syncTimer != nil && a.syncTimer.Stop() {
-		a.syncDue.Store(false)
-	}
-}
-
-// inBackground runs a task unless the log has stopped, and reports its failure. It
-// returns false if the task is worth trying again. It needs no lock.
-func (a *Appender) inBackground(task string, run func() error) (over bool) {
-	if a.Err() != nil {
-		return true
-	}
-	err := run()
-	if err != nil && !errors.Is(err, view.ErrClosed) {
-		a.events.Failed(task, err)
-	}
-	a.RetryLater()
-	return err == nil
+// IsFinal reports whether a writer's error is from a sync, or says that someone has
+// cut its file.
+func IsFinal(w *segment.Writer, err error) bool {
+	return err != nil && (w.SyncErr() != nil || errors.Is(err, segment.ErrCorrupt))
 }
