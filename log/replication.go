@@ -39,6 +39,8 @@ func (l *Log) BecomeLeader(leaderEpoch int32) error { return l.appender.BecomeLe
 // Later ones fail with [ErrNotLeader], but for [Log.AppendReplica], until [Log.BecomeLeader] is
 // called with an epoch above leaderEpoch. From then on it is AppendReplica that is refused.
 //
+// A leader's batch that exceeds SegmentBytes then gets a segment to itself, and is not refused.
+//
 // The role is not stored, and a log that never becomes a follower takes both kinds of append.
 func (l *Log) BecomeFollower(leaderEpoch int32) error { return l.appender.BecomeFollower(leaderEpoch) }
 

@@ -87,6 +87,9 @@ func (f *follower) abandon() (err error) {
 // truncate drops what the leader cannot have. The next fetch shows whether that was all.
 func (f *follower) truncate(a Answer) error {
 	end := a.CommonEnd
+	if end < 0 {
+		return fmt.Errorf("the leader's answer has the negative offset %d", end)
+	}
 	if found, ownEnd := f.log.EndOffsetForEpoch(a.CommonEpoch); found >= 0 {
 		end = min(end, ownEnd)
 	}
@@ -94,6 +97,10 @@ func (f *follower) truncate(a Answer) error {
 	if errors.Is(err, log.ErrOffsetOutOfRange) {
 		// The cut lies in a segment that only the object store has, so all is copied anew.
 		return f.log.ResetAt(a.LogStart)
+	}
+	if o := f.log.Offsets(); err == nil && o.LogStart == a.Fetch.LogEnd && f.log.LatestEpoch() == a.Fetch.LastEpoch {
+		// The epoch that the leader does not know is that of records which have been deleted.
+		return f.log.ResetAt(o.LogStart)
 	}
 	return err
 }

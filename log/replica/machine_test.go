@@ -25,6 +25,8 @@ type machine struct {
 	unmount func()
 	// intact says that the disk has all that the replica has acknowledged.
 	intact bool
+	// wasReset says that it has at some time started again from a leader's log start.
+	wasReset bool
 	process
 }
 
@@ -59,7 +61,10 @@ func newMachine(h *history, id int32, policy log.SyncPolicy) *machine {
 
 func (m *machine) open() {
 	var err error
-	m.log, err = log.Open(m.disk.Path("p-0"), log.Options{Mode: log.Replicated, Sync: m.policy, SegmentBytes: 1024, IndexBytes: 96})
+	m.log, err = log.Open(m.disk.Path("p-0"), log.Options{
+		Mode: log.Replicated, Sync: m.policy, SegmentBytes: 1024, IndexBytes: 96,
+		Compaction: log.Compaction{Enabled: m.ledger.compacted, KeyMapBytes: 4 << 10},
+	})
 	require.NoError(m.t, err)
 	m.partition, err = replica.New(m.log, m.id)
 	require.NoError(m.t, err)
@@ -121,6 +126,8 @@ func (m *machine) work() {
 		leader = m.stalled[0]
 		m.stalled = m.stalled[1:]
 		m.produce(leader)
+	case n == 2 && m.ledger.compacted && m.oneIn(3):
+		m.compact()
 	case n == 2:
 		m.disk.RunBackground()
 	case err != nil:
@@ -141,12 +148,27 @@ func (m *machine) work() {
 func (m *machine) newRecords() (records []record.Record) {
 	for range 1 + m.random.IntN(3) {
 		m.ledger.sent++
-		records = append(records, record.Record{Value: []byte(strconv.Itoa(m.ledger.sent)), Timestamp: time.UnixMilli(1)})
+		value := strconv.Itoa(m.ledger.sent)
+		records = append(records, record.Record{Key: []byte(keyOf(value)), Value: []byte(value), Timestamp: time.UnixMilli(1)})
 	}
 	return records
 }
 
+func (m *machine) compact() {
+	require.NoError(m.t, m.log.Roll())
+	cleaned, err := m.log.Clean(context.Background())
+	require.NoError(m.t, err)
+	if cleaned.Compacted.Records > 0 {
+		m.tell("%d compacts", m.id)
+		m.tally["compacted"]++
+	}
+}
+
 func (m *machine) produce(leader replica.Leader) {
+	if len(m.producers) > 0 && !m.oneIn(4) {
+		pick(m.history, m.producers...).send(m, leader)
+		return
+	}
 	records, acks := m.newRecords(), pick(m.history, replica.AcksAll, replica.AcksAll, replica.AcksLeader)
 	pending := leader.Submit(acks, records...)
 	m.tell("%d appends %s.. in epoch %d", m.id, records[0].Value, leader.Epoch())
@@ -277,6 +299,7 @@ func (m *machine) receive(a replica.Answer) {
 	}
 	if after := m.log.Offsets(); after != before {
 		m.tell("%d goes from %v to %v by action %d in epoch %d", m.id, before, after, a.Action, a.Fetch.Epoch)
+		m.wasReset = m.wasReset || a.Action == replica.Reset
 		m.tally[[]string{"copied", "truncated", "reset"}[a.Action]]++
 	}
 }

@@ -17,7 +17,7 @@ var mutate = flag.Bool("mutate", false, "build the package without each of its s
 func TestTheSimulationFailsWithoutEachSafeguard(t *testing.T) {
 	for name, m := range map[string]struct{ file, from, to string }{
 		"the fence":               {"../internal/appender/fence.go", "	if r.namesEpoch {\n		return a.role.leads", "	if r != nil {\n		return true || a.role.leads"},
-		"the maximal in-sync set": {"term.go", "[][]int32{t.state.InSync, t.joining}", "[][]int32{t.state.InSync}"},
+		"the maximal in-sync set": {"term.go", "{t.state.InSync, t.joining, t.nearing}", "{t.state.InSync, t.nearing}"},
 		"the truncation":          {"serve.go", "case epoch != f.LastEpoch || end < f.LogEnd:", "case epoch < -1:"},
 		"the minimum":             {"term.go", "if t.ended || !t.state.CanCommit() {", "if t.ended {"},
 		"the epoch of a restart":  {"state.go", "	return s.ledBy(s.Leader)\n}", "	if s.Leader == id {\n		return s.ledBy(id)\n	}\n	return s\n}"},

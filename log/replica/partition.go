@@ -67,6 +67,7 @@ func (p *Partition) Apply(s State) error {
 	err := p.lead(s)
 	if err != nil {
 		p.depose()
+		_ = p.log.BecomeFollower(s.Epoch - 1) // which lets the next call lead in this one
 	}
 	return err
 }
@@ -74,6 +75,11 @@ func (p *Partition) Apply(s State) error {
 // lead keeps a term going through new epochs, since the log is not truncated between them.
 func (p *Partition) lead(s State) error {
 	t := p.term.Load()
+	if t == nil {
+		if err := closeGap(p.log, s.Epoch); err != nil {
+			return err
+		}
+	}
 	if t == nil || t.epoch() != s.Epoch {
 		if err := p.log.BecomeLeader(s.Epoch); err != nil {
 			return err
@@ -96,6 +102,7 @@ func (p *Partition) stepDown() error {
 func (p *Partition) depose() {
 	if t := p.term.Swap(nil); t != nil {
 		t.end()
+		p.follower.owesSync = true // Its producers may not have waited for theirs.
 	}
 }
 

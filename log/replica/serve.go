@@ -19,8 +19,12 @@ func (t *term) serve(ctx context.Context, f Fetch, maxBytes int64) (Answer, erro
 	}
 	a, err := t.compare(f, inSync)
 	if err == nil && a.Action == Append {
-		t.acknowledge(f)
-		err = t.read(ctx, &a, maxBytes)
+		advanced := t.acknowledge(f)
+		var isAll bool
+		isAll, err = t.read(ctx, &a, maxBytes)
+		if advanced && isAll && !inSync {
+			t.holdFor(f)
+		}
 	}
 	if _, deposed := t.checkFetch(f); deposed != nil {
 		return Answer{}, deposed
@@ -66,29 +70,39 @@ func (t *term) compare(f Fetch, inSync bool) (Answer, error) {
 	return a, nil
 }
 
-func (t *term) read(ctx context.Context, a *Answer, maxBytes int64) error {
-	if o := t.log.Offsets(); a.Fetch.LogEnd == o.LogEnd {
+// read completes an answer to append, and reports whether it has batches up to the log's end.
+func (t *term) read(ctx context.Context, a *Answer, maxBytes int64) (isAll bool, err error) {
+	f := a.Fetch
+	if o := t.log.Offsets(); f.LogEnd == o.LogEnd {
 		a.HighWatermark = o.HighWatermark
-		return nil
+		return false, nil
 	}
-	fetched, err := t.log.Fetch(ctx, log.FetchRequest{Offset: a.Fetch.LogEnd, Isolation: log.ReadReplica, MaxBytes: maxBytes})
+	fetched, err := t.log.Fetch(ctx, log.FetchRequest{Offset: f.LogEnd, Isolation: log.ReadReplica, MaxBytes: maxBytes})
 	if errors.Is(err, log.ErrOffsetOutOfRange) { // the log's start has just passed it
 		a.Action = Reset
 		a.LogStart = t.log.Offsets().LogStart
-		return nil
+		return false, nil
 	} else if err != nil {
-		return err
+		return false, err
 	}
 	defer fetched.Close()
 	a.HighWatermark = fetched.Offsets.HighWatermark
-	a.Batches, err = fetched.Bytes()
-	if err != nil {
-		return err
+	batches, err := fetched.Bytes()
+	if err != nil || len(batches) == 0 {
+		return false, err
 	}
-	if err := checkBatches(a.Batches, a.Fetch.Epoch); err != nil {
-		return fmt.Errorf("%w: %s, from offset %d: %w", log.ErrCorrupt, t.log.Dir(), a.Fetch.LogEnd, err)
+	if err := checkBatches(batches, f.Epoch); err != nil {
+		return false, fmt.Errorf("%w: %s, from offset %d: %w", log.ErrCorrupt, t.log.Dir(), f.LogEnd, err)
 	}
-	return nil
+	if base := record.Batch(batches).BaseOffset(); base < f.LogEnd && f.LogStart < f.LogEnd {
+		// Only an empty log can take a batch that straddles its end.
+		a.Action = Truncate
+		a.CommonEpoch = f.LastEpoch
+		a.CommonEnd = base
+		return false, nil
+	}
+	a.Batches = batches
+	return fetched.NextOffset == fetched.Offsets.LogEnd, nil
 }
 
 func checkBatches(batches []byte, epoch int32) error {

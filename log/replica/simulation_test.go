@@ -35,11 +35,15 @@ type history struct {
 	// state and down are the controller's.
 	state replica.State
 	down  map[int32]bool
+	// reckless says that the controller elects any replica when no safe one is up.
+	reckless bool
 	// inFlight are the messages that have been sent, in no order.
 	inFlight []message
 	ledger   ledger
-	story    []string
-	tally    map[string]int
+	// producers are those with an id, if the history has any.
+	producers []*producer
+	story     []string
+	tally     map[string]int
 }
 
 // A message runs at the machine that it is for, or with none at the controller.
@@ -55,7 +59,8 @@ func TestNoAcknowledgedRecordIsLostAndReplicasEndEqual(t *testing.T) {
 	}
 	t.Log(tally)
 	if *histories >= 150 {
-		for _, event := range []string{"acknowledged", "fenced", "truncated", "reset", "deleted", "lost power in a sync", "all lost power", "joined"} {
+		for _, event := range []string{"acknowledged", "fenced", "truncated", "reset", "deleted", "lost power in a sync", "all lost power", "joined",
+			"elected uncleanly", "compacted", "duplicate", "committed", "aborted"} {
 			require.NotZero(t, tally[event], event)
 		}
 	}
@@ -72,6 +77,13 @@ func simulate(t *testing.T, seed uint64, tally map[string]int) {
 		}
 	}()
 	policy := pick(h, log.SyncAlways, log.SyncNever)
+	switch h.random.IntN(4) {
+	case 0:
+		h.ledger.compacted = true
+	case 1, 2:
+		h.producers = []*producer{{id: 1}, {id: 2, transactional: true}, {id: 3, transactional: true}}
+	}
+	h.reckless = h.oneIn(10)
 	h.state = replica.NewState([]int32{0, 1, 2}, pick(h, 1, 2, 2)).Elect(h.isUp)
 	for id := range int32(pick(h, 3, 3, 4)) {
 		h.machines = append(h.machines, newMachine(h, id, policy))
@@ -165,6 +177,11 @@ func (h *history) reassign(id int32) {
 
 func (h *history) store(next replica.State) {
 	next = next.Elect(h.isUp)
+	if unclean := next.ElectUnclean(h.isUp); h.reckless && unclean.Leader != next.Leader {
+		h.tally["elected uncleanly"]++
+		h.ledger.forgive()
+		next = unclean
+	}
 	if next.Version == h.state.Version {
 		return
 	}
@@ -234,7 +251,7 @@ func (h *history) heal() {
 	leader := h.machines[h.state.Leader]
 	h.ledger.checkLeader(h.t, leader.log)
 	for _, id := range h.state.Replicas {
-		require.Equal(h.t, storedBytes(h.t, leader.log), storedBytes(h.t, h.machines[id].log), "replica %d", id)
+		h.ledger.checkEqual(h.t, leader.log, h.machines[id].log)
 		h.ledger.checkReplica(h.t, h.machines[id].log)
 	}
 	for _, m := range h.machines {

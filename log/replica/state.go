@@ -33,8 +33,8 @@ type Proposal struct {
 }
 
 // NewState returns the state of a partition whose logs are all new. It has no leader until
-// [State.Elect]. To replicate a log that has records, name its replica alone, and then use
-// [State.Restarted] and [State.Reassigned].
+// [State.Elect]. To replicate a log that has records, name its replica alone, set Epoch to the
+// greatest that the log has seen, and then use [State.Restarted] and [State.Reassigned].
 func NewState(replicas []int32, minInSync int) State {
 	return State{Version: 1, Leader: None, Replicas: slices.Clone(replicas), InSync: slices.Clone(replicas), MinInSync: minInSync}
 }
@@ -69,7 +69,8 @@ func (s State) Down(id int32) State {
 // Restarted begins the epoch in which a replica takes part with a log that it has opened again.
 //
 // The log is intact if it has every record that it acknowledged: it was closed, or it syncs every
-// append. One that is not, such as a new or repaired one, is not elected until it has caught up.
+// append. One that is not, such as a new one, is not elected until it has caught up. A follower
+// copies only from its end on, so a repaired log must first be truncated to before what it has lost.
 func (s State) Restarted(id int32, intact bool) State {
 	if !slices.Contains(s.Replicas, id) {
 		return s

@@ -28,6 +28,9 @@ type term struct {
 	// joining are the followers that a proposal on this version may add. The controller may have
 	// accepted it already, so they count as in sync until a later state says.
 	joining []int32
+	// nearing are out of sync, and one answer short of the log's end. The high watermark waits for
+	// them too, or under steady appends they might never reach it.
+	nearing []int32
 	// changed, unless nil, is closed when anything changes that someone may be waiting for.
 	changed chan struct{}
 }
@@ -60,6 +63,7 @@ func (t *term) apply(s State) {
 	defer t.mu.Unlock()
 	if s.Epoch != t.state.Epoch {
 		clear(t.followers)
+		t.nearing = nil
 	}
 	if s.Version != t.state.Version {
 		t.joining = nil
@@ -87,7 +91,7 @@ func (t *term) progressLocked(id int32) *progress {
 
 // reachedLocked returns the position that every follower has which is in sync, or may be.
 func (t *term) reachedLocked(own position) position {
-	for _, ids := range [][]int32{t.state.InSync, t.joining} {
+	for _, ids := range [][]int32{t.state.InSync, t.joining, t.nearing} {
 		for _, id := range ids {
 			if id != t.state.Leader {
 				p := t.progressLocked(id)
@@ -121,36 +125,52 @@ func (t *term) advance() {
 	t.advanceLocked()
 }
 
-// acknowledge takes a fetch from a follower whose log is a prefix of this one.
-func (t *term) acknowledge(f Fetch) {
+// acknowledge takes a fetch from a follower whose log is a prefix of this one, and reports
+// whether that has grown since an earlier one.
+func (t *term) acknowledge(f Fetch) (advanced bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.checkLocked(f) != nil {
-		return
+		return false
 	}
 	p := t.progressLocked(f.Follower)
 	if f.LogStart > p.start {
 		p.start = f.LogStart
 		t.wakeLocked()
 	}
+	advanced = p.end > 0 && f.LogEnd > p.end
 	p.end = max(p.end, f.LogEnd)
 	if !slices.Contains(t.state.InSync, f.Follower) {
 		needed := position{t.log.Offsets().LogStart, max(t.committed, t.inherited)}
 		if (position{f.LogStart, f.LogEnd}).reaches(needed) {
 			t.joining = with(t.joining, f.Follower)
+			t.nearing = without(t.nearing, f.Follower)
 		}
 	}
 	t.advanceLocked()
+	return advanced
+}
+
+// holdFor has the high watermark wait for a follower that is being sent all it lacks.
+func (t *term) holdFor(f Fetch) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.checkLocked(f) == nil && !slices.Contains(slices.Concat(t.state.InSync, t.joining, t.nearing), f.Follower) {
+		t.nearing = append(t.nearing, f.Follower)
+		t.progressLocked(f.Follower).goal = position{}
+	}
 }
 
 func (t *term) tick(now time.Time, maxLag time.Duration) (Proposal, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.advanceLocked()
 	o := t.log.Offsets()
-	inSync := only(slices.Concat(t.state.InSync, t.joining), func(id int32) bool {
+	keepsUp := func(id int32) bool {
 		return id == t.state.Leader || t.progressLocked(id).keepsUp(position{o.LogStart, o.LogEnd}, now, maxLag)
-	})
+	}
+	t.nearing = only(t.nearing, keepsUp)
+	t.advanceLocked()
+	inSync := only(slices.Concat(t.state.InSync, t.joining), keepsUp)
 	return Proposal{t.state.Version, inSync}, !t.ended && (len(t.joining) > 0 || len(inSync) < len(t.state.InSync))
 }
 

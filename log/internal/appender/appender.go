@@ -118,9 +118,12 @@ type Appender struct {
 	suspended atomic.Bool // see trySuspend
 	hasLeft   atomic.Bool // the log needs the journal no more
 	// deciding is taken before the door. A commit across logs shares it from checking
-	// its transactions to marking them, and so keeps truncations and Close away. So does
-	// whoever raises the high watermark from outside the door.
+	// its transactions to marking them, and so keeps truncations and Close away.
 	deciding sync.RWMutex
+	// lowering is taken between deciding and the door, by truncations and Close. Whoever raises
+	// or stores the high watermark from outside the door shares it. That cannot be deciding, for
+	// which a checkpoint queues behind a sync.
+	lowering sync.RWMutex
 	// truncations is the superblock's count. It changes with both deciding and mu held,
 	// except in a replicated log, which has no commits.
 	truncations int64
@@ -330,6 +333,8 @@ func (a *Appender) Superblock() state.Superblock { return a.manifest.Superblock(
 func (a *Appender) Close() error {
 	a.deciding.Lock()
 	defer a.deciding.Unlock()
+	a.lowering.Lock()
+	defer a.lowering.Unlock()
 	released := false
 	shutDown := func() error {
 		err := a.stop()

@@ -152,6 +152,8 @@ func (a *Appender) finishCommits() error {
 func (a *Appender) callBetweenCommits(change func() error) error {
 	a.deciding.Lock()
 	defer a.deciding.Unlock()
+	a.lowering.Lock()
+	defer a.lowering.Unlock()
 	return a.callCaughtUp(func() error { return steps.InOrder(a.finishCommits, change) })
 }
 

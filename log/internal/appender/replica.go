@@ -46,9 +46,6 @@ func (r *request) admitReplica(batches []byte) error {
 		if err := b.CheckCRC(); err != nil {
 			return fmt.Errorf("at offset %d: %w", b.BaseOffset(), err)
 		}
-		if err := checkFitsSegment(b, r.config); err != nil {
-			return err
-		}
 		if b.BaseOffset() < next {
 			return fmt.Errorf("%w: a batch at %d follows one that ends at %d", ErrUnexpectedOffset, b.BaseOffset(), next-1)
 		}
@@ -107,6 +104,10 @@ func (a *Appender) hasUnusedEpoch() bool { return len(a.epochs.Below(a.end())) <
 func (a *Appender) checkReplica(r *request) (newest int64, err error) {
 	newest, hasProducers := record.NoTimestamp, false
 	for b := range view.Batches(r.batch) {
+		// A follower that refused what its leader has would never catch up.
+		if err := checkFitsSegment(b, r.config); err != nil && !a.role.fenced {
+			return 0, err
+		}
 		newest, r.info.LastOffset = max(newest, b.MaxTimestamp()), b.LastOffset()
 		hasProducers = hasProducers || b.ProducerID() >= 0
 	}

@@ -26,7 +26,7 @@ func (a *Appender) makeRoom(r *request, size, first, last, timestamp int64) erro
 	if err := a.settle(); err != nil {
 		return err
 	}
-	return a.roll(first, max(r.config.SegmentBytes, markerBytes))
+	return a.roll(first, max(r.config.SegmentBytes, markerBytes, size))
 }
 
 func (a *Appender) hasRoom(r *request, size, last, timestamp int64) bool {

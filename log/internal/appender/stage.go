@@ -100,10 +100,21 @@ func (a *Appender) checkProducer(r *request) error {
 		if r.config.LogAppendTime {
 			r.info.AppendTime = original.Timestamp
 		}
+		err = a.secureOriginal(r)
 	} else if verify := r.config.VerifyTransaction; err == nil && verify != nil && a.producers.Opens(b) {
 		err = verify(b.ProducerID(), b.ProducerEpoch())
 	}
 	return err
+}
+
+// secureOriginal syncs the batch that a duplicate repeats, if that was shown and its own sync
+// has not come about. One that is still staged shares its outcome with the duplicate.
+func (a *Appender) secureOriginal(r *request) error {
+	now := a.view.Current()
+	if r.waitsForSync() && now.Durable <= r.info.LastOffset && r.info.LastOffset < now.LogEnd {
+		return a.syncer.SyncPublished()
+	}
+	return nil
 }
 
 // add stages a batch that has passed every check. It comes in two parts, so that

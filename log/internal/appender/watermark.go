@@ -22,8 +22,8 @@ func (a *Appender) SetHighWatermark(offset int64) error {
 }
 
 func (a *Appender) trySetHighWatermark(offset int64) bool {
-	a.deciding.RLock()
-	defer a.deciding.RUnlock()
+	a.lowering.RLock()
+	defer a.lowering.RUnlock()
 	if a.Err() != nil || a.isBehind() {
 		return false
 	}
@@ -50,7 +50,7 @@ func (a *Appender) trySetHighWatermark(offset int64) bool {
 
 // noteHighWatermark brings the superblock's up to date. It holds no lock.
 func (a *Appender) noteHighWatermark() {
-	a.deciding.RLock()
-	defer a.deciding.RUnlock()
+	a.lowering.RLock()
+	defer a.lowering.RUnlock()
 	a.manifest.NoteHighWatermark()
 }
