@@ -100,6 +100,9 @@ func (c *Catalog) load() error {
 			return err
 		}
 	}
+	if c.opts.UseStoredID {
+		c.opts.setID(self.Broker)
+	}
 	if self.Broker != c.opts.Self.ID {
 		return fmt.Errorf("%w: %s belongs to broker %d, not %d", log.ErrInvalidOptions, c.dir, self.Broker, c.opts.Self.ID)
 	}
@@ -109,6 +112,7 @@ func (c *Catalog) load() error {
 		c.sweepOrWarn(context.Background(), name)
 	}
 	c.openReplicas(nil)
+	c.warnOfStores()
 	return nil
 }
 

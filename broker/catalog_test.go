@@ -231,3 +231,15 @@ func TestDeletingATopicFreesItsOtherSpellings(t *testing.T) {
 	require.Empty(t, directories(t, c))
 	create(t, c, broker.NewTopic{Name: longest + "_"})
 }
+
+func TestADirectoryKeepsItsIDWhenAskedTo(t *testing.T) {
+	c := fresh(t, broker.Options{Self: node(7), UseStoredID: true})
+	create(t, c, broker.NewTopic{Name: "t"})
+	require.NoError(t, c.Close())
+
+	c = open(t, c.Dir(), broker.Options{Self: broker.Node{Host: "here"}, UseStoredID: true})
+	self := broker.Node{ID: 7, Host: "here"}
+	require.Equal(t, self, c.Options().Self)
+	require.Equal(t, &self, describe(t, c, broker.MetadataRequest{})[0].Partitions[0].Leader)
+	require.Equal(t, placement.Assignment{{7}}, create(t, c, broker.NewTopic{Name: "u"}).Replicas)
+}

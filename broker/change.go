@@ -29,6 +29,9 @@ func (c *Catalog) Create(spec NewTopic) (Topic, error) {
 	if err := c.checkNewName(spec.Name); err != nil {
 		return Topic{}, err
 	}
+	if err := c.opts.base().CheckNew(spec.Settings); err != nil {
+		return Topic{}, invalidSetting(err)
+	}
 	if len(spec.Replicas) == 0 {
 		spec.Partitions = cmp.Or(spec.Partitions, c.opts.Partitions)
 		spec.ReplicationFactor = cmp.Or(spec.ReplicationFactor, c.opts.ReplicationFactor)

@@ -78,3 +78,17 @@ func TestChangesAreStoredAsRecordsOfVersionOne(t *testing.T) {
 		`topic/t`, `debris/t`, `identity/t {"topic_id":"ID","emptied":[1]}`,
 	}, stored)
 }
+
+func TestATopicWithALaterSettingIsOfflineUntilThatIsRemoved(t *testing.T) {
+	c := fresh(t, broker.Options{})
+	id := create(t, c, broker.NewTopic{Name: "t"}).ID
+	require.NoError(t, c.Close())
+	sample.Write(t, c.InternalDir("catalog"), sample.Parse(`topic/t {"name":"t","id":"`+id.String()+`","replicas":[[0]],"settings":{"later":"1"}}`))
+
+	c = reopen(t, c)
+	_, err := c.Log("t", 0)
+	require.ErrorIs(t, err, broker.ErrOffline)
+	require.ErrorContains(t, err, `"later"`)
+	reconfigure(t, c, broker.Reconfiguration{Topic: "t", Reset: []string{"later"}})
+	require.NoError(t, c.Reopen("t", 0))
+}

@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"log/slog"
 
+	"github.com/strake/strake/broker/internal/setting"
 	"github.com/strake/strake/log"
 )
 
 const (
 	maxPartitionsAlone    = 4000
 	maxPartitionsInVolume = 100_000
-	kafkaMaxMessageBytes  = 1<<20 + 12
 )
 
 // Options configure a catalog. The zero value is a cluster of one node that
@@ -20,6 +20,9 @@ const (
 type Options struct {
 	// Self is this broker. Its id is stored, and must not change.
 	Self Node
+	// UseStoredID has a directory that has an id keep it, so that Self.ID counts only for
+	// a new one. [Catalog.Options] then gives the id.
+	UseStoredID bool
 	// Cluster knows the other brokers. Without one, Self leads what it hosts.
 	Cluster Cluster
 	// MayHost, unless nil, says whether a live broker may be given new partitions. It is
@@ -48,6 +51,10 @@ type Options struct {
 	// Kafka's 1,048,588. Its Upkeep, which the caller closes, also compacts the
 	// catalog's own log, and its Logger gets the catalog's warnings.
 	Log log.Options
+	// TierURL, unless empty, names the object store of the topics that set
+	// remote.storage.enable. Log.Tier has the other options for it, but no URL: one there
+	// tiers every topic by default. A log that already has a store keeps that one.
+	TierURL string
 	// Tune, unless nil, may change one partition's options after the topic's settings have
 	// been applied, whenever they are validated, or its log is opened, reconfigured or
 	// removed. It is called during a change, and so must neither change nor close the
@@ -63,12 +70,12 @@ func (o Options) resolve() (Options, error) {
 		o.MaxPartitions = cmp.Or(o.MaxPartitions, maxPartitionsInVolume)
 	}
 	o.MaxPartitions = cmp.Or(o.MaxPartitions, maxPartitionsAlone)
-	o.Log.MaxBatchBytes = cmp.Or(o.Log.MaxBatchBytes, kafkaMaxMessageBytes)
+	o.Log.MaxBatchBytes = cmp.Or(o.Log.MaxBatchBytes, setting.MaxMessageBytes)
 	o.Log = o.Log.WithDefaults()
 	if o.Cluster == nil {
 		o.Cluster = oneNode(o.Self)
 	}
-	problems := []error{o.Log.Validate()}
+	problems := []error{o.Log.Validate(), log.Options{Tier: log.Tier{URL: o.TierURL}}.Validate()}
 	require := func(ok bool, format string, args ...any) {
 		if !ok {
 			problems = append(problems, fmt.Errorf("%w: %s", log.ErrInvalidOptions, fmt.Sprintf(format, args...)))
@@ -80,7 +87,16 @@ func (o Options) resolve() (Options, error) {
 	require(o.ReplicationFactor > 0, "ReplicationFactor is negative")
 	require(!o.Log.ReadOnly, "a catalog cannot be ReadOnly")
 	require(o.Log.Tier.Name == "", "partitions cannot share a Tier.Name")
+	require(o.TierURL == "" || o.Log.Tier.URL == "", "TierURL and Log.Tier.URL cannot both be set")
 	return o, errors.Join(problems...)
+}
+
+// setID changes that of Self, also in a cluster that consists of it.
+func (o *Options) setID(id int32) {
+	o.Self.ID = id
+	if _, alone := o.Cluster.(oneNode); alone {
+		o.Cluster = oneNode(o.Self)
+	}
 }
 
 func (o *Options) logger() *slog.Logger {

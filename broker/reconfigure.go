@@ -1,11 +1,11 @@
 package broker
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
 
+	"github.com/strake/strake/broker/internal/setting"
 	"github.com/strake/strake/log"
 )
 
@@ -36,6 +36,9 @@ func (c *Catalog) Reconfigure(change Reconfiguration) (Topic, error) {
 	if err != nil {
 		return Topic{}, err
 	}
+	if err := c.opts.base().CheckChange(old.Settings, next.Settings); err != nil {
+		return Topic{}, invalidSetting(err)
+	}
 	if err := c.checkOptions(next.Topic, 0); err != nil {
 		return Topic{}, err
 	}
@@ -58,37 +61,6 @@ func (c *Catalog) Reconfigure(change Reconfiguration) (Topic, error) {
 	return next.clone(), nil
 }
 
-// checkStores refuses to compact a log that remembers a store, and so stays tiered
-// whatever its options say.
-func (c *Catalog) checkStores(e *entry) error {
-	for _, p := range c.hosted(e.Topic, 0) {
-		opts, err := c.logOptions(e.Topic, p)
-		if err != nil {
-			return err
-		}
-		if opts.Compaction.Enabled && c.isTiered(e, p) {
-			return fmt.Errorf("%w: %s is tiered, and so cannot be compacted", ErrInvalidSetting, TopicPartition{e.Name, p})
-		}
-	}
-	return nil
-}
-
-// isTiered is false for a log that cannot be read, which must not keep the other
-// partitions from a change.
-func (c *Catalog) isTiered(e *entry, partition int32) bool {
-	l := e.local[partition].log
-	if l == nil {
-		var err error
-		l, err = log.Open(c.partitionDir(e.Name, partition).Path, log.Options{ReadOnly: true})
-		if err != nil {
-			return false
-		}
-		defer l.Close()
-	}
-	described, err := l.Metadata(context.Background(), log.MetadataFilter{Count: log.KeepNone})
-	return err == nil && described.StoreURL != ""
-}
-
 // reconfigureLogs changes all the logs that work, or none.
 func (c *Catalog) reconfigureLogs(e *entry) error {
 	changed := make(map[*log.Log]log.Options)
@@ -97,10 +69,7 @@ func (c *Catalog) reconfigureLogs(e *entry) error {
 			continue
 		}
 		previous := r.log.Options()
-		opts, err := c.logOptions(e.Topic, int32(p))
-		if err == nil {
-			err = r.log.Reconfigure(opts)
-		}
+		err := c.reconfigureLog(r.log, e.Topic, int32(p))
 		switch {
 		case err == nil:
 			changed[r.log] = previous
@@ -118,14 +87,30 @@ func (c *Catalog) reconfigureLogs(e *entry) error {
 	return nil
 }
 
+func (c *Catalog) reconfigureLog(l *log.Log, t Topic, partition int32) error {
+	opts, err := c.opts.base().Apply(t.Settings)
+	if err != nil {
+		return invalidSetting(err)
+	}
+	// An open log cannot change this, and so takes the new value when it is next opened.
+	opts.IndexInterval = l.Options().IndexInterval
+	opts, err = c.finishOptions(t, partition, opts)
+	if err != nil {
+		return err
+	}
+	return c.inOwnStore(opts, l.Reconfigure)
+}
+
 func (r Reconfiguration) applyTo(old map[string]string) (map[string]string, error) {
 	next := make(map[string]string)
 	if !r.ResetAll {
 		maps.Copy(next, old)
 	}
 	for _, name := range r.Reset {
-		if _, known := knobs[name]; !known {
-			return nil, unknownSetting(name)
+		// A topic that a later release has configured may have a setting that this one lacks.
+		_, isSet := old[name]
+		if _, err := setting.Lookup(name); err != nil && !isSet {
+			return nil, invalidSetting(err)
 		}
 		delete(next, name)
 	}

@@ -70,10 +70,15 @@ func (c *Catalog) tune(topic string, partition int32, opts *log.Options) {
 
 // logOptions returns a partition's options, which it validates once they are final.
 func (c *Catalog) logOptions(t Topic, partition int32) (log.Options, error) {
-	opts, err := applySettings(c.opts.Log, t.Settings)
+	opts, err := c.opts.base().Apply(t.Settings)
 	if err != nil {
-		return opts, err
+		return opts, invalidSetting(err)
 	}
+	return c.finishOptions(t, partition, opts)
+}
+
+// finishOptions makes those that a topic's settings give into one partition's.
+func (c *Catalog) finishOptions(t Topic, partition int32, opts log.Options) (log.Options, error) {
 	opts.TopicID = t.ID
 	c.tune(t.Name, partition, &opts)
 	if err := opts.Validate(); err != nil {
@@ -93,14 +98,11 @@ func (c *Catalog) checkOptions(t Topic, first int) error {
 	if len(c.hosted(t, 0)) > 0 {
 		return nil
 	}
-	opts, err := applySettings(c.opts.Log, t.Settings)
+	opts, err := c.opts.base().Apply(t.Settings)
 	if err != nil {
-		return err
+		return invalidSetting(err)
 	}
-	if err := opts.Validate(); err != nil {
-		return fmt.Errorf("%w: %w", ErrInvalidSetting, err)
-	}
-	return nil
+	return invalidSetting(opts.Validate())
 }
 
 // openExisting never makes a log afresh, which would hand its offsets out again.
@@ -116,7 +118,12 @@ func (c *Catalog) openExisting(tp TopicPartition, opts log.Options) (*log.Log, e
 		return nil, fmt.Errorf("%w: %s belongs to topic %s, not %s", ErrDirectoryTaken, dir.Path, stored, ID(opts.TopicID))
 	}
 	opts.MustExist = true
-	return c.home.open(tp.String(), opts)
+	var l *log.Log
+	err = c.inOwnStore(opts, func(opts log.Options) (err error) {
+		l, err = c.home.open(tp.String(), opts)
+		return err
+	})
+	return l, err
 }
 
 // openReplicas opens and publishes those of every topic, none of which is open. A replica

@@ -94,6 +94,7 @@ func (s *Server) open(dir string, opts Options) (err error) {
 	if s.node, err = kafka.Open(dir, opts.Catalog, opts.OffsetsRetention); err != nil {
 		return err
 	}
+	s.node.AddConfigs(opts.configs(s.Addr())...)
 	s.mux = web.NewMux(s.node)
 	s.reading.Store(web.TopicMetadata, true)
 	return nil

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/strake/strake/broker"
@@ -128,4 +129,54 @@ func TestAMissingPartitionIsOfflineWhileTheRestIsServed(t *testing.T) {
 	require.EqualValues(t, -1, ask[*kmsg.MetadataResponse](t, s, &kmsg.MetadataRequest{}).Topics[0].Partitions[1].Leader)
 	require.Contains(t, n.get("/healthz", 503), "t-1: replica is offline")
 	require.Contains(t, n.get("/topics/t", 200), "replica is offline")
+}
+
+func TestAChangeThatARequestAsksForTwiceIsRefused(t *testing.T) {
+	t.Parallel()
+	n := start(t, server.Options{})
+	n.create("t", 1, nil)
+	before, s := n.Catalog().Topics(), n.dial()
+
+	created := ask[*kmsg.CreateTopicsResponse](t, s, &kmsg.CreateTopicsRequest{Version: 7, Topics: []kmsg.CreateTopicsRequestTopic{
+		{Topic: "u", NumPartitions: 1, ReplicationFactor: 1}, {Topic: "u", NumPartitions: 2, ReplicationFactor: 1},
+	}})
+	require.Len(t, created.Topics, 1)
+	requireCode(t, kerr.InvalidRequest, created.Topics[0].ErrorCode)
+	grown := ask[*kmsg.CreatePartitionsResponse](t, s, &kmsg.CreatePartitionsRequest{Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: "t", Count: 2}, {Topic: "t", Count: 3}}})
+	requireCode(t, kerr.InvalidRequest, grown.Topics[0].ErrorCode)
+	deleted := ask[*kmsg.DeleteTopicsResponse](t, s, &kmsg.DeleteTopicsRequest{Version: 6, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: new("t")}, {TopicID: before[0].ID}}})
+	requireCode(t, kerr.InvalidRequest, deleted.Topics[0].ErrorCode)
+	require.Equal(t, before, n.Catalog().Topics())
+}
+
+func TestAnIDDeletesOnlyTheTopicThatHasIt(t *testing.T) {
+	t.Parallel()
+	n := start(t, server.Options{})
+	n.create("t", 1, nil)
+	req := &kmsg.DeleteTopicsRequest{Version: 6, Topics: []kmsg.DeleteTopicsRequestTopic{{TopicID: n.Catalog().Topics()[0].ID}}}
+	deleted := ask[*kmsg.DeleteTopicsResponse](t, n.dial(), req).Topics[0]
+	requireCode(t, nil, deleted.ErrorCode)
+	require.Equal(t, "t", *deleted.Topic)
+
+	n.create("t", 1, nil)
+	requireCode(t, kerr.UnknownTopicID, ask[*kmsg.DeleteTopicsResponse](t, n.dial(), req).Topics[0].ErrorCode)
+	require.Len(t, n.Catalog().Topics(), 1)
+}
+
+func TestClientsCreateNoneOfKafkasInternalTopicsButUseOneThatExists(t *testing.T) {
+	t.Parallel()
+	n := start(t, server.Options{})
+	admin := n.admin()
+	for _, name := range []string{"__consumer_offsets", "__transaction_state", "__share_group_state"} {
+		_, err := admin.CreateTopic(n.ctx, 1, 1, nil, name)
+		require.ErrorIs(t, err, kerr.InvalidRequest)
+		asked := ask[*kmsg.MetadataResponse](t, n.dial(), &kmsg.MetadataRequest{Version: 1, Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}})
+		requireCode(t, kerr.UnknownTopicOrPartition, asked.Topics[0].ErrorCode)
+	}
+	require.Empty(t, n.Catalog().Topics())
+
+	n.create("__consumer_offsets", 1, nil)
+	c := n.client(kgo.ConsumeTopics("__consumer_offsets"))
+	n.produce(c, "__consumer_offsets", 0, "mine")
+	require.Equal(t, []string{"mine"}, n.poll(c, 1))
 }

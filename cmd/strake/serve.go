@@ -62,12 +62,14 @@ Without --tls-cert, nothing is encrypted. Changes to their files need no restart
 func (s *serveCommand) addCatalogFlags(cmd *cobra.Command) {
 	c := &s.options.Catalog
 	cmd.Flags().BoolVar(&s.autoCreate, "auto-create-topics", true, "create a topic when a client asks for it")
+	addFlag(cmd, &c.Self.ID, parseNodeID, "node-id", "", "be the broker with this `ID`, which a directory keeps (default: the directory's, or 0 for a new one)")
 	addFlag(cmd, &c.Partitions, parseCount, "num-partitions", "1", "give a topic `N` partitions by default")
 	addFlag(cmd, &c.ReplicationFactor, parseCount, "default-replication-factor", "1", "give a partition `N` replicas; one node can have only 1")
 	addFlag(cmd, &c.MaxPartitions, parseCount, "max-partitions", "", "refuse more than `N` partitions in all (default 100000, or 4000 with --volume=false)")
 	addFlag(cmd, &c.Log.SegmentBytes, parseStoredSize, "segment-bytes", "1GiB", "by default, start a new segment at this `SIZE`")
 	addFlag(cmd, &c.Log.Retention.Age, zeroKeepsNone(parseDuration), "retention", "", "by default, drop segments older than this `DURATION`, such as 7d")
 	addFlag(cmd, &c.Log.Retention.Bytes, zeroKeepsNone(parseSize), "retention-bytes", "", "by default, drop a partition's segments while at least this `SIZE` is left")
+	addFlag(cmd, &c.TierURL, parseTierURL, "tier", "", "tier the topics that set remote.storage.enable to the store at this `URL`: file:///path or s3://bucket/prefix")
 	addFlag(cmd, &s.options.CleanInterval, parseInterval, "clean-interval", "30s", "apply retention and compaction once in this `DURATION`")
 }
 
@@ -89,6 +91,8 @@ func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 		return err
 	}
 	s.options.Catalog.NoAutoCreate = !s.autoCreate
+	s.options.Catalog.UseStoredID = !cmd.Flags().Changed("node-id")
+	s.options.Catalog.Log.Tier.Open = openStore // A log that has a store needs it without --tier too.
 	s.options.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 	if err := s.security.apply(&s.options); err != nil {
 		return err

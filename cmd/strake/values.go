@@ -60,6 +60,24 @@ func parseStoreURL(text string) (string, error) {
 	return text, log.Options{Tier: log.Tier{URL: text}}.Validate()
 }
 
+// parseTierURL also opens the store, which sends it nothing. A broker would otherwise
+// find a relative path or missing keys only in the background.
+func parseTierURL(text string) (string, error) {
+	url, err := parseStoreURL(text)
+	if err == nil {
+		_, err = openStore(url)
+	}
+	return url, err
+}
+
+func parseNodeID(text string) (int32, error) {
+	id, err := strconv.ParseUint(text, 10, 31)
+	if err != nil {
+		return 0, fmt.Errorf("want a whole number from 0 to %d", math.MaxInt32)
+	}
+	return int32(id), nil
+}
+
 func parseCursorName(text string) (string, error) {
 	if text == "" || len(text) > 255 || !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl) {
 		return "", errors.New("want a name of 1 to 255 bytes of UTF-8, with no control character")

@@ -3,117 +3,150 @@ package kafka
 import (
 	"fmt"
 	"slices"
-	"strings"
+	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/setting"
+	"github.com/strake/strake/log"
 )
 
-var errNotTopic = fmt.Errorf("only topics have configs: %w", kerr.InvalidRequest)
+type (
+	describedConfig = kmsg.DescribeConfigsResponseResourceConfig
+	synonym         = kmsg.DescribeConfigsResponseResourceConfigConfigSynonym
+)
 
-func noValue(name string) error {
-	return fmt.Errorf("%w: %q has no value", broker.ErrInvalidSetting, name)
+// A resource is what has configs.
+type resource struct {
+	kind kmsg.ConfigResourceType
+	name string
 }
 
-func source(s broker.Setting) kmsg.ConfigSource {
-	if s.Overridden {
-		return kmsg.ConfigSourceDynamicTopicConfig
-	}
-	return kmsg.ConfigSourceDefaultConfig
-}
+var errNoConfigs = invalidRequest("only topics and brokers have configs")
 
 func (n *Node) describeConfigs(req *kmsg.DescribeConfigsRequest) kmsg.Response {
-	type resourceID struct {
-		kind kmsg.ConfigResourceType
-		name string
-	}
 	resp := kmsg.NewPtrDescribeConfigsResponse()
-	seen := set[resourceID]{}
+	seen := set[resource]{}
 	for _, r := range req.Resources {
-		if !seen.add(resourceID{r.ResourceType, r.ResourceName}) {
+		if !seen.add(resource{r.ResourceType, r.ResourceName}) {
 			continue
 		}
-		resource := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
-		settings, err := n.settings(r.ResourceType, r.ResourceName)
-		resource.ErrorCode, resource.ErrorMessage = n.explain(err)
-		for _, s := range settings {
-			if len(r.ConfigNames) == 0 || slices.Contains(r.ConfigNames, s.Name) {
-				resource.Configs = append(resource.Configs,
-					kmsg.DescribeConfigsResponseResourceConfig{Name: s.Name, Value: &s.Value, IsDefault: !s.Overridden, Source: source(s)})
+		described := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
+		configs, err := n.configsOf(resource{r.ResourceType, r.ResourceName})
+		described.ErrorCode, described.ErrorMessage = n.explain(err)
+		for _, c := range configs {
+			if len(r.ConfigNames) > 0 && !slices.Contains(r.ConfigNames, c.Name) {
+				continue
 			}
+			if !req.IncludeSynonyms {
+				c.ConfigSynonyms = nil
+			}
+			if !req.IncludeDocumentation {
+				c.Documentation = nil
+			}
+			described.Configs = append(described.Configs, c)
 		}
-		resp.Resources = append(resp.Resources, resource)
+		resp.Resources = append(resp.Resources, described)
 	}
 	return resp
 }
 
-func (n *Node) settings(kind kmsg.ConfigResourceType, name string) ([]broker.Setting, error) {
-	switch kind {
-	case kmsg.ConfigResourceTypeBroker:
-		// Tools ask for a broker's configs, and accept an empty list.
-		return nil, nil
+func (n *Node) configsOf(r resource) ([]describedConfig, error) {
+	switch r.kind {
 	case kmsg.ConfigResourceTypeTopic:
-		topic, err := n.catalog.Topic(name)
+		if err := broker.CheckTopicName(r.name); err != nil {
+			return nil, err
+		}
+		topic, err := n.catalog.Topic(r.name)
 		if err != nil {
 			return nil, err
 		}
-		return n.catalog.Settings(topic.Settings), nil
+		return n.topicConfigs(topic), nil
+	case kmsg.ConfigResourceTypeBroker:
+		// The empty name asks for what clients have set for all brokers, and they can set nothing.
+		if r.name == "" {
+			return nil, nil
+		}
+		if id, err := strconv.ParseInt(r.name, 10, 32); err != nil || int32(id) != n.self.ID {
+			return nil, invalidRequest("this is broker %d, and not %.20q", n.self.ID, r.name)
+		}
+		return n.brokerConfigs(), nil
 	default:
-		return nil, errNotTopic
+		return nil, errNoConfigs
 	}
 }
 
-func (n *Node) alterConfigs(req *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
-	resp := kmsg.NewPtrIncrementalAlterConfigsResponse()
-	for _, r := range req.Resources {
-		resource := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
-		resource.ErrorCode, resource.ErrorMessage = n.explain(n.alterTopic(r, req.ValidateOnly))
-		resp.Resources = append(resp.Resources, resource)
+// builtIn has the defaults of topics on a broker that is given no options.
+var builtIn = setting.Base{Log: log.Options{MaxBatchBytes: setting.MaxMessageBytes}.WithDefaults()}.Defaults()
+
+func (n *Node) topicConfigs(t broker.Topic) []describedConfig {
+	settings := n.catalog.Settings(t.Settings)
+	configs := make([]describedConfig, len(settings))
+	for i, s := range settings {
+		d, _ := setting.Lookup(s.Name) // The catalog lists no other.
+		var chain []synonym
+		if s.Overridden {
+			chain = append(chain, synonym{Name: s.Name, Value: &s.Value, Source: kmsg.ConfigSourceDynamicTopicConfig})
+		}
+		if d.Synonym != "" {
+			chain = append(chain, brokerSynonyms(d.Synonym, s.Default, builtIn[s.Name])...)
+		}
+		configs[i] = describeConfig(s.Name, s.Value, d.Type(), d.Doc, chain)
 	}
-	return resp
+	return configs
 }
 
-func (n *Node) alterTopic(r kmsg.IncrementalAlterConfigsRequestResource, validateOnly bool) error {
-	if r.ResourceType != kmsg.ConfigResourceTypeTopic {
-		return errNotTopic
+// brokerSynonyms returns the value that an option has given a broker config, if that
+// is not the default, and then the default.
+func brokerSynonyms(name, value, byDefault string) (chain []synonym) {
+	if value != byDefault {
+		chain = append(chain, synonym{Name: name, Value: &value, Source: kmsg.ConfigSourceStaticBrokerConfig})
 	}
-	settings, err := n.settings(r.ResourceType, r.ResourceName)
+	if byDefault != "" {
+		chain = append(chain, synonym{Name: name, Value: &byDefault, Source: kmsg.ConfigSourceDefaultConfig})
+	}
+	return chain
+}
+
+// describeConfig takes the config's synonyms, of which the first is the one in force.
+func describeConfig(name, value string, kind setting.Type, doc string, chain []synonym) describedConfig {
+	c := describedConfig{
+		Name: name, Value: &value, Source: kmsg.ConfigSourceDefaultConfig, ConfigSynonyms: chain,
+		ConfigType: kmsg.ConfigType(kind), Documentation: &doc,
+	}
+	if len(chain) > 0 {
+		c.Source = chain[0].Source
+	}
+	c.IsDefault = c.Source != kmsg.ConfigSourceDynamicTopicConfig && c.Source != kmsg.ConfigSourceStaticBrokerConfig
+	return c
+}
+
+// settingOf returns the value that is in force for a topic.
+func (n *Node) settingOf(topic, name string) (string, error) {
+	t, err := n.catalog.Topic(topic)
 	if err != nil {
-		return err
+		return "", err
 	}
-	change := broker.Reconfiguration{Topic: r.ResourceName, Set: map[string]string{}, ValidateOnly: validateOnly}
-	for _, c := range r.Configs {
-		switch {
-		case c.Op == kmsg.IncrementalAlterConfigOpDelete:
-			change.Reset = append(change.Reset, c.Name)
-		case c.Value == nil:
-			return noValue(c.Name)
-		case c.Op == kmsg.IncrementalAlterConfigOpSet:
-			change.Set[c.Name] = *c.Value
-		case c.Name == cleanupPolicy && (c.Op == kmsg.IncrementalAlterConfigOpAppend || c.Op == kmsg.IncrementalAlterConfigOpSubtract):
-			i := slices.IndexFunc(settings, func(s broker.Setting) bool { return s.Name == cleanupPolicy })
-			change.Set[c.Name] = editList(settings[i].Value, *c.Value, c.Op == kmsg.IncrementalAlterConfigOpAppend)
-		default:
-			return fmt.Errorf("%w: %q does not take operation %d", broker.ErrInvalidSetting, c.Name, c.Op)
+	for _, s := range n.catalog.Settings(t.Settings) {
+		if s.Name == name {
+			return s.Value, nil
 		}
 	}
-	_, err = n.catalog.Reconfigure(change)
-	return n.changed(err)
+	return "", nil
 }
 
-// cleanupPolicy is the only setting that is a list.
-const cleanupPolicy = "cleanup.policy"
-
-func splitList(list string) []string { return strings.Fields(strings.ReplaceAll(list, ",", " ")) }
-
-// editList adds items to a list with commas, or takes them out.
-func editList(list, items string, add bool) string {
-	named := splitList(items)
-	edited := slices.DeleteFunc(splitList(list), func(item string) bool { return slices.Contains(named, item) })
-	if add {
-		edited = append(edited, named...)
-	}
-	return strings.Join(edited, ",")
+// invalidRequest returns a reason that comes with Kafka's INVALID_REQUEST.
+func invalidRequest(format string, args ...any) error {
+	return refusal{kerr.InvalidRequest, fmt.Sprintf(format, args...)}
 }
+
+// A refusal has one of Kafka's codes, and its own text in place of the code's.
+type refusal struct {
+	code   *kerr.Error
+	reason string
+}
+
+func (r refusal) Error() string { return r.reason }
+func (r refusal) Unwrap() error { return r.code }

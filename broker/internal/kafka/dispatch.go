@@ -34,6 +34,8 @@ func (n *Node) handle(ctx context.Context, request kmsg.Request, client group.Cl
 		return illegalSASLState(req), nil
 	case *kmsg.MetadataRequest:
 		return n.metadata(ctx, req)
+	case *kmsg.DescribeClusterRequest:
+		return n.describeCluster(req), nil
 	case *kmsg.FindCoordinatorRequest:
 		return n.findCoordinator(req), nil
 	case *kmsg.CreateTopicsRequest:
@@ -44,8 +46,10 @@ func (n *Node) handle(ctx context.Context, request kmsg.Request, client group.Cl
 		return n.createPartitions(req), nil
 	case *kmsg.DescribeConfigsRequest:
 		return n.describeConfigs(req), nil
-	case *kmsg.IncrementalAlterConfigsRequest:
+	case *kmsg.AlterConfigsRequest:
 		return n.alterConfigs(req), nil
+	case *kmsg.IncrementalAlterConfigsRequest:
+		return n.incrementalAlterConfigs(req), nil
 
 	case *kmsg.InitProducerIDRequest:
 		return n.initProducerID(req), nil
@@ -89,6 +93,11 @@ func (n *Node) handle(ctx context.Context, request kmsg.Request, client group.Cl
 // A set lets a handler answer once for a name that a request repeats, where
 // the answer is much larger than the name.
 type set[T comparable] map[T]struct{}
+
+func (s set[T]) has(v T) bool {
+	_, had := s[v]
+	return had
+}
 
 // add reports whether v is new.
 func (s set[T]) add(v T) bool {

@@ -2,12 +2,14 @@ package kafka
 
 import (
 	"context"
+	"math"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/reserved"
 	"github.com/strake/strake/broker/internal/wire"
 )
 
@@ -23,42 +25,94 @@ func apiVersions(req *kmsg.ApiVersionsRequest) kmsg.Response {
 	return resp
 }
 
-func (n *Node) metadata(ctx context.Context, req *kmsg.MetadataRequest) (kmsg.Response, error) {
-	resp := kmsg.NewPtrMetadataResponse()
-	resp.ClusterID, resp.ControllerID = new(n.catalog.ClusterID()), n.self.ID
-	resp.Brokers = []kmsg.MetadataResponseBroker{{NodeID: n.self.ID, Host: n.self.Host, Port: n.self.Port}}
+// What a client may do with a topic and with the cluster, as a bit for each of Kafka's operations.
+const (
+	topicOperations = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationDelete |
+		1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe | 1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
+	clusterOperations = 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe | 1<<kmsg.ACLOperationClusterAction |
+		1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs | 1<<kmsg.ACLOperationIdempotentWrite
+)
 
-	ask := broker.MetadataRequest{NoAutoCreate: req.Version >= 4 && !req.AllowAutoTopicCreation}
-	if all := req.Topics == nil || req.Version == 0 && len(req.Topics) == 0; !all {
-		ask.Topics = []string{}
+// ifAsked returns the operations, or else the number that stands for none being reported.
+func ifAsked(asked bool, operations int32) int32 {
+	if asked {
+		return operations
 	}
-	for _, t := range req.Topics {
-		if t.Topic != nil && t.TopicID == (broker.ID{}) {
-			ask.Topics = append(ask.Topics, *t.Topic)
-		} else if name, err := n.catalog.TopicName(t.TopicID); err == nil {
-			ask.Topics, ask.NoAutoCreate = append(ask.Topics, name), true
-		} else {
-			unknown := kmsg.NewMetadataResponseTopic()
-			unknown.TopicID, unknown.ErrorCode = t.TopicID, kerr.UnknownTopicID.Code
-			resp.Topics = append(resp.Topics, unknown)
+	return math.MinInt32
+}
+
+// reportReadOnly takes the operations that write out of those that a response reports.
+func reportReadOnly(response kmsg.Response) {
+	const kept = math.MinInt32 | 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDescribe | 1<<kmsg.ACLOperationDescribeConfigs
+	switch resp := response.(type) {
+	case *kmsg.DescribeClusterResponse:
+		resp.ClusterAuthorizedOperations &= kept
+	case *kmsg.MetadataResponse:
+		resp.AuthorizedOperations &= kept
+		for i := range resp.Topics {
+			resp.Topics[i].AuthorizedOperations &= kept
 		}
 	}
-	if slices.ContainsFunc(ask.Topics, func(name string) bool { return n.checkForgotten(name) != nil }) {
-		ask.NoAutoCreate = true
-	}
+}
+
+func (n *Node) metadata(ctx context.Context, req *kmsg.MetadataRequest) (kmsg.Response, error) {
+	ask, unknownIDs := n.topicsAskedFor(req)
 	found, err := n.catalog.Metadata(ctx, ask)
 	if err != nil {
 		return nil, err
 	}
+	resp := kmsg.NewPtrMetadataResponse()
+	resp.ClusterID, resp.ControllerID = new(n.catalog.ClusterID()), n.self.ID
+	resp.AuthorizedOperations = ifAsked(req.IncludeClusterAuthorizedOperations, clusterOperations)
+	for _, b := range found.Brokers {
+		resp.Brokers = append(resp.Brokers, kmsg.MetadataResponseBroker{NodeID: b.ID, Host: b.Host, Port: b.Port, Rack: rackOf(b)})
+	}
+	for _, id := range unknownIDs {
+		unknown := kmsg.NewMetadataResponseTopic()
+		unknown.TopicID, unknown.ErrorCode = id, kerr.UnknownTopicID.Code
+		resp.Topics = append(resp.Topics, unknown)
+	}
 	for _, t := range found.Topics {
 		topic := kmsg.NewMetadataResponseTopic()
 		topic.Topic, topic.TopicID, topic.ErrorCode = &t.Name, t.ID, n.code(n.changed(t.Err))
+		// One that exists under such a name holds its owner's records, and is not to be hidden.
+		topic.IsInternal = t.Err != nil && reserved.Topic(t.Name)
+		topic.AuthorizedOperations = ifAsked(req.IncludeTopicAuthorizedOperations, topicOperations)
 		for _, p := range t.Partitions {
 			topic.Partitions = append(topic.Partitions, describePartition(p))
 		}
 		resp.Topics = append(resp.Topics, topic)
 	}
 	return resp, nil
+}
+
+// topicsAskedFor puts a request in the catalog's terms, which know topics by name.
+func (n *Node) topicsAskedFor(req *kmsg.MetadataRequest) (ask broker.MetadataRequest, unknownIDs []broker.ID) {
+	ask.NoAutoCreate = req.Version >= 4 && !req.AllowAutoTopicCreation
+	if all := req.Topics == nil || req.Version == 0 && len(req.Topics) == 0; !all {
+		ask.Topics = []string{}
+	}
+	seen := set[broker.ID]{}
+	for _, t := range req.Topics {
+		if t.Topic != nil && t.TopicID == (broker.ID{}) {
+			ask.Topics = append(ask.Topics, *t.Topic)
+		} else if name, err := n.catalog.TopicName(t.TopicID); err == nil {
+			ask.Topics, ask.NoAutoCreate = append(ask.Topics, name), true
+		} else if seen.add(t.TopicID) {
+			unknownIDs = append(unknownIDs, t.TopicID)
+		}
+	}
+	if slices.ContainsFunc(ask.Topics, func(name string) bool { return n.checkForgotten(name) != nil }) {
+		ask.NoAutoCreate = true
+	}
+	return ask, unknownIDs
+}
+
+func rackOf(b broker.Node) *string {
+	if b.Rack == "" {
+		return nil
+	}
+	return &b.Rack
 }
 
 func describePartition(p broker.PartitionMetadata) kmsg.MetadataResponseTopicPartition {
@@ -79,14 +133,48 @@ func nodeIDs(nodes []broker.Node) []int32 {
 	return ids
 }
 
+// The kinds of endpoint that DescribeCluster may ask for.
+const (
+	brokerEndpoints     = 1
+	controllerEndpoints = 2
+)
+
+func (n *Node) describeCluster(req *kmsg.DescribeClusterRequest) kmsg.Response {
+	resp := kmsg.NewPtrDescribeClusterResponse()
+	if req.Version > 0 && req.EndpointType != brokerEndpoints {
+		wrong := refusal{kerr.UnsupportedEndpointType, "only brokers can be described"}
+		if req.EndpointType == controllerEndpoints {
+			wrong = refusal{kerr.MismatchedEndpointType, "this is a broker's address, and no controller has one of its own"}
+		}
+		resp.ErrorCode, resp.ErrorMessage = n.explain(wrong)
+		return resp
+	}
+	resp.ClusterID, resp.ControllerID = n.catalog.ClusterID(), n.self.ID
+	resp.ClusterAuthorizedOperations = ifAsked(req.IncludeClusterAuthorizedOperations, clusterOperations)
+	for _, b := range n.catalog.Options().Cluster.Brokers() {
+		resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: b.ID, Host: b.Host, Port: b.Port, Rack: rackOf(b)})
+	}
+	return resp
+}
+
+// The kinds of key that FindCoordinator may ask about.
+const (
+	groupKey         = 0
+	transactionalKey = 1
+)
+
 // findCoordinator fills in both forms of the answer, and the version picks one.
 func (n *Node) findCoordinator(req *kmsg.FindCoordinatorRequest) kmsg.Response {
-	resp := &kmsg.FindCoordinatorResponse{NodeID: n.self.ID, Host: n.self.Host, Port: n.self.Port}
+	found := kmsg.FindCoordinatorResponseCoordinator{NodeID: n.self.ID, Host: n.self.Host, Port: n.self.Port}
+	if req.CoordinatorType != groupKey && req.CoordinatorType != transactionalKey {
+		found = kmsg.FindCoordinatorResponseCoordinator{ErrorCode: kerr.InvalidRequest.Code, NodeID: -1, Port: -1}
+	}
+	resp := &kmsg.FindCoordinatorResponse{ErrorCode: found.ErrorCode, NodeID: found.NodeID, Host: found.Host, Port: found.Port}
 	seen := set[string]{}
 	for _, key := range req.CoordinatorKeys {
 		if seen.add(key) {
-			resp.Coordinators = append(resp.Coordinators,
-				kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: n.self.ID, Host: n.self.Host, Port: n.self.Port})
+			found.Key = key
+			resp.Coordinators = append(resp.Coordinators, found)
 		}
 	}
 	return resp

@@ -32,7 +32,11 @@ type Node struct {
 	self         broker.Node
 	logger       *slog.Logger
 	autoCreates  bool
+	// configs are those that [Node.AddConfigs] was given.
+	configs []Config
 
+	// altering is held while a topic's settings are read, edited and stored.
+	altering sync.Mutex
 	// Deleting a topic excludes commits, so that none outlives its topic.
 	deleting sync.RWMutex
 	// unforgotten has the names of the deleted topics in which groups may still
@@ -50,7 +54,7 @@ type Node struct {
 // decided when it was last used. The options must have a logger. With a retention
 // of zero, the groups' offsets never expire.
 func Open(dir string, opts broker.Options, offsetsRetention time.Duration) (_ *Node, err error) {
-	n := &Node{self: opts.Self, logger: opts.Log.Logger, checking: newTurns(), searching: newTurns()}
+	n := &Node{logger: opts.Log.Logger, checking: newTurns(), searching: newTurns()}
 	n.autoCreates = !opts.NoAutoCreate
 	n.retries = newRetries(n.logger)
 	n.fetches = fetch.NewSessions(n.findLeader, n.code, fetch.DefaultLimits())
@@ -69,6 +73,7 @@ func Open(dir string, opts broker.Options, offsetsRetention time.Duration) (_ *N
 	if err != nil {
 		return nil, err
 	}
+	n.self = n.catalog.Options().Self
 	own := log.Options{Sync: opts.Log.Sync, Upkeep: opts.Log.Upkeep, Logger: n.logger, OnEvent: n.noticeEvents(nil)}
 	n.groups, err = group.Open(n.opener("offsets"), own, group.Options{Retention: offsetsRetention, OnFailure: n.notice})
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/fetch"
 	"github.com/strake/strake/broker/internal/lead"
+	"github.com/strake/strake/broker/internal/setting"
 	"github.com/strake/strake/log"
 )
 
@@ -81,10 +82,8 @@ func (n *Node) deleteRecords(req *kmsg.DeleteRecordsRequest) kmsg.Response {
 // policyDeletes reports whether a topic's cleanup.policy has "delete" in it.
 func (n *Node) policyDeletes(topic string) bool {
 	// If the topic is unknown, each of its partitions reports that by itself.
-	settings, _ := n.settings(kmsg.ConfigResourceTypeTopic, topic)
-	return slices.ContainsFunc(settings, func(s broker.Setting) bool {
-		return s.Name == cleanupPolicy && slices.Contains(splitList(s.Value), "delete")
-	})
+	policy, _ := n.settingOf(topic, setting.CleanupPolicy)
+	return slices.Contains(setting.Items(policy), "delete")
 }
 
 func (n *Node) deleteBefore(topic string, p kmsg.DeleteRecordsRequestTopicPartition, policyDeletes bool) (logStart int64, err error) {

@@ -100,6 +100,10 @@ func (n *Node) handleAs(ctx context.Context, login *auth.Login, request kmsg.Req
 	switch req := request.(type) {
 	case *kmsg.MetadataRequest:
 		return n.metadataWithoutCreating(ctx, req)
+	case *kmsg.DescribeClusterRequest:
+		resp := n.describeCluster(req)
+		reportReadOnly(resp)
+		return resp, nil
 	case *kmsg.ProduceRequest:
 		if req.Acks == 0 { // closing the connection is the only way to tell the client
 			return nil, fmt.Errorf("a Produce request with acks=0: %w", auth.ErrReadOnly)
@@ -120,6 +124,7 @@ func (n *Node) metadataWithoutCreating(ctx context.Context, req *kmsg.MetadataRe
 		declining.Topics = nil // which is how later versions ask for all
 	}
 	resp, err := n.metadata(ctx, &declining)
+	reportReadOnly(resp)
 	if err != nil || !n.autoCreates || req.Version >= firstThatCanDecline && !req.AllowAutoTopicCreation {
 		return resp, err
 	}

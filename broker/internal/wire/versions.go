@@ -24,12 +24,14 @@ var versions = map[kmsg.Key]struct{ oldest, newest int16 }{
 	kmsg.SASLAuthenticate: {0, 2},
 
 	kmsg.ApiVersions:             {0, 4},
-	kmsg.Metadata:                {0, 12},
-	kmsg.FindCoordinator:         {0, 4},
+	kmsg.Metadata:                {0, 13},
+	kmsg.DescribeCluster:         {0, 2},
+	kmsg.FindCoordinator:         {0, 6},
 	kmsg.CreateTopics:            {0, 7},
-	kmsg.DeleteTopics:            {0, 5},
+	kmsg.DeleteTopics:            {0, 6},
 	kmsg.CreatePartitions:        {0, 3},
 	kmsg.DescribeConfigs:         {0, 4},
+	kmsg.AlterConfigs:            {0, 2},
 	kmsg.IncrementalAlterConfigs: {0, 1},
 
 	// InitProducerId 6 brings two-phase commit (KIP-939), and TxnOffsetCommit 6 topic ids.
