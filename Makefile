@@ -2,7 +2,7 @@
 
 FUZZTIME ?= 3m
 
-.PHONY: build test lint crash fuzz interop bench dist
+.PHONY: build test lint crash simulate fuzz interop bench dist
 
 build:
 	go build -o strake ./cmd/strake
@@ -17,6 +17,11 @@ lint:
 # Every crash state and injected fault, where `go test` takes a seeded share.
 crash:
 	go test -count=1 -timeout 3h -v ./internal/crashtest -long
+
+# The long simulation of log/replica, and then the same without each safeguard, which must fail.
+simulate:
+	go test -count=1 -timeout 3h -v ./log/replica -run TestNoAcknowledged -histories 100000
+	go test -count=1 -timeout 3h -v ./log/replica -run TestTheSimulationFails -mutate
 
 # Each fuzz target in turn, for FUZZTIME. Minimizing would take most of it.
 fuzz:

@@ -25,9 +25,9 @@ func serve(ctx context.Context, dir string, ready func(addr string)) error {
 // A verifier says whether a producer has added a partition to its transaction.
 type verifier func(p broker.TopicPartition, producerID int64, epoch int16) error
 
-func open(dir string, mode log.Mode, verify verifier) (*broker.Catalog, error) {
+func open(dir string, verify verifier) (*broker.Catalog, error) {
 	return broker.Open(dir, broker.Options{
-		Log: log.Options{Mode: mode, RequireFirstSequence: true},
+		Log: log.Options{RequireFirstSequence: true},
 		Tune: func(topic string, partition int32, opts *log.Options) {
 			opts.VerifyTransaction = func(producerID int64, epoch int16) error {
 				return verify(broker.TopicPartition{Topic: topic, Partition: partition}, producerID, epoch)
@@ -68,49 +68,6 @@ func fetch(ctx context.Context, l *log.Log, req log.FetchRequest, wait <-chan st
 			fetched.Close()
 		case <-wait:
 			return fetched, nil
-		}
-	}
-}
-
-// replicate is one round of a follower's fetching.
-func replicate(ctx context.Context, leader, follower *log.Log) error {
-	fetched, err := leader.Fetch(ctx, log.FetchRequest{Offset: follower.Offsets().LogEnd, Isolation: log.ReadReplica})
-	if errors.Is(err, log.ErrOffsetOutOfRange) { // the leader has deleted what comes next
-		return follower.ResetAt(leader.Offsets().LogStart)
-	} else if err != nil {
-		return err
-	}
-	defer fetched.Close()
-	batches, err := fetched.Bytes()
-	if err != nil {
-		return err
-	}
-	if _, err := follower.AppendReplica(batches); err != nil {
-		return err
-	}
-	return follower.SetHighWatermark(fetched.Offsets.HighWatermark)
-}
-
-// commit takes the offsets that the in-sync followers last fetched from.
-func commit(leader *log.Log, followerEnds ...int64) error {
-	end := leader.Offsets().LogEnd
-	for _, followerEnd := range followerEnds {
-		end = min(end, followerEnd)
-	}
-	return leader.SetHighWatermark(end)
-}
-
-// reconcile drops what the follower has and the leader has not.
-func reconcile(leader, follower *log.Log) error {
-	for {
-		asked := follower.LatestEpoch()
-		epoch, leaderEnd := leader.EndOffsetForEpoch(asked)
-		if epoch < 0 { // there is no history to compare
-			return follower.TruncateTo(follower.Offsets().HighWatermark)
-		}
-		_, ownEnd := follower.EndOffsetForEpoch(epoch)
-		if err := follower.TruncateTo(min(leaderEnd, ownEnd)); err != nil || epoch == asked {
-			return err
 		}
 	}
 }

@@ -19,10 +19,12 @@ func TestTheGuideShowsThisCode(t *testing.T) {
 	require.NoError(t, err)
 	code, err := os.ReadFile("code_test.go")
 	require.NoError(t, err)
+	replicas, err := os.ReadFile("replicas_code_test.go")
+	require.NoError(t, err)
 	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(string(guide), -1)
 	require.NotEmpty(t, blocks)
 	for _, block := range blocks {
-		require.Contains(t, string(code), block[1])
+		require.Contains(t, string(code)+string(replicas), block[1])
 	}
 }
 
@@ -38,8 +40,8 @@ func TestServeRunsUntilItsContextEnds(t *testing.T) {
 var errNotAdded = errors.New("not added")
 
 // partition returns a log in which only producer 1 may open a transaction.
-func partition(t *testing.T, mode log.Mode) *log.Log {
-	catalog, err := open(t.TempDir(), mode, func(_ broker.TopicPartition, producerID int64, _ int16) error {
+func partition(t *testing.T) *log.Log {
+	catalog, err := open(t.TempDir(), func(_ broker.TopicPartition, producerID int64, _ int16) error {
 		if producerID != 1 {
 			return errNotAdded
 		}
@@ -63,7 +65,7 @@ func values(t *testing.T, l *log.Log) (all []string) {
 }
 
 func TestAMarkerEndsAReadCommittedLongPoll(t *testing.T) {
-	a, b := partition(t, log.Standalone), partition(t, log.Standalone)
+	a, b := partition(t), partition(t)
 	from := func(producerID int64) record.Batch {
 		batch, err := record.AppendBatch(nil, record.Encoding{Producer: &record.Producer{ID: producerID}, Transactional: true}, record.Record{Value: []byte("v")})
 		require.NoError(t, err)
@@ -81,35 +83,4 @@ func TestAMarkerEndsAReadCommittedLongPoll(t *testing.T) {
 	require.NoError(t, <-ended)
 	require.EqualValues(t, 2, fetched.NextOffset)
 	require.Equal(t, []string{"v"}, values(t, a))
-}
-
-func TestReplicasConvergeAfterLeadersChange(t *testing.T) {
-	a, b := partition(t, log.Replicated), partition(t, log.Replicated)
-	lead := func(l *log.Log, epoch int32, value string) {
-		require.NoError(t, l.BecomeLeader(epoch))
-		_, err := l.Append(record.Record{Value: []byte(value)})
-		require.NoError(t, err)
-	}
-	catchUp := func(leader, follower *log.Log) {
-		require.NoError(t, reconcile(leader, follower))
-		for range 3 {
-			require.NoError(t, replicate(t.Context(), leader, follower))
-			require.NoError(t, commit(leader, follower.Offsets().LogEnd))
-		}
-	}
-	lead(a, 1, "shared")
-	require.Empty(t, values(t, a))
-	catchUp(a, b)
-	lead(a, 2, "lost")
-	lead(b, 3, "kept")
-	lead(a, 4, "lost too")
-	lead(b, 5, "last")
-	catchUp(b, a)
-	require.Equal(t, []string{"shared", "kept", "last"}, values(t, a))
-	require.Equal(t, values(t, a), values(t, b))
-
-	require.NoError(t, b.DeleteBefore(2))
-	newcomer := partition(t, log.Replicated)
-	catchUp(b, newcomer)
-	require.Equal(t, []string{"last"}, values(t, newcomer))
 }
