@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -24,6 +25,7 @@ import (
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/server"
 	"github.com/strake/strake/internal/seam"
+	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/internal/vfs/simfs"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
@@ -402,6 +404,39 @@ func TestABackupOfABrokerThatDiedDuringACommitHasAllOfItOrNone(t *testing.T) {
 		}
 		require.Positive(t, supplied)
 	}
+}
+
+// remadeFS shows partition t-0 without its state, as while a topic of that name is being deleted,
+// until a backup has gone on to the groups' offsets.
+type remadeFS struct {
+	*simfs.FS
+	wasMissed, isBack atomic.Bool
+}
+
+func (r *remadeFS) Open(path string, mode vfs.Mode) (vfs.File, error) {
+	if strings.HasPrefix(path, r.Path("data/strake-internal/offsets")) && r.wasMissed.Load() {
+		r.isBack.Store(true)
+	}
+	if path == r.Path("data/t-0/strake-state") && !r.isBack.Load() {
+		r.wasMissed.Store(true)
+		return nil, fs.ErrNotExist
+	}
+	return r.FS.Open(path, mode)
+}
+
+func TestABackupHasATopicThatWasMadeAgainJustBeforeItsCut(t *testing.T) {
+	t.Parallel()
+	disk := simfs.New(1)
+	n := startSimulated(t, disk, server.Options{})
+	n.create("t", 1, nil)
+	n.produce(n.client(), "t", 0, "v")
+	require.NoError(t, n.Close())
+
+	remade := &remadeFS{FS: disk.Clone()}
+	t.Cleanup(vfs.Mount(remade.Root(), remade))
+	require.NoError(t, log.BackupDir(n.ctx, remade.Path("data"), remade.Path("backup"), log.Options{}))
+	require.True(t, remade.isBack.Load())
+	require.Equal(t, []string{"v"}, startIn(t, remade.Path("backup"), server.Options{}).stored("t", 0, log.ReadCommitted))
 }
 
 // requireBackupHasCommits commits twice to a topic's partition, and wants both in a backup.

@@ -126,6 +126,10 @@ func (b *broker) complete(cut map[string]*cutPoint, found []string) (names []str
 	for _, name := range names {
 		p := point(name)
 		p.topic = partitions[name]
+		// The sample may have met the remains of an earlier topic of that name.
+		if p.failure != nil && b.sample(name, (*probe).end).failure == nil {
+			return nil, fmt.Errorf("%s: %w", b.source.Join(name), errCutLost)
+		}
 		if b.coordinator != nil && p.failure == nil {
 			if p.failure = b.coordinator.resolve(b.directory, name, p); errors.Is(p.failure, errCutLost) {
 				return nil, p.failure
