@@ -49,7 +49,8 @@ func newOffsetsCommand() *cobra.Command {
 DIR is a partition directory, a broker's data directory or a volume. With
 --bootstrap-server it asks a running Strake or Apache Kafka cluster instead.
 
---time takes milliseconds or RFC 3339, for the first record of that time or later, or one of:
+--time takes milliseconds or RFC 3339, for the first record of that time or later,
+or one of:
 
   -1  latest                    the high watermark; if committed, the last stable offset
   -2  earliest                  the log start

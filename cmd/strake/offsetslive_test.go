@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kversion"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/strake/strake/log"
 )
@@ -102,4 +103,15 @@ func TestManyPartitionsAreAskedForInRequestsThatABrokerTakes(t *testing.T) {
 	for _, p := range partitions {
 		require.ErrorContains(t, p.err, "UNKNOWN_TOPIC_OR_PARTITION")
 	}
+}
+
+func TestOffsetsReachALockedClusterAsAReadOnlyUser(t *testing.T) {
+	t.Parallel()
+	s := startLockedServe(t, "a password")
+	client := s.client(kgo.DialTLSConfig(s.pair.Config), kgo.SASL(scram.Auth{User: "ann", Pass: s.password}.AsSha256Mechanism()))
+	require.NoError(t, client.ProduceSync(s.ctx, &kgo.Record{Topic: "t"}).FirstErr())
+	call := slices.Concat([]string{"offsets", "--bootstrap-server", s.addr}, s.flags("bob", "", ""))
+	require.Equal(t, "t:0:1\n", strakeOutput(t, "", append(call, "--isolation", "committed")...))
+	require.Equal(t, "t:0:1\n", strakeOutput(t, "", append(call, "--to-log-end")...))
+	requireFailure(t, exitFailure, "invalid user name or password", append(call, "--sasl-user", "nobody")...)
 }

@@ -7,14 +7,10 @@ import (
 	"github.com/strake/strake/broker"
 )
 
-// Metadata is [broker.Catalog.Metadata] for a client. Whatever the request allows, it
-// creates none of Kafka's internal topics, and none whose name is still reserved.
+// Metadata is [broker.Catalog.Metadata] for a client. It creates nothing if the request
+// names a deleted topic in which groups may still have offsets.
 func (n *Node) Metadata(ctx context.Context, ask broker.MetadataRequest) (broker.Metadata, error) {
-	if !ask.NoAutoCreate && slices.ContainsFunc(ask.Topics, n.isUncreatable) {
-		others := broker.MetadataRequest{Topics: slices.DeleteFunc(slices.Clone(ask.Topics), n.isUncreatable)}
-		if _, err := n.Metadata(ctx, others); err != nil {
-			return broker.Metadata{}, err
-		}
+	if slices.ContainsFunc(ask.Topics, func(name string) bool { return n.checkForgotten(name) != nil }) {
 		ask.NoAutoCreate = true
 	}
 	found, err := n.catalog.Metadata(ctx, ask)
@@ -22,9 +18,4 @@ func (n *Node) Metadata(ctx context.Context, ask broker.MetadataRequest) (broker
 		found.Topics[i].Err = n.changed(t.Err)
 	}
 	return found, err
-}
-
-func (n *Node) isUncreatable(topic string) bool {
-	internal := topic == "__consumer_offsets" || topic == "__transaction_state" || topic == "__share_group_state"
-	return internal || n.checkForgotten(topic) != nil
 }
