@@ -226,6 +226,9 @@ func TestClientsReportWhatAReadOnlyUserIsRefused(t *testing.T) {
 	_, err = admin.DeleteGroup(n.ctx, "t")
 	require.ErrorIs(t, err, kerr.GroupAuthorizationFailed)
 
+	described := ask[*kmsg.DescribeGroupsResponse](t, n.logIn(readOnlyUser), &kmsg.DescribeGroupsRequest{Version: 3, Groups: []string{"t"}, IncludeAuthorizedOperations: true})
+	require.EqualValues(t, 1<<kmsg.ACLOperationRead|1<<kmsg.ACLOperationDescribe|1<<kmsg.ACLOperationDescribeConfigs, described.Groups[0].AuthorizedOperations)
+
 	asReplica := fetchRequest("t", 0, 0)
 	asReplica.ReplicaID = 1
 	requireCode(t, kerr.TopicAuthorizationFailed, n.logIn(readOnlyUser).fetch(t, asReplica)[0].ErrorCode)
@@ -258,6 +261,9 @@ func TestAReadOnlyUserCreatesNoTopicByAnyRoute(t *testing.T) {
 	}
 	require.Equal(t, []string{"t"}, tryEveryRoute(readOnlyUser, kerr.TopicAuthorizationFailed))
 	require.ElementsMatch(t, []string{"t", "asked", "posted", "through"}, tryEveryRoute(writingUser, nil))
+
+	internal := &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: new("__consumer_offsets")}}}
+	require.Equal(t, ask[*kmsg.MetadataResponse](t, n.logIn(writingUser), internal), ask[*kmsg.MetadataResponse](t, n.logIn(readOnlyUser), internal), "nobody creates that one")
 
 	_, err = n.DialerFor(httptest.NewRequest(http.MethodGet, "/", nil))(n.ctx, "tcp", n.Addr())
 	require.ErrorContains(t, err, "has no user")

@@ -105,6 +105,7 @@ func TestTheMirrorLagAndTheOffsetAPIWorkBetweenLockedServers(t *testing.T) {
 		}
 	}
 
+	require.Equal(t, "t:0:2\n", strakeOutput(t, "", slices.Concat([]string{"offsets", "--topic", "t", "--bootstrap-server", west.addr}, west.flags("bob", "", ""))...))
 	lag := slices.Concat([]string{"lag", "--json", "--bootstrap-server", west.addr}, west.flags("bob", "", ""))
 	require.Contains(t, strakeOutput(t, "", slices.Concat(lag, []string{"--sasl-mechanism", "SCRAM-SHA-512"})...), `"lag":1`)
 	for reason, wrong := range map[string][]string{

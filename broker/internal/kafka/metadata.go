@@ -47,6 +47,10 @@ func reportReadOnly(response kmsg.Response) {
 	switch resp := response.(type) {
 	case *kmsg.DescribeClusterResponse:
 		resp.ClusterAuthorizedOperations &= kept
+	case *kmsg.DescribeGroupsResponse:
+		for i := range resp.Groups {
+			resp.Groups[i].AuthorizedOperations &= kept
+		}
 	case *kmsg.MetadataResponse:
 		resp.AuthorizedOperations &= kept
 		for i := range resp.Topics {

@@ -31,7 +31,6 @@ type Node struct {
 	fetches      *fetch.Sessions
 	self         broker.Node
 	logger       *slog.Logger
-	autoCreates  bool
 	// configs are those that [Node.AddConfigs] was given.
 	configs []Config
 
@@ -55,7 +54,6 @@ type Node struct {
 // of zero, the groups' offsets never expire.
 func Open(dir string, opts broker.Options, offsetsRetention time.Duration) (_ *Node, err error) {
 	n := &Node{logger: opts.Log.Logger, checking: newTurns(), searching: newTurns()}
-	n.autoCreates = !opts.NoAutoCreate
 	n.retries = newRetries(n.logger)
 	n.fetches = fetch.NewSessions(n.findLeader, n.code, fetch.DefaultLimits())
 	opts.Log.RequireFirstSequence = true

@@ -94,25 +94,27 @@ func (n *Node) handleAs(ctx context.Context, login *auth.Login, request kmsg.Req
 	if err != nil {
 		return nil, err
 	}
-	if !readOnly {
-		return n.handle(ctx, request, client)
-	}
-	switch req := request.(type) {
-	case *kmsg.MetadataRequest:
-		return n.metadataWithoutCreating(ctx, req)
-	case *kmsg.DescribeClusterRequest:
-		resp := n.describeCluster(req)
-		reportReadOnly(resp)
-		return resp, nil
-	case *kmsg.ProduceRequest:
-		if req.Acks == 0 { // closing the connection is the only way to tell the client
-			return nil, fmt.Errorf("a Produce request with acks=0: %w", auth.ErrReadOnly)
-		}
-	}
-	if refusal := readOnlyRefusal(request); refusal != nil {
-		return wire.Refuse(request, refusal, auth.ErrReadOnly.Error()), nil
+	if readOnly {
+		return n.handleReadOnly(ctx, request, client)
 	}
 	return n.handle(ctx, request, client)
+}
+
+func (n *Node) handleReadOnly(ctx context.Context, request kmsg.Request, client group.Client) (resp kmsg.Response, err error) {
+	if refusal := readOnlyRefusal(request); refusal != nil {
+		if req, ok := request.(*kmsg.ProduceRequest); ok && req.Acks == 0 {
+			// Closing the connection is the only way to tell the client.
+			return nil, fmt.Errorf("a Produce request with acks=0: %w", auth.ErrReadOnly)
+		}
+		return wire.Refuse(request, refusal, auth.ErrReadOnly.Error()), nil
+	}
+	if req, ok := request.(*kmsg.MetadataRequest); ok {
+		resp, err = n.metadataWithoutCreating(ctx, req)
+	} else {
+		resp, err = n.handle(ctx, request, client)
+	}
+	reportReadOnly(resp)
+	return resp, err
 }
 
 // metadataWithoutCreating refuses the topics that would have been created, as Kafka does.
@@ -124,13 +126,12 @@ func (n *Node) metadataWithoutCreating(ctx context.Context, req *kmsg.MetadataRe
 		declining.Topics = nil // which is how later versions ask for all
 	}
 	resp, err := n.metadata(ctx, &declining)
-	reportReadOnly(resp)
-	if err != nil || !n.autoCreates || req.Version >= firstThatCanDecline && !req.AllowAutoTopicCreation {
+	if err != nil || n.catalog.Options().NoAutoCreate || req.Version >= firstThatCanDecline && !req.AllowAutoTopicCreation {
 		return resp, err
 	}
 	topics := resp.(*kmsg.MetadataResponse).Topics
 	for i, t := range topics {
-		if t.ErrorCode == kerr.UnknownTopicOrPartition.Code {
+		if t.ErrorCode == kerr.UnknownTopicOrPartition.Code && !t.IsInternal {
 			topics[i].ErrorCode = kerr.TopicAuthorizationFailed.Code
 		}
 	}
