@@ -106,6 +106,9 @@ func (n *Node) findAndDelete(ctx context.Context, d doomed) (doomed, error) {
 // deleteTopic succeeds once the topic is gone, even if the groups' offsets in it
 // have to wait for room. The caller holds n.deleting.
 func (n *Node) deleteTopic(ctx context.Context, name string) error {
+	// Commits wait meanwhile, so the copies in a slow store are left to the background.
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
 	_, alreadyReserved := n.unforgotten.LoadOrStore(name, struct{}{})
 	if err := n.catalog.Delete(ctx, name); err != nil {
 		if !alreadyReserved {
