@@ -3,7 +3,6 @@
 package clients
 
 import (
-	"bufio"
 	"encoding/json"
 	"net"
 	"os"
@@ -19,7 +18,7 @@ import (
 
 const franzGo = "github.com/twmb/franz-go/pkg/kgo"
 
-// builtIn names the directory of the two programs, for the test's copy in the namespace.
+// builtIn names the directory of the programs, for the test's copy in the namespace.
 const builtIn = "STRAKE_FRANZ_GO_DIR"
 
 // Some of franz-go's tests dial fixed ports, which on this machine may be anybody's. So the
@@ -40,6 +39,8 @@ func TestFranzGoPassesItsOwnTests(t *testing.T) {
 	buildStrake(t, dir)
 	mustRun(t, "go", "test", "-c", "-o", filepath.Join(dir, "kgo.test"), franzGo)
 	mustRun(t, "go", "build", "-o", filepath.Join(dir, "test2json"), "cmd/test2json")
+	source := mustRun(t, "go", "list", "-f", "{{.Dir}}", franzGo)
+	require.NoError(t, os.Symlink(strings.TrimSpace(source), filepath.Join(dir, "source")))
 
 	cmd := exec.CommandContext(t.Context(), "unshare", append(isolated, os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")...)
 	cmd.Env = append(os.Environ(), builtIn+"="+dir)
@@ -48,13 +49,18 @@ func TestFranzGoPassesItsOwnTests(t *testing.T) {
 	require.NoError(t, err)
 }
 
-// leftOut gives the reason for each test that does not pass. Those that are to fail are not run.
+// needsInternalTopic is not run. It waits for __consumer_offsets, and Strake keeps offsets in no topic.
+const needsInternalTopic = "^TestConsumeRegex$"
+
+// leftOut has the reasons for which tests may skip themselves.
 var leftOut = []struct {
 	tests  *regexp.Regexp
 	reason string
 }{
-	{regexp.MustCompile(`848`), "KIP-848's group protocol"},
-	{regexp.MustCompile(`Share`), "share groups"},
+	{regexp.MustCompile(`848`), "Strake lacks KIP-848's group protocol"},
+	{regexp.MustCompile(`Share`), "Strake lacks share groups"},
+	{regexp.MustCompile(`^TestOAuthAuth$`), "Strake lacks OAUTHBEARER"},
+	{regexp.MustCompile(`^TestIssueProduceBrokerTooOld`), "Strake advertises Produce 0 to 2, as Kafka does"},
 }
 
 func runFranzGo(t *testing.T, dir string) {
@@ -67,7 +73,8 @@ func runFranzGo(t *testing.T, dir string) {
 	b := serve(t, filepath.Join(dir, "strake"))
 
 	cmd := exec.Command(filepath.Join(dir, "test2json"), filepath.Join(dir, "kgo.test"),
-		"-test.v=test2json", "-test.timeout=30m", "-test.run="+os.Getenv("KGO_RUN"))
+		"-test.v=test2json", "-test.timeout=30m", "-test.run="+os.Getenv("KGO_RUN"), "-test.skip="+needsInternalTopic)
+	cmd.Dir = filepath.Join(dir, "source") // one of the tests reads it
 	cmd.Env = append(os.Environ(), "KGO_SEEDS="+b.addr, "KGO_TEST_RF=1", "KGO_LOG_LEVEL=none")
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
@@ -75,7 +82,7 @@ func runFranzGo(t *testing.T, dir string) {
 
 	said := map[string]string{}
 	passed, skipped := 0, map[string]int{}
-	for events := json.NewDecoder(bufio.NewReader(stdout)); events.More(); {
+	for events := json.NewDecoder(stdout); events.More(); {
 		var event struct{ Action, Test, Output string }
 		require.NoError(t, events.Decode(&event))
 		said[event.Test] = tail(said[event.Test] + event.Output)

@@ -77,10 +77,14 @@ func (p *process) running() bool {
 	}
 }
 
-func mustRun(t *testing.T, program string, args ...string) {
+func mustRun(t *testing.T, program string, args ...string) (stdout string) {
 	t.Helper()
-	output, err := exec.CommandContext(t.Context(), program, args...).CombinedOutput()
-	require.NoError(t, err, "%s", output)
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(t.Context(), program, args...)
+	cmd.Stderr = &stderr
+	output, err := cmd.Output()
+	require.NoError(t, err, "%s%s", output, &stderr)
+	return string(output)
 }
 
 func buildStrake(t *testing.T, dir string) (program string) {
