@@ -22,7 +22,7 @@ const franzGo = "github.com/twmb/franz-go/pkg/kgo"
 const builtIn = "STRAKE_FRANZ_GO_DIR"
 
 // Some of franz-go's tests dial fixed ports, which on this machine may be anybody's. So the
-// test runs itself again in a network namespace, where all that listens is its own broker.
+// test runs itself again in a network namespace, where all that listens is its own.
 //
 // KGO_TEST_RECORDS in the environment shortens the run, and KGO_RUN picks tests as -run does.
 func TestFranzGoPassesItsOwnTests(t *testing.T) {
@@ -71,11 +71,17 @@ func runFranzGo(t *testing.T, dir string) {
 	}
 	mustRun(t, "ip", "link", "set", "lo", "up")
 	b := serve(t, filepath.Join(dir, "strake"))
+	users := filepath.Join(t.TempDir(), "users")
+	add := exec.Command(b.program, "user", "add", users, "ann")
+	add.Stdin = strings.NewReader("secret\n")
+	require.NoError(t, add.Run())
+	locked := serve(t, b.program, "--users", users)
 
 	cmd := exec.Command(filepath.Join(dir, "test2json"), filepath.Join(dir, "kgo.test"),
 		"-test.v=test2json", "-test.timeout=30m", "-test.run="+os.Getenv("KGO_RUN"), "-test.skip="+needsInternalTopic)
 	cmd.Dir = filepath.Join(dir, "source") // one of the tests reads it
-	cmd.Env = append(os.Environ(), "KGO_SEEDS="+b.addr, "KGO_TEST_RF=1", "KGO_LOG_LEVEL=none")
+	cmd.Env = append(os.Environ(), "KGO_SEEDS="+b.addr, "KGO_TEST_RF=1", "KGO_LOG_LEVEL=none",
+		"KGO_TEST_SCRAM_SEEDS="+locked.addr, "KGO_TEST_SCRAM=ann:secret")
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())

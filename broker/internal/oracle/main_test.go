@@ -18,6 +18,7 @@ import (
 	"github.com/strake/strake/broker/internal/wire"
 	"github.com/strake/strake/broker/server"
 	"github.com/strake/strake/internal/interop"
+	"github.com/strake/strake/internal/users"
 	"github.com/strake/strake/log"
 )
 
@@ -27,6 +28,8 @@ const nodeID = 1
 // A pair is a Kafka and a Strake that are set up alike. They start at their first use.
 type pair struct {
 	kafkaSettings []string
+	// strakeUsers, unless nil, has the password of each user.
+	strakeUsers   map[string]string
 	strakeOptions server.Options
 	// warmUp, unless nil, runs once against each.
 	warmUp func(*session)
@@ -60,6 +63,12 @@ func (p *pair) start() error {
 	opts := p.strakeOptions
 	opts.Catalog.Self = broker.Node{ID: nodeID}
 	opts.Catalog.Volume = &log.VolumeOptions{}
+	for name, password := range p.strakeUsers {
+		opts.UsersFile = filepath.Join(dir, "users")
+		if err := addUser(opts.UsersFile, name, password); err != nil {
+			return err
+		}
+	}
 	strake, err := server.Start(filepath.Join(dir, "strake"), opts)
 	if err != nil {
 		return err
@@ -79,6 +88,17 @@ func (p *pair) start() error {
 		return nil
 	}
 	return errors.Join(play(p.kafka, "warm-up", p.warmUp).failure(), play(p.strake, "warm-up", p.warmUp).failure())
+}
+
+func addUser(path, name, password string) error {
+	user, err := users.New(name, password, false)
+	if err != nil {
+		return err
+	}
+	return users.Update(path, func(file *users.File) error {
+		file.Put(user)
+		return nil
+	})
 }
 
 // awaitCoordinators has Kafka create and load its two internal topics.
