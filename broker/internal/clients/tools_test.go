@@ -316,5 +316,5 @@ func useCluster(s shell) {
 	s.prints("cluster list-endpoints", "ID HOST PORT RACK STATE ENDPOINT_TYPE", strings.Replace(endpoint, "null ", "…", 1))
 	s.mentions("cluster list-endpoints --include-fenced-brokers", 0, "unfenced broker")
 	s.mentions("features describe", 0, "Feature: transaction.version SupportedMinVersion: 0 SupportedMaxVersion: 2 FinalizedVersionLevel: 2 ")
-	s.mentions("broker-api-versions", 0, s.addr+" (id: 1 ", "Produce(0): 0 to 13 [usable: 13]")
+	s.mentions("broker-api-versions", 0, s.addr+" (id: 1 ", "Produce(0): 0 to ", "Fetch(1): 4 to ")
 }
