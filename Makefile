@@ -31,6 +31,7 @@ fuzz:
 	done
 
 # Against Apache Kafka and its clients. Needs JDK 17, Maven and kcat.
+# franz-go's tests also need unshare and ip; KGO_TEST_RECORDS=5000 shortens them.
 interop:
 	go test -tags kafka -count=1 -p 1 -timeout 1h $$(git grep -l '^//go:build kafka' -- '*_test.go' | xargs -n 1 dirname | sort -u | sed 's|^|./|')
 

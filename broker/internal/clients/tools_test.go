@@ -315,6 +315,11 @@ func useCluster(s shell) {
 	endpoint := "1 " + strings.ReplaceAll(s.addr, ":", " ") + " null unfenced broker"
 	s.prints("cluster list-endpoints", "ID HOST PORT RACK STATE ENDPOINT_TYPE", strings.Replace(endpoint, "null ", "…", 1))
 	s.mentions("cluster list-endpoints --include-fenced-brokers", 0, "unfenced broker")
+	if !*againstKafka {
+		s.mentions("cluster unregister --id 2", 0, "does not support the broker unregistration API")
+		s.mentions("configs --entity-type users --describe", 1, "UnsupportedVersionException")
+		s.mentions("transactions abort --topic paid --partition 0 --producer-id 1 --producer-epoch 0 --coordinator-epoch 0", 1, "WRITE_TXN_MARKERS")
+	}
 	s.mentions("features describe", 0, "Feature: transaction.version SupportedMinVersion: 0 SupportedMaxVersion: 2 FinalizedVersionLevel: 2 ")
 	s.mentions("broker-api-versions", 0, s.addr+" (id: 1 ", "Produce(0): 0 to ", "Fetch(1): 4 to ")
 }
