@@ -117,6 +117,8 @@ func TestBadBatchesAreRefusedWithKafkasCodes(t *testing.T) {
 	flipped[len(flipped)-2] ^= 1
 	old, badAcks := produceRequest("t", 0, good), produceRequest("t", 0, good)
 	old.Version, badAcks.Acks = 2, 2
+	earlyZstd := produceRequest("t", 0, batch(t, record.Encoding{Codec: record.Zstd}, strings.Repeat("x", 200)))
+	earlyZstd.Version = 6
 
 	const limit, overhead = 1_048_588, 72
 	largest := batch(t, record.Encoding{}, strings.Repeat("x", limit-overhead))
@@ -130,14 +132,15 @@ func TestBadBatchesAreRefusedWithKafkasCodes(t *testing.T) {
 		{kerr.UnknownTopicOrPartition, produceRequest("missing", 0, good)},
 		{kerr.UnknownTopicOrPartition, produceRequest("t", -1, good)},
 		{kerr.CorruptMessage, produceRequest("t", 0, flipped)},
-		{kerr.CorruptMessage, produceRequest("t", 0, good[:40])},
-		{kerr.CorruptMessage, produceRequest("t", 0, nil)},
+		{kerr.InvalidRecord, produceRequest("t", 0, good[:40])},
+		{kerr.InvalidRecord, produceRequest("t", 0, nil)},
 		{kerr.InvalidRecord, produceRequest("t", 0, slices.Concat(good, good))},
 		{kerr.InvalidRecord, produceRequest("t", 0, record.AppendMarker(nil, record.Marker{Commit: true}, 1))},
 		{kerr.InvalidRecord, produceRequest("compacted", 0, good)},
 		{kerr.MessageTooLarge, produceRequest("t", 0, batch(t, record.Encoding{}, strings.Repeat("x", limit-overhead+1)))},
 		{kerr.InvalidTxnState, produceRequest("t", 0, batch(t, record.Encoding{Producer: &record.Producer{ID: 5}, Transactional: true}, "v"))},
 		{kerr.UnsupportedVersion, old},
+		{kerr.UnsupportedCompressionType, earlyZstd},
 		{kerr.InvalidRequiredAcks, badAcks},
 	} {
 		requireCode(t, c.want, s.produce(t, c.req).ErrorCode)

@@ -61,6 +61,22 @@ func TestATopicThatIsMadeAgainIsAnotherToASessionWithIDs(t *testing.T) {
 	requireCode(t, kerr.UnknownTopicID, next(18).ErrorCode)
 }
 
+func TestABatchForATopicsIDNeverReachesAnotherOfItsName(t *testing.T) {
+	t.Parallel()
+	n := start(t, server.Options{})
+	n.create("t", 1, nil)
+	s, req := n.dial(), produceRequest("", 0, batch(t, record.Encoding{}, "v"))
+	req.Version, req.Topics[0].TopicID = 13, n.topicID("t")
+	resp := ask[*kmsg.ProduceResponse](t, s, req)
+	require.Equal(t, req.Topics[0].TopicID, resp.Topics[0].TopicID)
+	require.Equal(t, []string{"v"}, n.stored("t", 0, log.ReadUncommitted))
+
+	require.NoError(t, n.Catalog().Delete(n.ctx, "t"))
+	n.create("t", 1, nil)
+	requireCode(t, kerr.UnknownTopicID, s.produce(t, req).ErrorCode)
+	require.Zero(t, n.log("t", 0).Offsets().LogEnd)
+}
+
 func TestAClientThatClaimsToBeAReplicaSeesNothingPastTheHighWatermark(t *testing.T) {
 	t.Parallel()
 	n := start(t, server.Options{Catalog: broker.Options{Tune: func(_ string, _ int32, o *log.Options) { o.Mode = log.Replicated }}})

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/strake/strake/broker/internal/lead"
 	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/broker/internal/transaction"
 	"github.com/strake/strake/internal/seam"
@@ -23,8 +24,8 @@ type admission struct {
 	refused map[table.Partition]error
 }
 
-// admit asks the coordinator once about all the transactional batches of a request,
-// whose topics must have their names. It passes over those that will fail anyway.
+// admit asks the coordinator once about all the transactional batches of a request.
+// It passes over those that will fail anyway.
 func (n *Node) admit(req *kmsg.ProduceRequest) admission {
 	var (
 		producer   transaction.Producer
@@ -43,7 +44,8 @@ func (n *Node) admit(req *kmsg.ProduceRequest) admission {
 			if req.TransactionID == nil {
 				return admission{refusal: kerr.TransactionalIDAuthorizationFailed}
 			}
-			if _, err := n.catalog.Log(t.Topic, p.Partition); err != nil {
+			leader, err := n.findLeader(producedTo(req, t), p.Partition, lead.NoEpoch)
+			if err != nil {
 				continue
 			}
 			sender := transaction.Producer{ID: b.ProducerID(), Epoch: b.ProducerEpoch()}
@@ -51,7 +53,7 @@ func (n *Node) admit(req *kmsg.ProduceRequest) admission {
 				return admission{refusal: kerr.InvalidProducerIDMapping}
 			}
 			producer = sender
-			partitions = append(partitions, table.Partition{Topic: t.Topic, Index: p.Partition})
+			partitions = append(partitions, table.Partition{Topic: leader.Topic, Index: p.Partition})
 		}
 	}
 	if len(partitions) == 0 || req.Acks < -1 || req.Acks > 1 {

@@ -16,15 +16,17 @@ import (
 
 func (n *Node) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) kmsg.Response {
 	resp := kmsg.NewPtrListOffsetsResponse()
-	for _, t := range req.Topics {
-		topic := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
-		for _, p := range t.Partitions {
-			found, err := n.listOffset(ctx, t.Topic, p, fetch.Isolation(req.IsolationLevel))
+	for _, t := range mergeTopics(req.Topics,
+		func(t kmsg.ListOffsetsRequestTopic) (string, []listing) { return t.Topic, t.Partitions },
+		func(p listing) int32 { return p.Partition }) {
+		topic := kmsg.ListOffsetsResponseTopic{Topic: t.name}
+		for _, p := range t.partitions {
+			found, err := n.listOffset(ctx, req, t.name, p)
 			if err != nil {
 				found = log.ListedOffset{Offset: -1, Timestamp: -1, LeaderEpoch: -1}
 			}
 			topic.Partitions = append(topic.Partitions, kmsg.ListOffsetsResponseTopicPartition{
-				Partition: p.Partition, ErrorCode: n.code(err),
+				Partition: p.asked.Partition, ErrorCode: n.code(err),
 				Offset: found.Offset, Timestamp: found.Timestamp, LeaderEpoch: found.LeaderEpoch,
 			})
 		}
@@ -33,18 +35,35 @@ func (n *Node) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) km
 	return resp
 }
 
-func (n *Node) listOffset(ctx context.Context, topic string, p kmsg.ListOffsetsRequestTopicPartition, isolation log.Isolation) (log.ListedOffset, error) {
-	leader, err := n.findLeader(lead.Named(topic), p.Partition, p.CurrentLeaderEpoch)
+type listing = kmsg.ListOffsetsRequestTopicPartition
+
+// namedSince has the version of ListOffsets that brought each named offset.
+var namedSince = map[int64]int16{
+	log.Latest: 1, log.Earliest: 1, log.MaxTimestamp: 7, log.EarliestLocal: 8, log.LatestTiered: 9, log.EarliestPendingUpload: 11,
+}
+
+// listOffset pays no heed to a claim to be a replica, so nobody learns of records beyond the
+// high watermark.
+func (n *Node) listOffset(ctx context.Context, req *kmsg.ListOffsetsRequest, topic string, p mergedPartition[listing]) (log.ListedOffset, error) {
+	at := p.asked.Timestamp
+	if p.repeated {
+		return log.ListedOffset{}, kerr.InvalidRequest
+	}
+	if since, named := namedSince[at]; at < 0 && (!named || req.Version < since) {
+		return log.ListedOffset{}, kerr.UnsupportedVersion
+	}
+	leader, err := n.findLeader(lead.Named(topic), p.asked.Partition, p.asked.CurrentLeaderEpoch)
 	if err != nil {
 		return log.ListedOffset{}, err
 	}
-	if p.Timestamp < log.EarliestPendingUpload {
-		return log.ListedOffset{}, kerr.UnsupportedVersion
-	}
-	if p.Timestamp >= 0 || p.Timestamp == log.MaxTimestamp {
+	if at >= 0 || at == log.MaxTimestamp {
 		defer n.searching.take()()
 	}
-	return leader.Log.ListOffset(ctx, p.Timestamp, isolation)
+	found, err := leader.Log.ListOffset(ctx, at, fetch.Isolation(req.IsolationLevel))
+	if found.LeaderEpoch == lead.NoEpoch && found.Offset == leader.Log.Offsets().LogEnd {
+		found.LeaderEpoch = leader.Epoch // which has yet to write a record
+	}
+	return found, err
 }
 
 func (n *Node) offsetForLeaderEpoch(req *kmsg.OffsetForLeaderEpochRequest) kmsg.Response {
@@ -66,13 +85,16 @@ func (n *Node) offsetForLeaderEpoch(req *kmsg.OffsetForLeaderEpochRequest) kmsg.
 
 func (n *Node) deleteRecords(req *kmsg.DeleteRecordsRequest) kmsg.Response {
 	resp := kmsg.NewPtrDeleteRecordsResponse()
-	for _, t := range req.Topics {
-		topic := kmsg.DeleteRecordsResponseTopic{Topic: t.Topic}
-		deletes := n.policyDeletes(t.Topic)
-		for _, p := range t.Partitions {
-			start, err := n.deleteBefore(t.Topic, p, deletes)
+	type deletion = kmsg.DeleteRecordsRequestTopicPartition
+	for _, t := range mergeTopics(req.Topics,
+		func(t kmsg.DeleteRecordsRequestTopic) (string, []deletion) { return t.Topic, t.Partitions },
+		func(p deletion) int32 { return p.Partition }) {
+		topic := kmsg.DeleteRecordsResponseTopic{Topic: t.name}
+		deletes := n.policyDeletes(t.name)
+		for _, p := range t.partitions {
+			start, err := n.deleteBefore(t.name, p.asked, deletes)
 			topic.Partitions = append(topic.Partitions,
-				kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, LowWatermark: start, ErrorCode: n.code(err)})
+				kmsg.DeleteRecordsResponseTopicPartition{Partition: p.asked.Partition, LowWatermark: start, ErrorCode: n.code(err)})
 		}
 		resp.Topics = append(resp.Topics, topic)
 	}
@@ -110,6 +132,7 @@ func (n *Node) describeProducers(ctx context.Context, req *kmsg.DescribeProducer
 	seen := set[broker.TopicPartition]{}
 	for _, t := range req.Topics {
 		topic := kmsg.DescribeProducersResponseTopic{Topic: t.Topic}
+		invalid := broker.CheckTopicName(t.Topic)
 		for _, p := range t.Partitions {
 			if !seen.add(broker.TopicPartition{Topic: t.Topic, Partition: p}) {
 				continue
@@ -118,6 +141,8 @@ func (n *Node) describeProducers(ctx context.Context, req *kmsg.DescribeProducer
 			leader, err := n.findLeader(lead.Named(t.Topic), p, lead.NoEpoch)
 			if err == nil {
 				producers, err = leader.Log.Producers(ctx)
+			} else if invalid != nil {
+				err = invalid
 			}
 			partition := kmsg.DescribeProducersResponseTopicPartition{Partition: p, ErrorCode: n.code(err)}
 			for _, p := range producers {

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 
@@ -57,7 +58,7 @@ func (n *Node) produce(req *kmsg.ProduceRequest) (kmsg.Response, error) {
 	admitted := n.admit(req)
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			s := n.submit(req, t.Topic, p, admitted)
+			s := n.submit(req, producedTo(req, t), p, admitted)
 			submissions = append(submissions, s)
 			if s.isCostly() {
 				costly++
@@ -73,7 +74,10 @@ func (n *Node) produce(req *kmsg.ProduceRequest) (kmsg.Response, error) {
 	resp := kmsg.NewPtrProduceResponse()
 	var failure error
 	for _, t := range req.Topics {
-		topic := kmsg.ProduceResponseTopic{Topic: t.Topic}
+		if len(t.Partitions) == 0 {
+			continue
+		}
+		topic := kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
 		for _, p := range t.Partitions {
 			partition, err := submissions[0].answer()
 			submissions = submissions[1:]
@@ -94,34 +98,52 @@ func (n *Node) produce(req *kmsg.ProduceRequest) (kmsg.Response, error) {
 	return resp, nil
 }
 
-func (n *Node) submit(req *kmsg.ProduceRequest, topic string, p kmsg.ProduceRequestTopicPartition, admitted admission) submission {
-	switch {
-	case req.Version < 3:
+// producedTo returns how a request names one of its topics.
+func producedTo(req *kmsg.ProduceRequest, t kmsg.ProduceRequestTopic) lead.Topic {
+	return lead.Topic{Name: t.Topic, ID: t.TopicID, ByID: req.Version >= 13}
+}
+
+func (n *Node) submit(req *kmsg.ProduceRequest, topic lead.Topic, p kmsg.ProduceRequestTopicPartition, admitted admission) submission {
+	if req.Version < 3 {
 		return submission{err: kerr.UnsupportedVersion}
-	case req.Acks < -1 || req.Acks > 1:
-		return submission{err: kerr.InvalidRequiredAcks}
 	}
-	leader, err := n.findLeader(lead.Named(topic), p.Partition, lead.NoEpoch)
+	leader, err := n.findLeader(topic, p.Partition, lead.NoEpoch)
 	if err != nil {
 		// Only the code is kept, since the message would repeat the topic's name for each
 		// partition.
 		return submission{err: kerr.ErrorForCode(n.code(err))}
 	}
-	batch, rest, err := record.Split(p.Records)
-	if err == nil && len(rest) > 0 {
-		err = fmt.Errorf("%w: a request has one batch for each partition", record.ErrInvalid)
+	if req.Acks < -1 || req.Acks > 1 {
+		return submission{err: kerr.InvalidRequiredAcks}
 	}
+	batch, err := onlyBatch(p.Records)
 	if err != nil {
 		return submission{err: err}
+	}
+	if batch.Codec() == record.Zstd && req.Version < 7 {
+		return submission{err: kerr.UnsupportedCompressionType}
 	}
 	if batch.Codec() != record.None {
 		defer n.checking.take()()
 	}
-	pending, err := admitted.submit(leader.Log, table.Partition{Topic: topic, Index: p.Partition}, batch)
+	pending, err := admitted.submit(leader.Log, table.Partition{Topic: leader.Topic, Index: p.Partition}, batch)
 	if err != nil {
 		return submission{err: err}
 	}
 	return submission{log: leader.Log, pending: pending, transactional: batch.IsTransactional()}
+}
+
+// onlyBatch returns a partition's batch. What is not one whole batch of the present format
+// is invalid and not corrupt, since a producer would send a corrupt one again.
+func onlyBatch(records []byte) (record.Batch, error) {
+	batch, rest, err := record.Split(records)
+	switch {
+	case errors.Is(err, record.ErrIncomplete) || err == nil && len(rest) > 0:
+		return nil, fmt.Errorf("%w: a request has one whole batch for each partition", record.ErrInvalid)
+	case err == nil && batch.Magic() < 2:
+		return nil, fmt.Errorf("%w: a batch has magic %d, and only 2 is written", record.ErrInvalid, batch.Magic())
+	}
+	return batch, err
 }
 
 // settle waits for the outcomes. A transaction's batch is synced whatever the log's

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/strake/strake/broker/internal/lead"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
 )
@@ -34,7 +35,7 @@ func TestPendingBatchesAreNotKeptDecompressed(t *testing.T) {
 	before := liveBytes()
 	var submissions []submission
 	for range batches {
-		submissions = append(submissions, n.submit(&kmsg.ProduceRequest{Version: 8}, "t", kmsg.ProduceRequestTopicPartition{Records: b}, admission{}))
+		submissions = append(submissions, n.submit(&kmsg.ProduceRequest{Version: 8}, lead.Named("t"), kmsg.ProduceRequestTopicPartition{Records: b}, admission{}))
 	}
 	held := liveBytes() - before
 	settle(submissions)

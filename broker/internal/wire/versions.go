@@ -12,7 +12,7 @@ import (
 var versions = map[kmsg.Key]struct{ oldest, newest int16 }{
 	// Produce below 3 is only answered with an error, but librdkafka does not
 	// compress unless it is listed.
-	kmsg.Produce:              {0, 12},
+	kmsg.Produce:              {0, 13},
 	kmsg.Fetch:                {4, 18},
 	kmsg.ListOffsets:          {1, 11},
 	kmsg.OffsetForLeaderEpoch: {0, 4},
