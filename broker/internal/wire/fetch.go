@@ -2,12 +2,20 @@ package wire
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/strake/strake/broker/internal/budget"
 )
+
+// Batches of up to maxCopied bytes are copied into the encoding, while that has at most
+// [budget.Free]. A consumer that keeps up then gets its answer in one write instead of three.
+const maxCopied = 4 << 10
 
 // A FetchResponse is a kmsg.FetchResponse whose batches are still in their files. Of the
 // tagged fields, only a partition's DivergingEpoch is sent.
@@ -46,7 +54,7 @@ func (f *FetchResponse) Close() (err error) {
 }
 
 // splice encodes versions 4 to 18, and splits the encoding where batches belong.
-func (f *FetchResponse) splice(out []byte) (head []byte, rest []Part) {
+func (f *FetchResponse) splice(out []byte) (head []byte, rest []Part, err error) {
 	e := fetchEncoder{out: out, version: f.Version, flexible: f.IsFlexible()}
 	e.out = kbin.AppendInt32(e.out, f.ThrottleMillis)
 	if f.Version >= 7 {
@@ -68,7 +76,7 @@ func (f *FetchResponse) splice(out []byte) (head []byte, rest []Part) {
 	for i, s := range e.splits[:len(e.splits)-1] {
 		rest = append(rest, s.batches, bytes.NewReader(e.out[s.at:e.splits[i+1].at]))
 	}
-	return e.out[:e.splits[0].at], rest
+	return e.out[:e.splits[0].at], rest, e.err
 }
 
 type fetchEncoder struct {
@@ -76,6 +84,7 @@ type fetchEncoder struct {
 	splits   []split
 	version  int16
 	flexible bool
+	err      error
 }
 
 // A split is a place in the encoding where batches belong.
@@ -128,15 +137,26 @@ func (e *fetchEncoder) partition(p *kmsg.FetchResponseTopicPartition, batches Pa
 	if e.version >= 11 {
 		e.out = kbin.AppendInt32(e.out, p.PreferredReadReplica)
 	}
-	size := sizeOf(batches)
-	e.length(int(size))
-	if size > 0 {
-		e.splits = append(e.splits, split{len(e.out), batches})
-	}
+	e.batches(batches)
 	if diverging := p.DivergingEpoch; e.flexible && diverging.EndOffset >= 0 {
 		const tags, tag, tagBytes = 1, 0, 4 + 8 + 1
 		e.out = append(e.out, tags, tag, tagBytes)
 		e.out = kbin.AppendInt64(kbin.AppendInt32(e.out, diverging.Epoch), diverging.EndOffset)
 	}
 	e.noTags() // of the partition, or else of its diverging epoch
+}
+
+func (e *fetchEncoder) batches(batches Part) {
+	size := int(sizeOf(batches))
+	e.length(size)
+	switch {
+	case size == 0:
+	case size > maxCopied || len(e.out)+size > budget.Free:
+		e.splits = append(e.splits, split{len(e.out), batches})
+	default:
+		// A buffer that reads from a file makes room for more, unless it has some.
+		copied := bytes.NewBuffer(slices.Grow(e.out, size+bytes.MinRead))
+		_, err := batches.WriteTo(copied)
+		e.out, e.err = copied.Bytes(), cmp.Or(e.err, err)
+	}
 }

@@ -32,7 +32,10 @@ func Frame(req Request, resp kmsg.Response) ([]Part, error) {
 	}
 	var rest []Part
 	if fetch, ok := resp.(*FetchResponse); ok {
-		head, rest = fetch.splice(head)
+		var err error
+		if head, rest, err = fetch.splice(head); err != nil {
+			return nil, err
+		}
 	} else {
 		head = resp.AppendTo(head)
 	}

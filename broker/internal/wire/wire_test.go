@@ -101,10 +101,11 @@ func TestAHugeCountAnywhereInAFlexibleRequestCostsLittle(t *testing.T) {
 }
 
 func TestASplicedFetchResponseEqualsTheLibrarysEncoding(t *testing.T) {
+	large := bytes.Repeat([]byte("first"), 1000)
 	for version := int16(4); wire.Supports(kmsg.Fetch, version); version++ {
 		whole := &kmsg.FetchResponse{Version: version, ThrottleMillis: 1, ErrorCode: 2, SessionID: 3, Topics: []kmsg.FetchResponseTopic{
 			{Topic: "a", Partitions: []kmsg.FetchResponseTopicPartition{
-				{Partition: 4, ErrorCode: 5, HighWatermark: 6, LastStableOffset: 7, LogStartOffset: 8, PreferredReadReplica: 9, RecordBatches: []byte("first")},
+				{Partition: 4, ErrorCode: 5, HighWatermark: 6, LastStableOffset: 7, LogStartOffset: 8, PreferredReadReplica: 9, RecordBatches: large},
 				{RecordBatches: []byte{}},
 			}},
 			{Topic: "b", Partitions: []kmsg.FetchResponseTopicPartition{
@@ -120,9 +121,11 @@ func TestASplicedFetchResponseEqualsTheLibrarysEncoding(t *testing.T) {
 			}
 		}
 		whole.Topics[0].Partitions[1].DivergingEpoch = kmsg.FetchResponseTopicPartitionDivergingEpoch{Epoch: 13, EndOffset: 14}
-		spliced := &wire.FetchResponse{FetchResponse: whole, Batches: []wire.Part{bytes.NewReader([]byte("first")), nil, bytes.NewReader([]byte("last"))}}
+		spliced := &wire.FetchResponse{FetchResponse: whole, Batches: []wire.Part{bytes.NewReader(large), nil, bytes.NewReader([]byte("last"))}}
 		parts, err := wire.Frame(wire.Request{CorrelationID: 7, Body: &kmsg.FetchRequest{Version: version}}, spliced)
 		require.NoError(t, err)
+		require.Len(t, parts, 3)
+		require.Same(t, spliced.Batches[0], parts[1], "large batches write themselves, and small ones are copied")
 		var got bytes.Buffer
 		for _, part := range parts {
 			_, err := part.WriteTo(&got)
