@@ -66,6 +66,9 @@ func requests(name string, repeat int) (all [][]byte) {
 			req := kmsg.RequestForKey(api.ApiKey)
 			populate(reflect.ValueOf(req).Elem(), name, repeat)
 			req.SetVersion(version)
+			if fetch, ok := req.(*kmsg.FetchRequest); ok {
+				fetch.SessionEpoch = 0 // any other would be refused before its partitions are read
+			}
 			all = append(all, kmsg.NewRequestFormatter().AppendRequest(nil, req, 7)[4:])
 		}
 	}
