@@ -188,6 +188,9 @@ func (p *Partition) Receive(a Answer) error {
 	case Truncate:
 		return p.follower.truncate(a)
 	case Reset:
+		if a.Fetch.HighWatermark != now.HighWatermark { // The leader went by that, and the producers may be worth keeping.
+			return nil
+		}
 		return p.log.ResetAt(a.LogStart)
 	}
 	return fmt.Errorf("the leader's answer has the unknown action %d", a.Action)

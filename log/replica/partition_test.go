@@ -128,6 +128,29 @@ func TestAFollowerGetsPastAnEpochThatOnlyItsDeletedRecordsHad(t *testing.T) {
 	require.Equal(t, []string{"c"}, valuesIn(t, c.logs[1], log.ReadCommitted))
 }
 
+func TestALateResetSparesAFollowerWhoseLogHasSinceBeenCommitted(t *testing.T) {
+	c := newTrio(t, 1, nil)
+	c.decide(c.state.Down(1).Down(2))
+	b, err := record.AppendBatch(nil, record.Encoding{Producer: &record.Producer{ID: 1}, Transactional: true}, value("open"))
+	require.NoError(t, err)
+	pending := c.leader().SubmitBatch(replica.AcksAll, b)
+	require.NoError(t, errorOf(pending.Wait(t.Context())))
+	batches := c.ask(1)
+	batches.HighWatermark = 0 // as if it had been served before the leader's sync
+	require.NoError(t, c.partitions[1].Receive(batches))
+	committed := c.ask(1)
+	require.ErrorIs(t, c.leader().DeleteBefore(impatient, 1), context.Canceled)
+	late := c.ask(1)
+	require.Equal(t, replica.Reset, late.Action)
+
+	require.NoError(t, c.partitions[1].Receive(committed))
+	require.NoError(t, c.partitions[1].Receive(late))
+	producers, err := c.logs[1].Producers(t.Context())
+	require.NoError(t, err)
+	require.Len(t, producers, 1)
+	c.settle()
+}
+
 func TestAFollowerWithSmallerSegmentsKeepsUp(t *testing.T) {
 	c := newTrio(t, 2, func(id int, opts *log.Options) { opts.SegmentBytes = 10000 >> (3 * id) })
 	large := strings.Repeat("v", 5000)
