@@ -1,0 +1,154 @@
+package link
+
+import (
+	"maps"
+	"sync"
+)
+
+// An Identity is who a node says it is.
+type Identity struct {
+	Node    int32  `json:"node"`
+	Address string `json:"address"`
+	// Cluster is empty until the node has first registered or joined. Till then it knows its
+	// cluster by Voters, which are the first ones as the node was told them.
+	Cluster string `json:"cluster,omitempty"`
+	Voters  string `json:"voters,omitempty"`
+	// Directory tells its data directory from any other. Admitted is greater for a directory that
+	// joined later.
+	Directory string `json:"directory,omitempty"`
+	Admitted  uint64 `json:"admitted,omitempty"`
+	// Run counts the directory's starts. Nonce is drawn at each, and tells copies of it apart.
+	Run   int64  `json:"run,omitempty"`
+	Nonce string `json:"nonce,omitempty"`
+	// Removed is set only in a roster.
+	Removed bool `json:"removed,omitempty"`
+}
+
+// A Roster remembers each node as it was last met. Raft is safe only if a voter never forgets, so
+// the roster keeps out a node that comes with an empty directory, an older copy of its own, or a
+// second one. It must do so before Raft has started, and is therefore stored apart from Raft's
+// state. It is safe for concurrent use.
+type Roster struct {
+	// save is called under the lock, with a copy of the nodes.
+	save func(map[int32]Identity)
+
+	mu    sync.Mutex
+	self  Identity
+	nodes map[int32]Identity
+}
+
+// NewRoster takes the nodes that were saved. One that has only an address has yet to be met.
+func NewRoster(self Identity, nodes map[int32]Identity, save func(map[int32]Identity)) *Roster {
+	r := &Roster{self: self, nodes: map[int32]Identity{}, save: save}
+	maps.Copy(r.nodes, nodes)
+	return r
+}
+
+// Self returns this node.
+func (r *Roster) Self() Identity {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.self
+}
+
+// SetCluster records the cluster that this node has become a member of, and when.
+func (r *Roster) SetCluster(id string, admitted uint64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.self.Cluster = id
+	r.self.Admitted = admitted
+}
+
+// Address returns where a node listens for others.
+func (r *Roster) Address(node int32) (address string, known bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	address = r.nodes[node].Address
+	return address, address != ""
+}
+
+// Learn takes what the cluster's state says of a node, unless that is older than what is known.
+func (r *Roster) Learn(stated Identity) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	known := r.nodes[stated.Node]
+	switch {
+	case stated.Node == r.self.Node || stated.Admitted < known.Admitted:
+	case stated.Admitted > known.Admitted || stated.Run > known.Run || known.Address == "":
+		stated.Removed = stated.Removed || known.Removed && stated.Admitted == known.Admitted
+		r.putLocked(stated)
+	case stated.Removed:
+		known.Removed = true
+		r.putLocked(known)
+	}
+}
+
+func (r *Roster) putLocked(node Identity) {
+	node.Cluster, node.Voters = "", ""
+	if r.nodes[node.Node] != node {
+		r.nodes[node.Node] = node
+		r.save(maps.Clone(r.nodes))
+	}
+}
+
+// meet remembers a node, or returns a [*Refusal]. If the node has moved, isRunning, unless it is
+// nil, is asked whether it is still at its old address too.
+func (r *Roster) meet(other Identity, isRunning func(Identity) bool) error {
+	other.Removed = false
+	r.mu.Lock()
+	self, known := r.self, r.nodes[other.Node]
+	r.mu.Unlock()
+	if refused := checkSameCluster(self, other); refused != nil {
+		return refused
+	}
+	hasMoved := known.Nonce != "" && known.Nonce != other.Nonce && known.Address != other.Address
+	if other.Node == self.Node || hasMoved && isRunning != nil && isRunning(known) {
+		return refusal(true, "another node with the id %d is running", other.Node)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if refused := checkSuccessor(r.nodes[other.Node], other); refused != nil {
+		return refused
+	}
+	r.putLocked(other)
+	return nil
+}
+
+func checkSameCluster(self, other Identity) *Refusal {
+	switch {
+	case self.Cluster != "" && other.Cluster != "":
+		if self.Cluster != other.Cluster {
+			return refusal(false, "node %d belongs to cluster %.30s, and node %d to cluster %.30s", other.Node, other.Cluster, self.Node, self.Cluster)
+		}
+	case self.Voters != other.Voters:
+		return refusal(false, "node %d belongs to a cluster whose first voters were %.300q, and node %d to one with %.300q",
+			other.Node, other.Voters, self.Node, self.Voters)
+	}
+	return nil
+}
+
+// checkSuccessor refuses a node that does not go on from the one that was known.
+func checkSuccessor(known, other Identity) *Refusal {
+	const remedy = "remove it with 'strake cluster remove', and then start it with --join"
+	switch {
+	case other.Admitted > known.Admitted:
+		return nil
+	case known.Removed || other.Admitted < known.Admitted:
+		return refusal(true, "node %d has been removed from the cluster; start it with --join to bring it back", other.Node)
+	case known.Directory == "":
+		return nil
+	case known.Directory != other.Directory:
+		return refusal(true, "node %d is known with another data directory, so this one is a second node with that id or has been wiped, "+
+			"and has forgotten its votes; %s", other.Node, remedy)
+	case other.Run < known.Run || other.Run == known.Run && known.Nonce != "" && other.Nonce != known.Nonce:
+		return refusal(true, "node %d has an older copy of its data directory, and has forgotten its votes; %s", other.Node, remedy)
+	}
+	return nil
+}
+
+// stillAdmits reports whether a node that was met has been neither removed nor succeeded since.
+func (r *Roster) stillAdmits(met Identity) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return checkSuccessor(r.nodes[met.Node], met) == nil
+}
