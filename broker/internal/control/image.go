@@ -116,11 +116,6 @@ func (p *Partition) IsSafe(id int32) bool {
 	return slices.Contains(p.InSync, id) || slices.Contains(p.Eligible, id)
 }
 
-// HasOtherSafe reports whether any replica but one is known to have every committed record.
-func (p *Partition) HasOtherSafe(id int32) bool {
-	return slices.ContainsFunc(p.Replicas, func(other int32) bool { return other != id && p.IsSafe(other) })
-}
-
 // A PartitionID names a partition of one topic, and of no later one with the same name.
 type PartitionID struct {
 	Topic   string    `json:"topic"`

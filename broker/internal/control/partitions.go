@@ -72,13 +72,13 @@ func (e *edit) report(r Report) {
 }
 
 // Trusts reports whether a replica that is known to have every committed record still counts so in
-// a condition. Damage shows itself to whoever reads it, so the last such replica is kept.
+// a condition. Damage shows itself to whoever reads it, so the last replica in sync is kept.
 func (p *Partition) Trusts(id int32, c Condition) bool {
 	switch c {
 	case Sound, Offline:
 		return true
 	case Damaged, Ruined:
-		return !p.HasOtherSafe(id)
+		return !slices.ContainsFunc(p.InSync, func(other int32) bool { return other != id })
 	default:
 		return len(p.Replicas) == 1
 	}

@@ -137,11 +137,11 @@ func (l *Link) answer(ctx context.Context, from Identity, c call) (r reply) {
 }
 
 // answerCalls serves a connection until the caller has gone, or has been removed from the cluster.
-func (l *Link) answerCalls(conn net.Conn, from Identity) {
+func (l *Link) answerCalls(ctx context.Context, conn net.Conn, from Identity) {
 	in, out := json.NewDecoder(conn), json.NewEncoder(conn)
 	for {
 		var c call
-		if in.Decode(&c) != nil || !l.Roster.stillAdmits(from) || out.Encode(l.answer(l.ctx, from, c)) != nil {
+		if in.Decode(&c) != nil || !l.Roster.stillAdmits(from) || out.Encode(l.answer(ctx, from, c)) != nil {
 			return
 		}
 	}

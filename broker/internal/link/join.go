@@ -41,11 +41,11 @@ func (l *Link) Join(ctx context.Context, address string) (admission Admission, e
 	return admission, err
 }
 
-func (l *Link) answerJoin(conn net.Conn, from Identity) {
+func (l *Link) answerJoin(ctx context.Context, conn net.Conn, from Identity) {
 	var c call
 	if conn.SetDeadline(time.Now().Add(maxCallTime)) != nil || json.NewDecoder(io.LimitReader(conn, maxJoinBytes)).Decode(&c) != nil {
 		return
 	}
 	c.Method = string(Admit)
-	_ = json.NewEncoder(conn).Encode(l.answer(l.ctx, from, c)) // The other node asks again.
+	_ = json.NewEncoder(conn).Encode(l.answer(ctx, from, c)) // The other node asks again.
 }

@@ -57,7 +57,7 @@ type Link struct {
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 	// servers and methods do not change once Serve has been called.
-	servers map[Purpose]func(conn net.Conn, from Identity)
+	servers map[Purpose]Server
 	methods map[string]method
 	idle    pool
 
@@ -69,18 +69,19 @@ type Link struct {
 func New(config Config) *Link {
 	l := &Link{Config: config, methods: map[string]method{}, complaints: map[string]time.Time{}}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
-	l.servers = map[Purpose]func(net.Conn, Identity){
+	l.servers = map[Purpose]Server{
 		calls: l.answerCalls,
 		join:  l.answerJoin,
-		probe: func(net.Conn, Identity) {},
+		probe: func(context.Context, net.Conn, Identity) {},
 	}
 	return l
 }
 
-// Handle has serve called with each connection of a purpose, which is closed when it returns.
-func (l *Link) Handle(purpose Purpose, serve func(conn net.Conn, from Identity)) {
-	l.servers[purpose] = serve
-}
+// A Server is given a connection, which is closed when it returns or ctx is done.
+type Server func(ctx context.Context, conn net.Conn, from Identity)
+
+// Handle has a server called with each connection of a purpose.
+func (l *Link) Handle(purpose Purpose, serve Server) { l.servers[purpose] = serve }
 
 // Serve answers in the background until Close.
 func (l *Link) Serve() {
@@ -108,7 +109,7 @@ func (l *Link) serve(socket net.Conn, strangers *gate.Gate) {
 		l.complain("refused a connection to the cluster's port", err)
 		return
 	}
-	l.servers[hello.Purpose](conn, hello.From)
+	l.servers[hello.Purpose](l.ctx, conn, hello.From)
 }
 
 // Close closes the port and the connections that it has accepted, and waits for their servers.

@@ -2,6 +2,7 @@ package link
 
 import (
 	"maps"
+	"slices"
 	"sync"
 )
 
@@ -65,6 +66,19 @@ func (r *Roster) Address(node int32) (address string, known bool) {
 	defer r.mu.Unlock()
 	address = r.nodes[node].Address
 	return address, address != ""
+}
+
+// Others returns the ids of the other members, in order.
+func (r *Roster) Others() (ids []int32) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for id, node := range r.nodes {
+		if id != r.self.Node && !node.Removed {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return ids
 }
 
 // Learn takes what the cluster's state says of a node, unless that is older than what is known.

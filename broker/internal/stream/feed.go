@@ -147,7 +147,7 @@ func (f *feed) answer(ctx context.Context, key Key, now time.Time) {
 	switch {
 	case errors.Is(err, log.ErrNotLeader) || ctx.Err() != nil:
 	case err != nil:
-		f.hub.Trouble(key, err)
+		f.hub.Trouble(key, r.Log, err)
 		f.due.addLater(key, retryDelay)
 	case !a.IsUrgent() && a.HighWatermark <= fetch.HighWatermark:
 	case !a.IsUrgent() && now.Sub(w.told) < watermarkDelay:

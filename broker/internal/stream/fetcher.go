@@ -111,15 +111,15 @@ func (s *session) nextFetch(key Key) replica.Fetch {
 		if err == nil && fetch.Leader == s.leader {
 			return fetch
 		}
-		s.retryAfter(key, err)
+		s.retryAfter(r, err)
 	}
 	return replica.Fetch{Epoch: noEpoch}
 }
 
-func (s *session) retryAfter(key Key, err error) {
+func (s *session) retryAfter(r Replica, err error) {
 	if err != nil && !errors.Is(err, replica.ErrNotFollower) {
-		s.hub.Trouble(key, err)
-		s.due.addLater(key, retryDelay)
+		s.hub.Trouble(r.Key, r.Log, err)
+		s.due.addLater(r.Key, retryDelay)
 	}
 }
 
@@ -138,7 +138,7 @@ func (s *session) takeAnswers() {
 		}
 		if r, follows := s.hub.ledBy(key, s.leader); follows && a.Fetch.Epoch != noEpoch {
 			if err := r.Partition.Receive(a); err != nil {
-				s.retryAfter(key, err)
+				s.retryAfter(r, err)
 			} else {
 				keys = append(keys, key)
 			}

@@ -7,7 +7,6 @@ package stream
 
 import (
 	"context"
-	"log/slog"
 	"net"
 	"sync"
 
@@ -35,8 +34,7 @@ type Config struct {
 	Self int32
 	Dial func(ctx context.Context, leader int32) (net.Conn, error)
 	// Trouble is told of each error of a replica's log. It must not block.
-	Trouble func(Key, error)
-	Logger  *slog.Logger
+	Trouble func(Key, *log.Log, error)
 }
 
 // A Hub is one node's end of all its streams. It is safe for concurrent use.

@@ -1,0 +1,152 @@
+package quorum
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/strake/strake/broker/internal/link"
+	"github.com/strake/strake/internal/pause"
+	"github.com/strake/strake/log"
+	"github.com/strake/strake/log/raftstore"
+)
+
+const retryDelay = 100 * time.Millisecond
+
+// A transport is Raft's, over the link.
+type transport struct {
+	*raft.NetworkTransport
+	quorum *Quorum
+	// raft is nil until it has started.
+	raft atomic.Pointer[raft.Raft]
+}
+
+func newTransport(q *Quorum) *transport {
+	layer := &streamLayer{quorum: q, accepted: make(chan net.Conn)}
+	q.config.Link.Handle(link.Raft, layer.serve)
+	const pooled = 2
+	return &transport{NetworkTransport: raft.NewNetworkTransport(layer, pooled, raftTimeout, q.raftOutput()), quorum: q}
+}
+
+// raftOutput is at the level for debugging, since Raft has much to say of a node that is down.
+func (q *Quorum) raftOutput() io.Writer {
+	return slog.NewLogLogger(q.config.Logger.Handler(), slog.LevelDebug).Writer()
+}
+
+// SetHeartbeatHandler does nothing. Raft would otherwise handle heartbeats beside its main loop,
+// where a new term can begin under an append of the old one.
+func (*transport) SetHeartbeatHandler(func(raft.RPC)) {}
+
+// AppendEntriesPipeline declines, so that all entries go through AppendEntries.
+func (*transport) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (raft.AppendPipeline, error) {
+	return nil, raft.ErrPipelineReplicationNotSupported
+}
+
+// AppendEntries keeps trying for as long as the request has a point. After failures Raft would
+// back off for up to ten seconds, for which a node that has restarted would have to wait.
+func (t *transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+	for {
+		err := t.NetworkTransport.AppendEntries(id, target, request, response)
+		if err == nil || pause.For(t.quorum.ctx, retryDelay) != nil || !t.replicatesTo(id, request.Term) {
+			return err
+		}
+	}
+}
+
+func (t *transport) replicatesTo(id raft.ServerID, term uint64) bool {
+	node, _ := parseNode(id)
+	r, known := t.raft.Load(), t.quorum.Image().Nodes[node]
+	return r != nil && r.State() == raft.Leader && r.CurrentTerm() == term && (known == nil || !known.Removed)
+}
+
+// A streamLayer hands Raft the link's connections.
+type streamLayer struct {
+	quorum   *Quorum
+	accepted chan net.Conn
+}
+
+// serve returns when Raft has closed the connection, as it does once a read fails.
+func (s *streamLayer) serve(ctx context.Context, conn net.Conn, _ link.Identity) {
+	ctx, done := context.WithCancel(ctx)
+	defer done()
+	select {
+	case s.accepted <- notifyingConn{conn, done}:
+		<-ctx.Done()
+	case <-ctx.Done():
+	}
+}
+
+func (s *streamLayer) Accept() (net.Conn, error) {
+	select {
+	case conn := <-s.accepted:
+		return conn, nil
+	case <-s.quorum.ctx.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+// Dial returns a connection that closing the quorum closes, so that no answer holds that up.
+func (s *streamLayer) Dial(address raft.ServerAddress, _ time.Duration) (net.Conn, error) {
+	node, ok := parseNode(address)
+	if !ok {
+		return nil, fmt.Errorf("%q is no node's id", address)
+	}
+	conn, err := s.quorum.config.Link.Dial(s.quorum.ctx, node, link.Raft)
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(s.quorum.ctx, func() { conn.Close() })
+	return notifyingConn{conn, func() { stop() }}, nil
+}
+
+func (s *streamLayer) Close() error { return nil }
+
+func (s *streamLayer) Addr() net.Addr { return nodeAddr(serverAddress(s.quorum.self)) }
+
+type nodeAddr string
+
+func (nodeAddr) Network() string  { return "node" }
+func (a nodeAddr) String() string { return string(a) }
+
+type notifyingConn struct {
+	net.Conn
+	closed func()
+}
+
+func (c notifyingConn) Close() error {
+	defer c.closed()
+	return c.Conn.Close()
+}
+
+// A steadyStore keeps trouble with the disk from Raft, which panics if it cannot store its term.
+type steadyStore struct {
+	*raftstore.Store
+	quorum *Quorum
+}
+
+// SetUint64 waits for room. Once the quorum is closing no answer leaves the node, so that a term
+// which is not stored is as if it had never come.
+func (s steadyStore) SetUint64(key []byte, value uint64) error {
+	warn := sync.OnceFunc(func() { s.quorum.config.Logger.Error("cannot store Raft's term, and will keep trying") })
+	for s.check(s.Store.SetUint64(key, value)) != nil && pause.For(s.quorum.ctx, retryDelay) == nil {
+		warn()
+	}
+	return nil
+}
+
+func (s steadyStore) StoreLogs(entries []*raft.Log) error { return s.check(s.Store.StoreLogs(entries)) }
+
+func (s steadyStore) check(err error) error {
+	if errors.Is(err, log.ErrFailed) {
+		s.quorum.config.Fail(fmt.Errorf("store the cluster's state: %w", err))
+	}
+	return err
+}
