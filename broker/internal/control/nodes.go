@@ -114,9 +114,8 @@ func (e *edit) admit(a Admit) error {
 	}
 	e.Nodes[a.Node] = &Node{ID: a.Node, Directory: a.Directory, Address: a.Address, Admitted: e.Index}
 	e.changeLayout()
-	if old != nil && old.Directory != a.Directory {
-		e.changeReplicasOf(a.Node, func(_ PartitionID, p *Partition) { p.State = p.Restarted(a.Node, false) })
-	}
+	// Anything may have happened to the replicas of a node that was removed.
+	e.changeReplicasOf(a.Node, func(_ PartitionID, p *Partition) { p.State = p.Restarted(a.Node, false) })
 	return nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"context"
 	"log/slog"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -132,6 +133,14 @@ func (h *Host) LeadOwn() (led [len(OwnNames)]Led, err error) {
 // they can be.
 func (h *Host) AwaitApplied(ctx context.Context, index uint64) error {
 	return h.keeper.served.await(ctx, index)
+}
+
+// HasDoubt reports whether a log may have lost records, and the controller has yet to learn of
+// that. It is for after Close.
+func (h *Host) HasDoubt() bool {
+	return slices.ContainsFunc(h.allSlots(), func(s *slot) bool {
+		return s.hasUnsynced && s.condition != control.Sound && s.condition != control.Damaged
+	})
 }
 
 // Damage returns what is wrong with the replicas that cannot be copied again for now.

@@ -16,6 +16,12 @@ import (
 // OwnNames are those of the coordinator's logs, which lie beside the catalog's.
 var OwnNames = [...]string{"offsets", "transactions"}
 
+// The places of the two in [OwnNames].
+const (
+	Offsets = iota
+	Transactions
+)
+
 var errNotKept = errors.New("the coordinator's logs are on other nodes")
 
 // OwnLogs are this node's replicas of the coordinator's logs. Only Logs may be called beside

@@ -169,9 +169,11 @@ func (r *roles) step(s *slot, p *control.Partition) (unagreed control.Condition)
 	if r.kept < s.assignedAt || s.renewing.Load() {
 		return ""
 	}
-	if s.examine(r.keeper.logs(s.id)) {
+	logs, failure := r.keeper.logs(s.id)
+	if !slices.Equal(logs, s.logs) {
 		r.retire(s)
 	}
+	s.examine(logs, failure)
 	condition := s.condition
 	if condition.IsOpen() && !s.restUntil.IsZero() && time.Now().Before(s.restUntil) {
 		condition = control.Offline

@@ -77,10 +77,9 @@ func (s *slot) lead(i int) (Led, error) {
 	return Led{p.logs[i], leader}, err
 }
 
-// examine brings the condition up to date with the logs that are open now, or why none are. It
-// reports whether they are no longer those that the slot had.
-func (s *slot) examine(logs []*log.Log, failure error) (replaced bool) {
-	replaced = !slices.Equal(logs, s.logs)
+// examine brings the condition up to date with the logs that are open now, or why none are.
+func (s *slot) examine(logs []*log.Log, failure error) {
+	replaced := !slices.Equal(logs, s.logs)
 	s.logs = logs
 	found := s.damage.Load()
 	if found != nil && !slices.Contains(logs, found.log) {
@@ -101,7 +100,6 @@ func (s *slot) examine(logs []*log.Log, failure error) (replaced bool) {
 	case found != nil && s.condition == control.Sound:
 		s.condition = control.Damaged
 	}
-	return replaced
 }
 
 func isRuin(err error) bool {

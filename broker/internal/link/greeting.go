@@ -20,7 +20,8 @@ const (
 	version = 1
 )
 
-var errHandshake = errors.New("no handshake")
+// ErrHandshake means that something has answered, but not as a node would.
+var ErrHandshake = errors.New("no handshake")
 
 // A greeting is the first thing that each end says.
 type greeting struct {
@@ -79,7 +80,7 @@ func (l *Link) exchange(conn net.Conn, hello greeting) (answer greeting, err err
 	}
 	switch {
 	case err != nil:
-		return answer, fmt.Errorf("%w; it must be a node's --cluster-listen address, and both nodes must use TLS or neither: %w", errHandshake, err)
+		return answer, fmt.Errorf("%w; it must be a node's --cluster-listen address, and both nodes must use TLS or neither: %w", ErrHandshake, err)
 	case answer.Refusal != nil:
 		return answer, answer.Refusal
 	}
@@ -168,5 +169,5 @@ func (g *greeting) readFrom(r io.Reader) error {
 
 // isSilence reports whether the other end has only gone away, as a node does when it stops.
 func isSilence(err error) bool {
-	return !errors.Is(err, errHandshake) && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE))
+	return !errors.Is(err, ErrHandshake) && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE))
 }

@@ -135,7 +135,7 @@ func (l *Link) Dial(ctx context.Context, to int32, purpose Purpose) (net.Conn, e
 		}
 	} else if refusal, refused := errors.AsType[*Refusal](err); refused && refusal.Final {
 		l.Refused(err)
-	} else if refused || errors.Is(err, errHandshake) {
+	} else if refused || errors.Is(err, ErrHandshake) {
 		l.complain("cannot connect to the node at "+address, err)
 	}
 	if err != nil {

@@ -52,12 +52,11 @@ func (r *Roster) Self() Identity {
 	return r.self
 }
 
-// SetCluster records the cluster that this node has become a member of, and when.
-func (r *Roster) SetCluster(id string, admitted uint64) {
+// SetCluster records the cluster that this node has become a member of.
+func (r *Roster) SetCluster(id string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.self.Cluster = id
-	r.self.Admitted = admitted
 }
 
 // Address returns where a node listens for others.

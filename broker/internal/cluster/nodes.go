@@ -1,0 +1,131 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/strake/strake/broker/internal/control"
+)
+
+// Cordon keeps new partitions off a node, or lets them on again.
+func (m *Member) Cordon(ctx context.Context, node int32, cordoned bool) error {
+	return m.command(ctx, control.Command{Cordon: &control.Cordon{Node: node, Cordoned: cordoned}})
+}
+
+// Promote gives a node a vote.
+func (m *Member) Promote(ctx context.Context, node int32) error {
+	return m.command(ctx, control.Command{Promote: &control.Promote{Node: node}})
+}
+
+// Remove takes a node out of the cluster, which may be a first voter that has never started.
+func (m *Member) Remove(ctx context.Context, node int32) error {
+	hasProposed := false
+	_, err := m.change(ctx, func(image *control.Image) (*control.Command, error) {
+		err := image.CheckMember(node)
+		switch {
+		case err != nil && hasProposed:
+			return nil, nil
+		case err != nil && (image.Nodes[node] != nil || !slices.Contains(m.Quorum().Voters(), node)):
+			return nil, err
+		}
+		hasProposed = true
+		return &control.Command{Remove: &control.Remove{Node: node}}, nil
+	})
+	return err
+}
+
+func (m *Member) command(ctx context.Context, c control.Command) error {
+	_, err := m.change(ctx, func(*control.Image) (*control.Command, error) { return new(c), nil })
+	return err
+}
+
+// Drain cordons a node, and starts to move all its replicas to others. If some has nowhere to go,
+// it changes nothing. The node may have been removed.
+func (m *Member) Drain(ctx context.Context, node int32) error {
+	for isCordoning := true; isCordoning; {
+		_, err := m.change(ctx, func(image *control.Image) (*control.Command, error) {
+			if image.Nodes[node] == nil {
+				return nil, image.CheckMember(node)
+			}
+			moves, err := m.planDrain(image, node)
+			isCordoning = image.IsMember(node) && !image.Nodes[node].Cordoned
+			switch {
+			case err != nil:
+				return nil, err
+			case isCordoning:
+				return &control.Command{Cordon: &control.Cordon{Node: node, Cordoned: true}}, nil
+			case len(moves) == 0:
+				return nil, nil
+			}
+			return &control.Command{Moves: moves}, nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// planDrain gives each replica to the node that has the fewest, among those in a rack that the
+// partition does not use.
+func (m *Member) planDrain(image *control.Image, node int32) (moves control.Moves, err error) {
+	load := map[int32]int{}
+	for _, p := range image.Partitions() {
+		for _, id := range p.Target() {
+			load[id]++
+		}
+	}
+	hosts := slices.DeleteFunc(image.Members(), func(n *control.Node) bool { return n.ID == node || !n.Up || !m.mayHost(n) })
+	for id, p := range image.Partitions() {
+		to := slices.Clone(p.Target())
+		place := slices.Index(to, node)
+		if place < 0 {
+			continue
+		}
+		free := slices.DeleteFunc(slices.Clone(hosts), func(n *control.Node) bool { return slices.Contains(to, n.ID) })
+		if len(free) == 0 {
+			return nil, fmt.Errorf("%s has %d replicas, and no other node that is up and not cordoned can take the one on node %d: %w",
+				id, len(to), node, kerr.InvalidReplicationFactor)
+		}
+		neighbours := func(n *control.Node) (count int) {
+			for _, other := range to {
+				if other != node && image.Nodes[other].Rack == n.Rack {
+					count++
+				}
+			}
+			return count
+		}
+		best := slices.MinFunc(free, func(a, b *control.Node) int {
+			return cmp.Or(cmp.Compare(neighbours(a), neighbours(b)), cmp.Compare(load[a.ID], load[b.ID]))
+		})
+		to[place] = best.ID
+		load[best.ID]++
+		moves = append(moves, control.Reassignment{PartitionID: id, To: to})
+	}
+	return moves, nil
+}
+
+// Reassign starts the moves that plan returns for the latest image, all or none.
+func (m *Member) Reassign(ctx context.Context, plan func(*control.Image) control.Moves) error {
+	_, err := m.change(ctx, func(image *control.Image) (*control.Command, error) {
+		if moves := plan(image); len(moves) > 0 {
+			return &control.Command{Moves: moves}, nil
+		}
+		return nil, nil
+	})
+	return err
+}
+
+// Elect holds the elections that plan returns for the latest image, and returns an image after them.
+func (m *Member) Elect(ctx context.Context, plan func(*control.Image) control.Elect) (*control.Image, error) {
+	return m.change(ctx, func(image *control.Image) (*control.Command, error) {
+		if elect := plan(image); len(elect.Partitions) > 0 {
+			return &control.Command{Elect: &elect}, nil
+		}
+		return nil, nil
+	})
+}
