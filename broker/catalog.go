@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/strake/strake/broker/internal/topicid"
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log"
@@ -95,7 +96,7 @@ func (c *Catalog) load() error {
 	}
 	self := c.store.get(identityRow).identity
 	if self == nil {
-		self = &identity{Cluster: newID(), Broker: c.opts.Self.ID}
+		self = &identity{Cluster: topicid.New(), Broker: c.opts.Self.ID}
 		if err := c.store.put(identityRow, row{identity: self}); err != nil {
 			return err
 		}
@@ -105,6 +106,9 @@ func (c *Catalog) load() error {
 	}
 	if self.Broker != c.opts.Self.ID {
 		return fmt.Errorf("%w: %s belongs to broker %d, not %d", log.ErrInvalidOptions, c.dir, self.Broker, c.opts.Self.ID)
+	}
+	if err := c.settleControl(*self); err != nil {
+		return err
 	}
 	c.cluster = self.Cluster
 	// The leftovers are removed first, since the logs may need their room.

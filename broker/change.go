@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/strake/strake/broker/internal/topicid"
 	"github.com/strake/strake/broker/placement"
 	"github.com/strake/strake/internal/vfs"
 )
@@ -26,6 +27,9 @@ type NewTopic struct {
 func (c *Catalog) Create(spec NewTopic) (Topic, error) {
 	c.changing.Lock()
 	defer c.changing.Unlock()
+	if err := c.checkInCharge(spec.ValidateOnly); err != nil {
+		return Topic{}, err
+	}
 	if err := c.checkNewName(spec.Name); err != nil {
 		return Topic{}, err
 	}
@@ -41,7 +45,7 @@ func (c *Catalog) Create(spec NewTopic) (Topic, error) {
 	}
 	t := Topic{Name: spec.Name, Settings: spec.Settings}
 	if !spec.ValidateOnly {
-		t.ID = newID()
+		t.ID = topicid.New()
 	}
 	t, err := c.place(t, spec.Partitions, spec.ReplicationFactor, spec.Replicas)
 	if err != nil || spec.ValidateOnly {
@@ -85,6 +89,9 @@ type NewPartitions struct {
 func (c *Catalog) AddPartitions(spec NewPartitions) (Topic, error) {
 	c.changing.Lock()
 	defer c.changing.Unlock()
+	if err := c.checkInCharge(spec.ValidateOnly); err != nil {
+		return Topic{}, err
+	}
 	e, err := c.find(spec.Topic)
 	if err != nil {
 		return Topic{}, err
@@ -111,12 +118,19 @@ func (c *Catalog) AddPartitions(spec NewPartitions) (Topic, error) {
 func (c *Catalog) Delete(ctx context.Context, name string) error {
 	c.changing.Lock()
 	defer c.changing.Unlock()
+	if err := c.checkInCharge(false); err != nil {
+		return err
+	}
 	e, err := c.find(name)
 	if err != nil {
 		return err
 	}
-	deleted := c.deletedRow(e.Topic)
-	err = c.store.put(name, deleted)
+	return c.delete(ctx, e)
+}
+
+func (c *Catalog) delete(ctx context.Context, e *entry) error {
+	name, deleted := e.Name, c.deletedRow(e.Topic)
+	err := c.store.put(name, deleted)
 	if vfs.IsFull(err) {
 		err = c.store.putTombstone(e.Topic, deleted, c.opts.logger())
 	}

@@ -36,6 +36,8 @@ type Leadership struct {
 	Leader int32
 	// InSync lists the replicas that are in sync, with the leader.
 	InSync []int32
+	// Epoch is the leader epoch.
+	Epoch int32
 }
 
 type oneNode Node

@@ -25,6 +25,8 @@ var (
 	// already there, and the catalog did not make it. From [Open] it means that the
 	// data directory is Kafka's, or a partition's.
 	ErrDirectoryTaken = errors.New("directory is taken")
+	// ErrControlled means that the topics are decided elsewhere. See [Options.Controlled].
+	ErrControlled = errors.New("the data directory belongs to a cluster")
 	// ErrInvalidTopicName is INVALID_TOPIC_EXCEPTION.
 	ErrInvalidTopicName = errors.New("invalid topic name")
 	// ErrInvalidPartitions is INVALID_PARTITIONS.

@@ -41,6 +41,7 @@ type PartitionMetadata struct {
 	ID int32
 	// Leader is nil if there is none, or if it is down.
 	Leader           *Node
+	LeaderEpoch      int32
 	Replicas, InSync []Node
 	// Log describes this broker's replica, if it has one and the request is detailed.
 	Log *log.Metadata
@@ -70,7 +71,7 @@ func (c *Catalog) Metadata(ctx context.Context, req MetadataRequest) (Metadata, 
 			continue
 		}
 		seen[name] = true
-		e, err := c.findOrCreate(name, !req.NoAutoCreate && !c.opts.NoAutoCreate)
+		e, err := c.findOrCreate(name, !req.NoAutoCreate && !c.opts.NoAutoCreate && !c.opts.Controlled)
 		if err != nil {
 			m.Topics = append(m.Topics, TopicMetadata{Name: name, Err: err})
 		} else {
@@ -108,6 +109,7 @@ func (c *Catalog) describe(ctx context.Context, e *entry, live roster, req Metad
 		p, local := &t.Partitions[i], e.local[i]
 		p.ID = int32(i)
 		leadership := c.opts.Cluster.Leadership(e.Name, p.ID, ids)
+		p.LeaderEpoch = leadership.Epoch
 		p.Replicas = live.nodes(ids)
 		p.InSync = live.nodes(leadership.InSync)
 		if node, alive := live[leadership.Leader]; alive {

@@ -25,6 +25,9 @@ type Options struct {
 	UseStoredID bool
 	// Cluster knows the other brokers. Without one, Self leads what it hosts.
 	Cluster Cluster
+	// Controlled says that topics are decided elsewhere, and come by [Catalog.Apply]. Other
+	// changes can then only be validated. The directory remembers it, and opens no other way.
+	Controlled bool
 	// MayHost, unless nil, says whether a live broker may be given new partitions. It is
 	// not asked about existing ones, or about explicit assignments. It is called during a
 	// change, and so must neither change nor close the catalog.

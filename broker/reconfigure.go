@@ -27,6 +27,9 @@ type Reconfiguration struct {
 func (c *Catalog) Reconfigure(change Reconfiguration) (Topic, error) {
 	c.changing.Lock()
 	defer c.changing.Unlock()
+	if err := c.checkInCharge(change.ValidateOnly); err != nil {
+		return Topic{}, err
+	}
 	old, err := c.find(change.Topic)
 	if err != nil {
 		return Topic{}, err
@@ -48,17 +51,25 @@ func (c *Catalog) Reconfigure(change Reconfiguration) (Topic, error) {
 	if change.ValidateOnly {
 		return next.clone(), nil
 	}
-	// The settings are stored first, because retention acts on them for good.
-	before := c.store.get(old.Name)
-	if err := c.store.put(old.Name, row{topic: new(next.Topic), leftovers: before.leftovers}); err != nil {
+	if err := c.reconfigure(next); err != nil {
 		return Topic{}, err
 	}
+	return next.clone(), nil
+}
+
+// reconfigure publishes an entry that differs from the present one in its settings.
+func (c *Catalog) reconfigure(next *entry) error {
+	// The settings are stored first, because retention acts on them for good.
+	before := c.store.get(next.Name)
+	if err := c.store.put(next.Name, row{topic: new(next.Topic), leftovers: before.leftovers}); err != nil {
+		return err
+	}
 	if err := c.reconfigureLogs(next); err != nil {
-		c.store.putLater(old.Name, before)
-		return Topic{}, errors.Join(err, c.store.flush())
+		c.store.putLater(next.Name, before)
+		return errors.Join(err, c.store.flush())
 	}
 	c.publish(next.Name, next)
-	return next.clone(), nil
+	return nil
 }
 
 // reconfigureLogs changes all the logs that work, or none.

@@ -165,20 +165,20 @@ func (c *Catalog) openReplica(tp TopicPartition, opts log.Options, refusal error
 const partitionRoom = 32 << 10
 
 // extend stores t, whose partitions begin with those that have the given
-// replicas, and makes the logs of the others.
+// replicas, and makes the logs that this broker hosts and does not have.
 func (c *Catalog) extend(t Topic, existing []replica) error {
-	partitions := c.hosted(t, len(existing))
+	e := &entry{t, slices.Concat(existing, notHosted(len(t.Replicas)-len(existing)))}
+	partitions := slices.DeleteFunc(c.hosted(t, 0), func(p int32) bool { return !errors.Is(e.local[p].err, ErrNotHosted) })
 	if err := c.prepare(t, partitions); err != nil {
 		return err
 	}
-	e := &entry{t, slices.Concat(existing, notHosted(len(t.Replicas)-len(existing)))}
 	err := c.makeLogs(e, partitions)
 	if err == nil {
 		emptied := c.store.get(t.Name).leftovers.Emptied
 		err = c.store.put(t.Name, row{topic: &t, leftovers: leftovers{Emptied: emptied}})
 	}
 	if err != nil {
-		err = errors.Join(err, c.closeReplicas(e.local[len(existing):]))
+		err = errors.Join(err, c.closeReplicas(e.replicasOf(partitions)))
 		c.sweepOrWarn(context.Background(), t.Name)
 		return err
 	}

@@ -40,7 +40,9 @@ func (c *Catalog) Settings(overrides map[string]string) []Setting {
 	return all
 }
 
-func (o *Options) base() setting.Base { return setting.Base{Log: o.Log, TierURL: o.TierURL} }
+func (o *Options) base() setting.Base {
+	return setting.Base{Log: o.Log, TierURL: o.TierURL, InCluster: o.Controlled}
+}
 
 // invalidSetting makes an error of package setting, or nil, one of the catalog's.
 func invalidSetting(err error) error {

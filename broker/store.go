@@ -45,7 +45,7 @@ func openStore(home *logHome, base log.Options) (*store, error) {
 	open := func(opts log.Options) (*log.Log, error) { return home.open(name, opts) }
 	s := &store{dir: vfs.At(dir).Parent(), unwritten: make(map[string]*row), inDoubt: make(map[string]bool)}
 	var err error
-	s.Table, err = table.Open(open, log.Options{Upkeep: base.Upkeep, Clock: base.Clock, Logger: base.Logger}, s)
+	s.Table, err = table.Open(table.Opener(open), log.Options{Upkeep: base.Upkeep, Clock: base.Clock, Logger: base.Logger}, s)
 	if err != nil {
 		return nil, err
 	}

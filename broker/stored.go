@@ -18,14 +18,18 @@ const (
 	orphanedKind = "debris"
 	// identityKind has the rest of the leftovers, or in identityRow the identity.
 	identityKind = "identity"
+	// controlledKind is in identityRow, and only if [identity.Controlled] is set. It is a kind of
+	// its own because the first release refuses one that it does not know.
+	controlledKind = "controlled"
 )
 
 // identityRow names the row that has the broker's identity. No topic has that name.
 const identityRow = ""
 
 type identity struct {
-	Cluster ID    `json:"cluster_id"`
-	Broker  int32 `json:"broker_id"`
+	Cluster    ID    `json:"cluster_id"`
+	Broker     int32 `json:"broker_id"`
+	Controlled bool  `json:"-"`
 }
 
 // A row is all that the catalog stores under one name. What it points to never changes.
@@ -57,6 +61,9 @@ func (rowFormat) Encode(name string, r *row) ([]record.Record, error) {
 	}
 	if name == identityRow {
 		add(identityKind, r.identity, r.identity != nil)
+		if r.identity != nil && r.identity.Controlled {
+			add(controlledKind, true, true)
+		}
 	} else {
 		add(topicKind, r.topic, r.topic != nil)
 		add(orphanedKind, r.leftovers.Orphaned, len(r.leftovers.Orphaned) > 0)
@@ -70,6 +77,9 @@ func (rowFormat) Apply(rows map[string]row, stored record.Record) error {
 	r := rows[name]
 	var err error
 	switch {
+	case kind == controlledKind && name == identityRow && r.identity != nil:
+		r.identity.Controlled = true
+		return nil
 	case kind == identityKind && name == identityRow:
 		r.identity, err = decode[*identity](stored.Value)
 	case kind == identityKind:

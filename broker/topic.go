@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"crypto/rand"
 	"encoding/base64"
 	"fmt"
 	"maps"
@@ -14,14 +13,6 @@ import (
 // An ID is Kafka's topic id, which tells a topic from an earlier one of the same
 // name. Its logs have it as [log.Options.TopicID].
 type ID [16]byte
-
-func newID() (id ID) {
-	// Kafka avoids ids that a command line would take for a flag.
-	for id == (ID{}) || id.String()[0] == '-' {
-		rand.Read(id[:])
-	}
-	return id
-}
 
 // String returns the id as Kafka prints it.
 func (id ID) String() string { return base64.RawURLEncoding.EncodeToString(id[:]) }
@@ -69,6 +60,14 @@ func (e *entry) with(partition int32, r replica) *entry {
 	local := slices.Clone(e.local)
 	local[partition] = r
 	return &entry{e.Topic, local}
+}
+
+func (e *entry) replicasOf(partitions []int32) []replica {
+	replicas := make([]replica, len(partitions))
+	for i, p := range partitions {
+		replicas[i] = e.local[p]
+	}
+	return replicas
 }
 
 // allOffline returns a copy in which the replicas that were open are offline.

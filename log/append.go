@@ -50,7 +50,12 @@ func (l *Log) AppendBatch(b record.Batch) (AppendInfo, error) {
 func (l *Log) SubmitBatch(b record.Batch) *Pending { return &Pending{l.appender.SubmitBatch(b)} }
 
 func init() {
-	seam.SubmitFromFirstSequence = func(l any, b []byte) any { return &Pending{l.(*Log).appender.SubmitFromFirstSequence(b)} }
+	seam.SubmitFromFirstSequence = func(l any, b []byte) any {
+		if leader, ok := l.(Leader); ok {
+			return &Pending{leader.leader.SubmitFromFirstSequence(b)}
+		}
+		return &Pending{l.(*Log).appender.SubmitFromFirstSequence(b)}
+	}
 }
 
 // A Pending is an append that has been submitted. It serves one goroutine.

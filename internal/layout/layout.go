@@ -90,6 +90,15 @@ func IsVolumeFile(name string) bool { return volumeFile.MatchString(name) }
 // itself. It is no partition, and no partition's directory can have its name.
 const InternalDir = "strake-internal"
 
+// What a cluster's node has in [InternalDir] besides logs.
+const (
+	// MemberFile says who the node is, and RaftDir has its part of the cluster's state.
+	MemberFile = "member.json"
+	RaftDir    = "raft"
+	// DamagedDir has the replicas that were set aside to be copied again.
+	DamagedDir = "damaged"
+)
+
 const offsetDigits = 20
 
 // Name returns the name of a file that belongs to an offset.

@@ -16,9 +16,13 @@ var ReadThrough func(dir any, overlay vfs.FS)
 // sets it.
 var Incarnation func(dir string) int64
 
-// SubmitFromFirstSequence is SubmitBatch of a *log.Log and returns a *log.Pending, but a producer
-// that the log does not know must begin with sequence 0. Package log sets it.
+// SubmitFromFirstSequence is SubmitBatch of a *log.Log or a log.Leader and returns a *log.Pending,
+// but a producer that the log does not know must begin with sequence 0. Package log sets it.
 var SubmitFromFirstSequence func(log any, batch []byte) any
+
+// ReplicateFromFirstSequence is the same for a batch of a transaction, a replica.Leader and a
+// *replica.Pending. Package replica sets it.
+var ReplicateFromFirstSequence func(leader any, batch []byte) any
 
 // KeysPerRun has a key index write a file once it has so many keys, unless it is 0, so that a test's
 // small log has several.

@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/txn"
@@ -44,6 +45,12 @@ func (l Leader) Submit(acks Acks, records ...record.Record) *Pending {
 func (l Leader) SubmitBatch(acks Acks, b record.Batch) *Pending {
 	transactional := len(b) >= record.HeaderSize && b.IsTransactional()
 	return l.submit(acks, transactional, func(fenced log.Leader) *log.Pending { return fenced.SubmitBatch(b) })
+}
+
+func init() {
+	seam.ReplicateFromFirstSequence = func(l any, b []byte) any {
+		return l.(Leader).submit(AcksAll, true, func(fenced log.Leader) *log.Pending { return seam.SubmitFromFirstSequence(fenced, b).(*log.Pending) })
+	}
 }
 
 // SubmitEndTransaction starts an append of a coordinator's marker, which is synced and waits as

@@ -70,12 +70,12 @@ func newGroup(name string) *group { return &group{name: name, membership: member
 
 // Open loads the groups from their log, which it creates if need be. If the
 // table stays offline, every request fails until it has been reopened.
-func Open(opener table.Opener, logOpts log.Options, opts Options) (*Coordinator, error) {
+func Open(home table.Home, logOpts log.Options, opts Options) (*Coordinator, error) {
 	if opts.OnFailure == nil {
 		opts.OnFailure = func(error) {}
 	}
 	c := &Coordinator{opts: opts, agenda: newAgenda(), groups: map[string]*group{}}
-	t, err := table.OpenOrOffline(opener, logOpts, tableOwner{Coordinator: c})
+	t, err := table.OpenOrOffline(home, logOpts, tableOwner{Coordinator: c})
 	if err != nil {
 		return nil, err
 	}

@@ -136,14 +136,20 @@ var definitions = []Definition{
 
 	// These are for whoever replicates the logs, and not for a log.
 	{
-		"min.insync.replicas", "min.insync.replicas", "How many replicas must be in sync for acks=all. More than a partition has counts as all of them.",
+		MinInSync, MinInSync, "How many replicas must be in sync for acks=all. More than a partition has counts as all of them.",
 		intFrom(1), none("1"),
 	},
 	{
-		"unclean.leader.election.enable", "unclean.leader.election.enable", "Whether a replica that is not in sync may lead when no other can.",
+		UncleanElection, UncleanElection, "Whether a replica that is not in sync may lead when no other can.",
 		boolean, none("false"),
 	},
 	{"leader.replication.throttled.replicas", "", "No effect: there are no quotas.", replicas, none("")},
 	{"follower.replication.throttled.replicas", "", "No effect: there are no quotas.", replicas, none("")},
 	{"errors.deadletterqueue.group.enable", "", "No effect: there are no share groups.", boolean, none("false")},
 }
+
+// The settings that a cluster goes by, and no log.
+const (
+	MinInSync       = "min.insync.replicas"
+	UncleanElection = "unclean.leader.election.enable"
+)

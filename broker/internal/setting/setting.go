@@ -60,6 +60,8 @@ type Base struct {
 	Log log.Options
 	// TierURL, unless empty, names the store of the topics that ask for one.
 	TierURL string
+	// InCluster says that topics have replicas on other brokers.
+	InCluster bool
 }
 
 // Defaults returns the value of each setting for a topic that has none of its own.
@@ -70,6 +72,9 @@ func (b Base) Defaults() map[string]string {
 		if d.effect.get != nil {
 			values[d.Name] = d.effect.get(p)
 		}
+	}
+	if b.InCluster {
+		values[MinInSync] = "2"
 	}
 	return values
 }

@@ -54,20 +54,12 @@ type Storage interface {
 	Close() error
 }
 
-// An Opener opens a table's log, at the start and after each failure.
-type Opener func(log.Options) (*log.Log, error)
-
-// Alone returns the opener of a log that is in no volume.
-func Alone(dir string) Opener {
-	return func(opts log.Options) (*log.Log, error) { return log.Open(dir, opts) }
-}
-
 // A Table is the stored side of a map that its owner keeps in memory. It is
 // safe for concurrent use.
 type Table[K comparable, V any] struct {
-	opener Opener
-	opts   log.Options
-	owner  Owner[K, V]
+	home  Home
+	opts  log.Options
+	owner Owner[K, V]
 	// loaded is set for good once the owner's Load has succeeded.
 	loaded  atomic.Bool
 	current atomic.Pointer[opened]
@@ -83,20 +75,25 @@ type opened struct {
 // exports it, and uses it for the logs of partitions too.
 var ErrOffline = errors.New("replica is offline")
 
-// Open opens or creates a table, and has the owner load it. If that fails, it
-// returns the error with a table that is offline until Reopen succeeds.
-func Open[K comparable, V any](opener Opener, opts log.Options, owner Owner[K, V]) (*Table[K, V], error) {
+// LogOptions returns those that a table's log is opened with.
+func LogOptions(opts log.Options) log.Options {
 	opts.Compaction.Enabled = true
 	opts.SegmentBytes = segmentBytes
-	t := &Table[K, V]{opener: opener, opts: opts, owner: owner}
+	return opts
+}
+
+// Open opens or creates a table, and has the owner load it. If that fails, it
+// returns the error with a table that is offline until Reopen succeeds.
+func Open[K comparable, V any](home Home, opts log.Options, owner Owner[K, V]) (*Table[K, V], error) {
+	t := &Table[K, V]{home: home, opts: LogOptions(opts), owner: owner}
 	return t, t.open()
 }
 
 // OpenOrOffline is [Open], except that a full disk or an I/O error, which may pass,
 // only leaves the table offline.
-func OpenOrOffline[K comparable, V any](opener Opener, opts log.Options, owner Owner[K, V]) (*Table[K, V], error) {
-	t, err := Open(opener, opts, owner)
-	if err != nil && !vfs.IsFull(err) && !errors.Is(err, syscall.EIO) {
+func OpenOrOffline[K comparable, V any](home Home, opts log.Options, owner Owner[K, V]) (*Table[K, V], error) {
+	t, err := Open(home, opts, owner)
+	if err != nil && !vfs.IsFull(err) && !errors.Is(err, syscall.EIO) && !errors.Is(err, errNowhere) {
 		return nil, err
 	}
 	return t, nil
@@ -106,7 +103,7 @@ func OpenOrOffline[K comparable, V any](opener Opener, opts log.Options, owner O
 func (t *Table[K, V]) open() error {
 	opts := t.opts
 	opts.MustExist = t.loaded.Load()
-	l, err := t.opener(opts)
+	l, err := t.home.open(opts)
 	if err != nil {
 		return t.goOffline(err)
 	}
@@ -116,7 +113,7 @@ func (t *Table[K, V]) open() error {
 		err = t.owner.Load(l)
 	}
 	if err != nil {
-		return t.goOffline(errors.Join(err, l.Close()))
+		return t.goOffline(errors.Join(err, t.home.close(l)))
 	}
 	t.current.Store(&opened{log: l})
 	t.loaded.Store(true)
@@ -136,7 +133,7 @@ func (t *Table[K, V]) Reopen() error {
 	}
 	if failed := t.Log(); failed != nil {
 		_ = t.goOffline(failure)
-		_ = failed.Close() // Closing a failed log only repeats its error.
+		_ = t.home.close(failed) // Closing a failed log only repeats its error.
 	}
 	return t.open()
 }
@@ -221,10 +218,7 @@ func (t *Table[K, V]) Write(changes map[K]*V) error {
 		}
 		records = append(records, encoded...)
 	}
-	return t.use(func(l *log.Log) error {
-		_, err := l.Append(records...)
-		return err
-	})
+	return t.use(func(l *log.Log) error { return t.home.append(l, records) })
 }
 
 // Log implements [Storage].
@@ -236,12 +230,12 @@ func (t *Table[K, V]) Err() error {
 }
 
 // SyncLog implements [Storage].
-func (t *Table[K, V]) SyncLog() error { return t.use(Sync) }
+func (t *Table[K, V]) SyncLog() error { return t.use(t.home.sync) }
 
 // Close implements [Storage].
 func (t *Table[K, V]) Close() error {
 	if l := t.Log(); l != nil {
-		return l.Close()
+		return t.home.close(l)
 	}
 	return nil
 }

@@ -78,7 +78,7 @@ type Coordinator struct {
 // Open loads the coordinator's log, which it creates if need be.
 // [Coordinator.Expire] finishes what a predecessor left undone. If the table stays
 // offline, every request fails until it has been reopened.
-func Open(opener table.Opener, opts Options) (*Coordinator, error) {
+func Open(home table.Home, opts Options) (*Coordinator, error) {
 	c := &Coordinator{
 		participants: opts.Participants, epoch: opts.Epoch, ids: opts.IDs,
 		sessions: map[string]*session{}, byProducer: map[int64]*session{},
@@ -87,7 +87,7 @@ func Open(opener table.Opener, opts Options) (*Coordinator, error) {
 		c.ids = NewIDs(c.reserve)
 	}
 	opts.Log.Sync = log.SyncAlways
-	t, err := table.OpenOrOffline(opener, opts.Log, tableOwner{Coordinator: c})
+	t, err := table.OpenOrOffline(home, opts.Log, tableOwner{Coordinator: c})
 	if err != nil {
 		return nil, err
 	}

@@ -42,3 +42,10 @@ func (c tableOwner) Rows() map[string]txnState {
 	}
 	return rows
 }
+
+// ReadReservation returns the first producer id that a coordinator which reserves them in its own
+// log cannot have handed out.
+func ReadReservation(l *log.Log) (int64, error) {
+	rows, err := table.Read(l, tableOwner{})
+	return rows[reservationKey].Producer.ID, err
+}

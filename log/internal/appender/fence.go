@@ -81,6 +81,13 @@ func (l Leader) Submit(records []record.Record) Pending {
 // SubmitBatch starts an append of a producer's batch.
 func (l Leader) SubmitBatch(b record.Batch) Pending { return l.submit(l.Appender.batchRequest(b)) }
 
+// SubmitFromFirstSequence is the appender's, in the leader's epoch.
+func (l Leader) SubmitFromFirstSequence(b record.Batch) Pending {
+	r := l.Appender.batchRequest(b)
+	r.fromFirstSequence = true
+	return l.submit(r)
+}
+
 // SubmitEndTransaction starts an append of a marker.
 func (l Leader) SubmitEndTransaction(m record.Marker, style txn.MarkerStyle) Pending {
 	return l.submit(l.Appender.markerRequest(m, style))
