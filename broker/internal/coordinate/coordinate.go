@@ -5,23 +5,17 @@ package coordinate
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-
 	"github.com/strake/strake/broker/internal/cluster"
-	"github.com/strake/strake/broker/internal/control"
 	"github.com/strake/strake/broker/internal/group"
-	"github.com/strake/strake/broker/internal/host"
 	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/broker/internal/transaction"
 	"github.com/strake/strake/internal/pause"
 	"github.com/strake/strake/log"
-	"github.com/strake/strake/log/replica"
 	"github.com/strake/strake/record"
 )
 
@@ -132,4 +126,3 @@ func (o *Office) load(offsets, transactions table.Lent, t *term) (*Coordinators,
 	}
 	return &Coordinators{groups, coordinator}, nil
 }
-
