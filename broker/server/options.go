@@ -42,6 +42,8 @@ type Options struct {
 	// VerifyTransaction. A ProducerExpiry of zero stands for Kafka's, a day. With its
 	// Volume, the logs of the groups and the transactions are in the volume too.
 	Catalog broker.Options
+	// Cluster makes the server a node of a cluster.
+	Cluster ClusterOptions
 	// CleanInterval is how often each log is offered retention and compaction:
 	// 30 seconds by default.
 	CleanInterval time.Duration
@@ -77,11 +79,8 @@ func (o Options) withDefaults() Options {
 
 func (o Options) check() error {
 	switch {
-	case o.Catalog.ReplicationFactor > 1:
-		return fmt.Errorf("%w: a replication factor of %d needs as many brokers, and this server is a single node",
-			log.ErrInvalidOptions, o.Catalog.ReplicationFactor)
-	case o.Catalog.Cluster != nil || o.Catalog.Log.Mode == log.Replicated:
-		return fmt.Errorf("%w: this server is a single node, and does not replicate", log.ErrInvalidOptions)
+	case o.Catalog.Cluster != nil || o.Catalog.Controlled || o.Catalog.Log.Mode == log.Replicated:
+		return fmt.Errorf("%w: the server sets the catalog's Cluster, Controlled and Log.Mode itself, from its own Cluster", log.ErrInvalidOptions)
 	case o.OffsetsRetention < 0:
 		return fmt.Errorf("%w: OffsetsRetention cannot be negative", log.ErrInvalidOptions)
 	case o.TLS != nil && len(o.TLS.Certificates) == 0 && o.TLS.GetCertificate == nil && o.TLS.GetConfigForClient == nil:

@@ -1,5 +1,5 @@
-// Package server runs a Kafka broker of one node on a data directory, inside
-// any Go program. It is what "strake serve" runs.
+// Package server runs a Kafka broker on a data directory, alone or as a node of a
+// cluster, inside any Go program. It is what "strake serve" runs.
 //
 // Without [Options.UsersFile], whoever reaches its ports can read, write and delete
 // everything. Without [Options.TLS], nothing is encrypted.
@@ -12,9 +12,11 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/budget"
+	"github.com/strake/strake/broker/internal/cluster"
 	"github.com/strake/strake/broker/internal/kafka"
 	"github.com/strake/strake/broker/internal/web"
 	"github.com/strake/strake/log"
@@ -39,13 +41,18 @@ type Server struct {
 	stop     context.CancelFunc
 	running  sync.WaitGroup
 	close    func() error
+	// isLast says that the whole cluster is stopping, so that there is nobody to hand over to.
+	isLast atomic.Bool
 }
 
 // Start opens the data directory, creating it if need be, and serves it until
-// [Server.Close]. Clients may connect as soon as it returns. Options that are out
-// of range, or ask for more than one node, give [log.ErrInvalidOptions]. Kafka's
-// data directory, or a partition's, gives [broker.ErrDirectoryTaken].
-func Start(dir string, opts Options) (*Server, error) {
+// [Server.Close]. Clients may connect as soon as it returns, though a cluster's
+// node answers them only after [Server.AwaitReady]. Options that are out of range give
+// [log.ErrInvalidOptions]. Kafka's data directory, or a partition's, gives
+// [broker.ErrDirectoryTaken].
+func Start(dir string, opts Options) (*Server, error) { return start(dir, opts, opts.clusterConfig()) }
+
+func start(dir string, opts Options, config cluster.Config) (*Server, error) {
 	opts = opts.withDefaults()
 	if err := opts.check(); err != nil {
 		return nil, err
@@ -55,7 +62,7 @@ func Start(dir string, opts Options) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{upkeep: log.NewUpkeep(cleaners, opts.CleanInterval)}
-	if err := s.open(dir, opts); err != nil {
+	if err := s.open(dir, opts, config); err != nil {
 		s.upkeep.Close()
 		for _, l := range []*net.TCPListener{s.kafkaListener, s.httpListener} {
 			if l != nil {
@@ -69,6 +76,7 @@ func Start(dir string, opts Options) (*Server, error) {
 	s.running.Go(func() { s.node.KeepTime(ctx) })
 	memory := budget.New(opts.RequestMemory)
 	s.limits = kafka.Limits{Security: security, Gate: opts.newGate(), Stall: opts.StallTimeout, Memory: memory}
+	s.joinIn()
 	s.running.Go(func() { s.node.Serve(ctx, s.kafkaListener, s.limits) })
 	if s.httpListener != nil {
 		s.running.Go(func() { s.serveHTTP(ctx, opts, memory.HTTP) })
@@ -77,7 +85,7 @@ func Start(dir string, opts Options) (*Server, error) {
 }
 
 // open binds the ports first, so that a mistake in them creates no directory.
-func (s *Server) open(dir string, opts Options) (err error) {
+func (s *Server) open(dir string, opts Options, config cluster.Config) (err error) {
 	if s.kafkaListener, err = listen(opts.Listen, opts); err != nil {
 		return err
 	}
@@ -91,7 +99,7 @@ func (s *Server) open(dir string, opts Options) (err error) {
 		return err
 	}
 	opts.Catalog.Log.Upkeep = s.upkeep
-	if s.node, err = kafka.Open(dir, opts.Catalog, opts.OffsetsRetention); err != nil {
+	if s.node, err = kafka.Open(dir, kafka.Options{Catalog: opts.Catalog, OffsetsRetention: opts.OffsetsRetention, Cluster: config}); err != nil {
 		return err
 	}
 	s.node.AddConfigs(opts.configs(s.Addr())...)
@@ -123,17 +131,22 @@ func warnIfExposed(address *net.TCPAddr, opts Options) {
 func (s *Server) Addr() string { return s.kafkaListener.Addr().String() }
 
 // Catalog returns the topics and their logs, which the server closes. Delete a
-// topic through a client instead, so that the groups' offsets in it go too.
+// topic through a client instead, so that the groups' offsets in it go too. In a
+// cluster, topics and records change only through clients.
 //
 // The server reopens a log that has failed, so ask for a log at each use. If one
 // fails under a call of yours, no client may notice: call [broker.Catalog.Reopen].
 func (s *Server) Catalog() *broker.Catalog { return s.node.Catalog() }
 
 // Close answers the requests under way, closes the connections, and syncs and
-// closes every log. Later calls return what the first did.
+// closes every log. A cluster's node first hands its partitions to others, for which
+// it waits a few seconds at most. Later calls return what the first did.
 func (s *Server) Close() error { return s.close() }
 
 func (s *Server) shutDown() error {
+	if member := s.node.Member(); member != nil {
+		member.Leave(!s.isLast.Load())
+	}
 	s.stopping.Lock()
 	s.stop()
 	s.stopping.Unlock()

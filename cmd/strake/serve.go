@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"math"
@@ -18,17 +19,22 @@ type serveCommand struct {
 	volume     log.VolumeOptions
 	offsets    offsetService
 	security   securityFlags
+	cluster    clusterFlags
 }
 
 func newServeCommand() *cobra.Command {
 	var s serveCommand
 	cmd := oneDir(&cobra.Command{
 		Use:   "serve DIR",
-		Short: "Run a Kafka broker of one node on a data directory",
-		Long: `Run a Kafka broker of one node on a data directory, which is created if need be,
+		Short: "Run a Kafka broker on a data directory, alone or in a cluster",
+		Long: `Run a Kafka broker on a data directory, which is created if need be,
 until SIGTERM or Ctrl-C. Topics, transactions and consumer groups work with any
 Kafka client. Over HTTP it answers /topics, /metrics and /healthz, and the offset
 API: /getConsumerOffsetInfo, /listGroup, /groupSubscription and /offsetSync.
+
+It is one node, unless --voters or --join makes it a node of a cluster. Such a
+directory then starts as that node, with or without them. --nodes runs a whole
+cluster in this process, to try one out.
 
 The directory must be Strake's own: Kafka's data directory is refused.
 
@@ -39,6 +45,9 @@ Kafka or an earlier release gets the directory.
 Without --users, whoever reaches its ports can read, write and delete everything.
 Without --tls-cert, nothing is encrypted. Changes to their files need no restart.`,
 		Example: `  strake serve data
+  strake serve data --nodes 3
+  strake serve d1 --node-id 1 --listen 127.0.0.1:9091 --http 127.0.0.1:8081 \
+    --voters 1@127.0.0.1:9191,2@127.0.0.1:9192,3@127.0.0.1:9193
   strake serve data --sync 100ms --num-partitions 3 --retention 7d
   strake serve data --listen 0.0.0.0:9092 --advertise kafka.example.com:9092 \
     --tls-cert cert.pem --tls-key key.pem --users users`,
@@ -55,6 +64,7 @@ Without --tls-cert, nothing is encrypted. Changes to their files need no restart
 	s.addCatalogFlags(cmd)
 	s.addVolumeFlags(cmd)
 	s.security.addFlags(cmd)
+	s.cluster.addFlags(cmd, &s.options)
 	s.offsets.addFlags(cmd)
 	return cmd
 }
@@ -64,7 +74,7 @@ func (s *serveCommand) addCatalogFlags(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&s.autoCreate, "auto-create-topics", true, "create a topic when a client asks for it")
 	addFlag(cmd, &c.Self.ID, parseNodeID, "node-id", "", "be the broker with this `ID`, which a directory keeps (default: the directory's, or 0 for a new one)")
 	addFlag(cmd, &c.Partitions, parseCount, "num-partitions", "1", "give a topic `N` partitions by default")
-	addFlag(cmd, &c.ReplicationFactor, parseCount, "default-replication-factor", "1", "give a partition `N` replicas; one node can have only 1")
+	addFlag(cmd, &c.ReplicationFactor, parseCount, "default-replication-factor", "", "give a partition `N` replicas by default (default 3 in a cluster of three or more, else one on each node)")
 	addFlag(cmd, &c.MaxPartitions, parseCount, "max-partitions", "", "refuse more than `N` partitions in all (default 100000, or 4000 with --volume=false)")
 	addFlag(cmd, &c.Log.SegmentBytes, parseStoredSize, "segment-bytes", "1GiB", "by default, start a new segment at this `SIZE`")
 	addFlag(cmd, &c.Log.Retention.Age, zeroKeepsNone(parseDuration), "retention", "", "by default, drop segments older than this `DURATION`, such as 7d")
@@ -97,20 +107,55 @@ func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 	if err := s.security.apply(&s.options); err != nil {
 		return err
 	}
-	running, err := server.Start(dir, s.options)
-	if errors.Is(err, log.ErrInvalidOptions) {
-		return usageError{err}
-	} else if err != nil {
+	if err := s.cluster.apply(cmd, &s.options); err != nil {
 		return err
 	}
-	if err := s.offsets.mount(running); err != nil {
-		return errors.Join(err, running.Close())
+	nodes, err := s.start(cmd.Context(), dir)
+	switch {
+	case errors.Is(err, log.ErrInvalidOptions):
+		return usageError{err}
+	case errors.Is(err, context.Canceled):
+		return nil
+	case err != nil:
+		return err
 	}
-	s.options.Logger.Info(s.security.serving(), "kafka", running.Addr(), "http", running.HTTPAddr(), "dir", dir)
-	<-cmd.Context().Done()
-	if err := running.Close(); err != nil {
+	if err := errors.Join(s.serve(cmd.Context(), nodes), s.close(nodes)); err != nil {
 		return err
 	}
 	s.options.Logger.Info("stopped")
 	return nil
+}
+
+func (s *serveCommand) start(ctx context.Context, dir string) (server.Nodes, error) {
+	if s.cluster.nodes > 0 {
+		return server.StartNodes(ctx, dir, s.cluster.nodes, s.options)
+	}
+	running, err := server.Start(dir, s.options)
+	return server.Nodes{running}, err
+}
+
+// serve returns when ctx is done, or every node has stopped by itself.
+func (s *serveCommand) serve(ctx context.Context, nodes server.Nodes) (err error) {
+	for _, running := range nodes {
+		if err := s.offsets.mount(running); err != nil {
+			return err
+		}
+		where := []any{"kafka", running.Addr(), "http", running.HTTPAddr(), "dir", running.Catalog().Dir()}
+		if address := running.ClusterAddr(); address != "" {
+			where = append(where, "node", running.Catalog().Options().Self.ID, "cluster", address)
+		}
+		s.options.Logger.Info(s.security.serving(), where...)
+	}
+	for _, running := range nodes {
+		err = errors.Join(err, running.Wait(ctx))
+	}
+	return err
+}
+
+// close has a node hand its partitions over, unless the whole cluster is here.
+func (s *serveCommand) close(nodes server.Nodes) error {
+	if s.cluster.nodes > 0 {
+		return nodes.Close()
+	}
+	return nodes[0].Close()
 }

@@ -96,3 +96,9 @@ func (m *Member) spread(ctx context.Context, index uint64) {
 	}
 	asked.Wait()
 }
+
+// CatchUp returns once the node has acted on every command that was committed before the call.
+func (m *Member) CatchUp(ctx context.Context) error {
+	_, err := m.change(ctx, func(*control.Image) (*control.Command, error) { return nil, nil })
+	return err
+}

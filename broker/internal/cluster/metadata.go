@@ -14,6 +14,7 @@ import (
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/control"
 	"github.com/strake/strake/broker/internal/link"
+	"github.com/strake/strake/broker/internal/reserved"
 	"github.com/strake/strake/log"
 )
 
@@ -25,6 +26,9 @@ const (
 
 // Metadata is [broker.Catalog.Metadata] for the cluster. The logs in a detailed one are the leaders'.
 func (m *Member) Metadata(ctx context.Context, req broker.MetadataRequest) (broker.Metadata, error) {
+	if !m.isReady() {
+		return broker.Metadata{}, errors.New("the node has yet to register with its cluster")
+	}
 	refusals := m.autoCreate(ctx, req)
 	image := m.Image()
 	names := req.Topics
@@ -54,7 +58,7 @@ func (m *Member) autoCreate(ctx context.Context, req broker.MetadataRequest) (re
 	defer cancel()
 	refusals = map[string]error{}
 	for _, name := range req.Topics {
-		if topic(m.Image(), name) != nil || refusals[name] != nil || broker.CheckTopicName(name) != nil {
+		if topic(m.Image(), name) != nil || refusals[name] != nil || broker.CheckTopicName(name) != nil || reserved.Topic(name) {
 			continue
 		}
 		_, err := m.Create(ctx, broker.NewTopic{Name: name})

@@ -1,8 +1,11 @@
 package kafka
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -10,7 +13,6 @@ import (
 	"github.com/strake/strake/broker/internal/lead"
 	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/broker/internal/transaction"
-	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
 )
@@ -22,14 +24,16 @@ type admission struct {
 	// refusal, unless nil, is for the whole request.
 	refusal error
 	refused map[table.Partition]error
+	// leaderEpochs are those in which the coordinator was asked.
+	leaderEpochs map[table.Partition]int32
 }
 
 // admit asks the coordinator once about all the transactional batches of a request.
 // It passes over those that will fail anyway.
-func (n *Node) admit(req *kmsg.ProduceRequest) admission {
+func (n *Node) admit(ctx context.Context, req *kmsg.ProduceRequest) admission {
 	var (
-		producer   transaction.Producer
-		partitions []table.Partition
+		producer     transaction.Producer
+		leaderEpochs map[table.Partition]int32
 	)
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
@@ -38,7 +42,7 @@ func (n *Node) admit(req *kmsg.ProduceRequest) admission {
 				continue
 			}
 			// The first release took these batches up to version 8, by their producer id alone.
-			if req.TransactionID == nil && req.Version <= 8 {
+			if req.TransactionID == nil && req.Version <= 8 && n.member == nil {
 				return admission{}
 			}
 			if req.TransactionID == nil {
@@ -49,21 +53,24 @@ func (n *Node) admit(req *kmsg.ProduceRequest) admission {
 				continue
 			}
 			sender := transaction.Producer{ID: b.ProducerID(), Epoch: b.ProducerEpoch()}
-			if len(partitions) > 0 && sender != producer {
+			if len(leaderEpochs) > 0 && sender != producer {
 				return admission{refusal: kerr.InvalidProducerIDMapping}
 			}
 			producer = sender
-			partitions = append(partitions, table.Partition{Topic: leader.Topic, Index: p.Partition})
+			if leaderEpochs == nil {
+				leaderEpochs = map[table.Partition]int32{}
+			}
+			leaderEpochs[table.Partition{Topic: leader.Topic, Index: p.Partition}] = leader.Epoch
 		}
 	}
-	if len(partitions) == 0 || req.Acks < -1 || req.Acks > 1 {
+	if len(leaderEpochs) == 0 || req.Acks < -1 || req.Acks > 1 {
 		return admission{}
 	}
 
-	a := admission{protocol: protocolIf(req.Version >= 12), refused: map[table.Partition]error{}}
-	refused, err := n.transactions.Admit(*req.TransactionID, producer, partitions, a.protocol)
+	a := admission{protocol: protocolIf(req.Version >= 12), refused: map[table.Partition]error{}, leaderEpochs: leaderEpochs}
+	refused, err := n.scope.admit(ctx, *req.TransactionID, producer, leaderEpochs, a.protocol)
 	if err != nil {
-		refused = partitions
+		refused = slices.Collect(maps.Keys(leaderEpochs))
 	} else {
 		err = kerr.TransactionAbortable
 	}
@@ -86,18 +93,21 @@ func (n *Node) produceError(err error, version int16) error {
 // errUnverified has the code that every producer retries without looking for a new leader.
 var errUnverified = fmt.Errorf("the transaction coordinator is not available: %w", kerr.NotEnoughReplicas)
 
-// submit starts to append a batch, unless it is refused.
-func (a admission) submit(l *log.Log, p table.Partition, b record.Batch) (*log.Pending, error) {
-	switch {
-	case a.refusal != nil:
-		return nil, a.refusal
-	case !b.IsTransactional():
-	case a.refused[p] != nil:
-		return nil, a.refused[p]
-	case a.protocol == transaction.SecondProtocol:
-		// Each transaction has an epoch of its own, and so begins with sequence 0. A log that does
-		// not know the producer would otherwise take a second batch whose first it had refused.
-		return seam.SubmitFromFirstSequence(l, b).(*log.Pending), nil
+// check returns why a batch is refused.
+func (a admission) check(leader lead.Leader, b record.Batch) error {
+	if a.refusal != nil || !b.IsTransactional() {
+		return a.refusal
 	}
-	return l.SubmitBatch(b), nil
+	p := table.Partition{Topic: leader.Topic, Index: leader.Partition}
+	if epoch, wasAsked := a.leaderEpochs[p]; leader.IsReplicated() && !b.IsControl() && b.ProducerID() >= 0 && (!wasAsked || epoch != leader.Epoch) {
+		return log.ErrNotLeader
+	}
+	return a.refused[p]
+}
+
+// needsFirstSequence reports whether a log that does not know a batch's producer must take only
+// sequence 0. Each transaction of the second protocol has an epoch of its own, and so begins with
+// that. The log would otherwise take a second batch whose first it had refused.
+func (a admission) needsFirstSequence(b record.Batch) bool {
+	return a.protocol == transaction.SecondProtocol && b.IsTransactional()
 }

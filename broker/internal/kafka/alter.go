@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -19,7 +20,7 @@ type alteration struct {
 	replaces bool
 }
 
-func (n *Node) alterConfigs(req *kmsg.AlterConfigsRequest) kmsg.Response {
+func (n *Node) alterConfigs(ctx context.Context, req *kmsg.AlterConfigsRequest) kmsg.Response {
 	alterations := make([]alteration, len(req.Resources))
 	for i, r := range req.Resources {
 		a := alteration{resource: resource{r.ResourceType, r.ResourceName}, replaces: true}
@@ -29,7 +30,7 @@ func (n *Node) alterConfigs(req *kmsg.AlterConfigsRequest) kmsg.Response {
 		alterations[i] = a
 	}
 	resp := kmsg.NewPtrAlterConfigsResponse()
-	for i, err := range n.alterEach(alterations, req.ValidateOnly) {
+	for i, err := range n.alterEach(ctx, alterations, req.ValidateOnly) {
 		r := kmsg.AlterConfigsResponseResource{ResourceType: alterations[i].kind, ResourceName: alterations[i].name}
 		r.ErrorCode, r.ErrorMessage = n.explain(err)
 		resp.Resources = append(resp.Resources, r)
@@ -37,13 +38,13 @@ func (n *Node) alterConfigs(req *kmsg.AlterConfigsRequest) kmsg.Response {
 	return resp
 }
 
-func (n *Node) incrementalAlterConfigs(req *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
+func (n *Node) incrementalAlterConfigs(ctx context.Context, req *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
 	alterations := make([]alteration, len(req.Resources))
 	for i, r := range req.Resources {
 		alterations[i] = alteration{resource: resource{r.ResourceType, r.ResourceName}, edits: r.Configs}
 	}
 	resp := kmsg.NewPtrIncrementalAlterConfigsResponse()
-	for i, err := range n.alterEach(alterations, req.ValidateOnly) {
+	for i, err := range n.alterEach(ctx, alterations, req.ValidateOnly) {
 		r := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: alterations[i].kind, ResourceName: alterations[i].name}
 		r.ErrorCode, r.ErrorMessage = n.explain(err)
 		resp.Resources = append(resp.Resources, r)
@@ -52,14 +53,14 @@ func (n *Node) incrementalAlterConfigs(req *kmsg.IncrementalAlterConfigsRequest)
 }
 
 // alterEach returns the outcome of each alteration.
-func (n *Node) alterEach(alterations []alteration, validateOnly bool) []error {
+func (n *Node) alterEach(ctx context.Context, alterations []alteration, validateOnly bool) []error {
 	repeated := repeats(alterations, func(a alteration) resource { return a.resource })
 	outcomes := make([]error, len(alterations))
 	for i, a := range alterations {
 		if repeated.has(a.resource) {
 			outcomes[i] = errRepeated
 		} else {
-			outcomes[i] = n.alter(a, validateOnly)
+			outcomes[i] = n.alter(ctx, a, validateOnly)
 		}
 	}
 	return outcomes
@@ -67,24 +68,19 @@ func (n *Node) alterEach(alterations []alteration, validateOnly bool) []error {
 
 var errBrokerIsReadOnly = invalidRequest("a broker's configs are read-only: start it with other options, or change the settings of a topic")
 
-func (n *Node) alter(a alteration, validateOnly bool) error {
+func (n *Node) alter(ctx context.Context, a alteration, validateOnly bool) error {
 	if err := a.check(); err != nil {
 		return err
 	}
-	// No other change may come between reading a list and storing the edited one.
-	n.altering.Lock()
-	defer n.altering.Unlock()
-	topic, err := n.catalog.Topic(a.name)
-	if err != nil {
-		return err
-	}
-	change, err := a.plan(topic.Settings, n.catalog.Settings(topic.Settings))
-	if err != nil {
-		return err
-	}
-	change.ValidateOnly = validateOnly
-	_, err = n.catalog.Reconfigure(change)
-	return n.changed(err)
+	return n.changed(n.scope.reconfigure(ctx, func() (broker.Reconfiguration, error) {
+		topic, err := n.catalog.Topic(a.name)
+		if err != nil {
+			return broker.Reconfiguration{}, err
+		}
+		change, err := a.plan(topic.Settings, n.catalog.Settings(topic.Settings))
+		change.ValidateOnly = validateOnly
+		return change, err
+	}))
 }
 
 // check refuses what no topic could take.

@@ -28,6 +28,8 @@ const (
 	idleTimeout = 10 * time.Minute
 	// stopGrace is how long a client has to read its last answer.
 	stopGrace = time.Second
+	// readyTimeout is how long a connection waits for a cluster's node to have registered.
+	readyTimeout = 5 * time.Second
 )
 
 // Limits are those on the connections to a port.
@@ -104,6 +106,9 @@ type connection struct {
 }
 
 func (n *Node) serveConnection(ctx context.Context, socket net.Conn, login *auth.Login, limits Limits) {
+	if !n.awaitReady(ctx) {
+		return
+	}
 	c := &connection{node: n, socket: socket, login: login, stall: limits.Stall, memory: limits.Memory}
 	c.host, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
 	c.in = bufio.NewReader(c)
@@ -121,6 +126,17 @@ func (n *Node) serveConnection(ctx context.Context, socket net.Conn, login *auth
 			return
 		}
 	}
+}
+
+// awaitReady gives up soon on a node that has no majority, so that the client tries another.
+func (n *Node) awaitReady(ctx context.Context) bool {
+	select {
+	case <-n.Ready():
+		return true
+	case <-time.After(readyTimeout):
+	case <-ctx.Done():
+	}
+	return false
 }
 
 // Read implements io.Reader, with a deadline for each read.

@@ -44,7 +44,7 @@ func TestADeletionLeavesAStoreThatHangsToTheBackground(t *testing.T) {
 			store, err := log.OpenDirStore(url)
 			return hangingStore{store, &down}, err
 		}
-		n, err := Open(dir, broker.Options{TierURL: "file://" + archive, Log: log.Options{Tier: log.Tier{Open: open}, Logger: slog.New(slog.DiscardHandler)}}, 0)
+		n, err := Open(dir, Options{Catalog: broker.Options{TierURL: "file://" + archive, Log: log.Options{Tier: log.Tier{Open: open}, Logger: slog.New(slog.DiscardHandler)}}})
 		require.NoError(t, err)
 		defer func() { require.NoError(t, n.Close()) }()
 		_, err = n.catalog.Create(broker.NewTopic{Name: "t", Settings: map[string]string{"remote.storage.enable": "true"}})

@@ -12,9 +12,11 @@ import (
 // handle answers a request. No response is sent for nil, and an error ends the
 // connection.
 func (n *Node) handle(ctx context.Context, request kmsg.Request, client group.Client) (kmsg.Response, error) {
+	ctx, cancel := n.scope.limit(ctx, request)
+	defer cancel()
 	switch req := request.(type) {
 	case *kmsg.ProduceRequest:
-		return n.produce(req)
+		return n.produce(ctx, req)
 	case *kmsg.FetchRequest:
 		return n.fetch(ctx, req), nil
 	case *kmsg.ListOffsetsRequest:
@@ -22,7 +24,7 @@ func (n *Node) handle(ctx context.Context, request kmsg.Request, client group.Cl
 	case *kmsg.OffsetForLeaderEpochRequest:
 		return n.offsetForLeaderEpoch(req), nil
 	case *kmsg.DeleteRecordsRequest:
-		return n.deleteRecords(req), nil
+		return n.deleteRecords(ctx, req), nil
 	case *kmsg.DescribeProducersRequest:
 		return n.describeProducers(ctx, req), nil
 	case *kmsg.DescribeLogDirsRequest:
@@ -39,17 +41,17 @@ func (n *Node) handle(ctx context.Context, request kmsg.Request, client group.Cl
 	case *kmsg.FindCoordinatorRequest:
 		return n.findCoordinator(req), nil
 	case *kmsg.CreateTopicsRequest:
-		return n.createTopics(req), nil
+		return n.createTopics(ctx, req), nil
 	case *kmsg.DeleteTopicsRequest:
 		return n.deleteTopics(ctx, req), nil
 	case *kmsg.CreatePartitionsRequest:
-		return n.createPartitions(req), nil
+		return n.createPartitions(ctx, req), nil
 	case *kmsg.DescribeConfigsRequest:
 		return n.describeConfigs(req), nil
 	case *kmsg.AlterConfigsRequest:
-		return n.alterConfigs(req), nil
+		return n.alterConfigs(ctx, req), nil
 	case *kmsg.IncrementalAlterConfigsRequest:
-		return n.incrementalAlterConfigs(req), nil
+		return n.incrementalAlterConfigs(ctx, req), nil
 
 	case *kmsg.InitProducerIDRequest:
 		return n.initProducerID(req), nil

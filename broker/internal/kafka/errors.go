@@ -10,6 +10,7 @@ import (
 
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/log"
+	"github.com/strake/strake/log/replica"
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/txn"
 )
@@ -32,7 +33,11 @@ var codes = []struct {
 	{broker.ErrInvalidSetting, kerr.InvalidConfig},
 
 	{log.ErrClosed, kerr.NotLeaderForPartition}, // its topic was just deleted
+	{log.ErrNotLeader, kerr.NotLeaderForPartition},
 	{context.Canceled, kerr.NotLeaderForPartition},
+	{context.DeadlineExceeded, kerr.RequestTimedOut},
+	{replica.ErrTooFewInSync, kerr.NotEnoughReplicas},
+	{replica.ErrUncommitted, kerr.NotEnoughReplicasAfterAppend},
 	{log.ErrCorrupt, kerr.KafkaStorageError},
 	{log.ErrOffsetOutOfRange, kerr.OffsetOutOfRange},
 	{log.ErrExceedsSegment, kerr.RecordListTooLarge},

@@ -21,7 +21,7 @@ import (
 )
 
 func openNode(t testing.TB) *Node {
-	n, err := Open(t.TempDir(), broker.Options{MaxPartitions: 8, Log: log.Options{Sync: log.SyncNever, Logger: slog.New(slog.DiscardHandler)}}, 0)
+	n, err := Open(t.TempDir(), Options{Catalog: broker.Options{MaxPartitions: 8, Log: log.Options{Sync: log.SyncNever, Logger: slog.New(slog.DiscardHandler)}}})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, n.Close()) })
 	_, err = n.catalog.Create(broker.NewTopic{Name: "t", Partitions: 2})

@@ -18,7 +18,7 @@ const groupOperations = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDelete | 
 	1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
 
 func (n *Node) joinGroup(ctx context.Context, req *kmsg.JoinGroupRequest, client group.Client) kmsg.Response {
-	j, err := n.groups.Join(ctx, req, client)
+	j, err := n.groups().Join(ctx, req, client)
 	resp := &kmsg.JoinGroupResponse{
 		ErrorCode: n.coordinatorCode(err), Generation: j.Generation, LeaderID: j.LeaderID,
 		SkipAssignment: j.SkipAssignment, MemberID: j.MemberID, Members: j.Members,
@@ -31,7 +31,7 @@ func (n *Node) joinGroup(ctx context.Context, req *kmsg.JoinGroupRequest, client
 }
 
 func (n *Node) syncGroup(ctx context.Context, req *kmsg.SyncGroupRequest) kmsg.Response {
-	s, err := n.groups.Sync(ctx, req)
+	s, err := n.groups().Sync(ctx, req)
 	resp := &kmsg.SyncGroupResponse{ErrorCode: n.coordinatorCode(err), MemberAssignment: s.Assignment}
 	if err == nil {
 		resp.ProtocolType = &s.ProtocolType
@@ -41,7 +41,7 @@ func (n *Node) syncGroup(ctx context.Context, req *kmsg.SyncGroupRequest) kmsg.R
 }
 
 func (n *Node) heartbeat(req *kmsg.HeartbeatRequest) kmsg.Response {
-	err := n.groups.Heartbeat(req.Group, group.Identity{MemberID: req.MemberID, InstanceID: req.InstanceID}, req.Generation)
+	err := n.groups().Heartbeat(req.Group, group.Identity{MemberID: req.MemberID, InstanceID: req.InstanceID}, req.Generation)
 	return &kmsg.HeartbeatResponse{ErrorCode: n.coordinatorCode(err)}
 }
 
@@ -53,7 +53,7 @@ func (n *Node) leaveGroup(req *kmsg.LeaveGroupRequest) kmsg.Response {
 	for _, m := range req.Members {
 		leaving = append(leaving, group.Identity{MemberID: m.MemberID, InstanceID: m.InstanceID})
 	}
-	outcomes, err := n.groups.Leave(req.Group, leaving)
+	outcomes, err := n.groups().Leave(req.Group, leaving)
 	resp := &kmsg.LeaveGroupResponse{ErrorCode: n.coordinatorCode(err)}
 	for i, outcome := range outcomes {
 		code := n.coordinatorCode(outcome)
@@ -71,9 +71,9 @@ func (n *Node) listGroups(req *kmsg.ListGroupsRequest) kmsg.Response {
 		states = append(states, strings.TrimSpace(state))
 	}
 	hasState, hasType := oneOf(states), oneOf(req.TypesFilter)
-	groups, err := n.groups.List()
+	groups, err := n.groups().List()
 	groups = slices.DeleteFunc(groups, func(g kmsg.ListGroupsResponseGroup) bool { return !hasState(g.GroupState) || !hasType(g.GroupType) })
-	return &kmsg.ListGroupsResponse{ErrorCode: n.coordinatorCode(err), Groups: groups}
+	return &kmsg.ListGroupsResponse{ErrorCode: n.coordinatorCode(n.unlessElsewhere(err)), Groups: groups}
 }
 
 // oneOf returns a filter's test, which ignores letter case. An empty filter passes everything.
@@ -92,7 +92,7 @@ func (n *Node) describeGroups(req *kmsg.DescribeGroupsRequest) kmsg.Response {
 		if !seen.add(name) {
 			continue
 		}
-		described, err := n.groups.Describe(name)
+		described, err := n.groups().Describe(name)
 		if errors.Is(err, kerr.GroupIDNotFound) {
 			described.ErrorMessage = new(fmt.Sprintf("Group %s not found.", name))
 			if req.Version < 6 {
@@ -113,7 +113,7 @@ func (n *Node) deleteGroups(req *kmsg.DeleteGroupsRequest) kmsg.Response {
 	seen := set[string]{}
 	for _, name := range req.Groups {
 		if seen.add(name) {
-			resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: name, ErrorCode: n.coordinatorCode(n.groups.Delete(name))})
+			resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: name, ErrorCode: n.coordinatorCode(n.groups().Delete(name))})
 		}
 	}
 	return resp

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/strake/strake/broker"
-	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/log"
 )
 
@@ -31,12 +30,7 @@ func (n *Node) Health() error {
 			n.reopen("catalog", n.recoverCatalog)
 		}
 	}
-	for name, storage := range n.ownStorage() {
-		if err := storage.Err(); err != nil {
-			problems = append(problems, fmt.Errorf("%s: %w", name, err))
-			n.reopen(name, func(context.Context) error { return n.reopenOwn(storage) })
-		}
-	}
+	problems = append(problems, n.scope.health())
 	for _, t := range n.catalog.Topics() {
 		for p := range t.Replicas {
 			tp := broker.TopicPartition{Topic: t.Name, Partition: int32(p)}
@@ -113,18 +107,10 @@ func (n *Node) reopen(name string, attempt func(context.Context) error) {
 
 func (n *Node) reopenPartition(tp broker.TopicPartition) error {
 	err := n.catalog.Reopen(tp.Topic, tp.Partition)
-	if isGone(err) {
+	if isGone(err) || errors.Is(err, broker.ErrNotHosted) {
 		return nil
 	}
 	return err
-}
-
-func (n *Node) reopenOwn(storage table.Storage) error {
-	if err := storage.Reopen(); err != nil {
-		return err
-	}
-	n.forgetLater() // the offsets may only now have been loaded
-	return nil
 }
 
 // finishChangesLater is for after a change to the catalog that may have left something undone.

@@ -61,12 +61,13 @@ func reportReadOnly(response kmsg.Response) {
 
 func (n *Node) metadata(ctx context.Context, req *kmsg.MetadataRequest) (kmsg.Response, error) {
 	ask, unknownIDs := n.topicsAskedFor(req)
-	found, err := n.catalog.Metadata(ctx, ask)
+	found, err := n.Metadata(ctx, ask)
 	if err != nil {
 		return nil, err
 	}
 	resp := kmsg.NewPtrMetadataResponse()
-	resp.ClusterID, resp.ControllerID = new(n.catalog.ClusterID()), n.self.ID
+	clusterID, controller := n.scope.identify()
+	resp.ClusterID, resp.ControllerID = &clusterID, controller
 	resp.AuthorizedOperations = ifAsked(req.IncludeClusterAuthorizedOperations, clusterOperations)
 	for _, b := range found.Brokers {
 		resp.Brokers = append(resp.Brokers, kmsg.MetadataResponseBroker{NodeID: b.ID, Host: b.Host, Port: b.Port, Rack: rackOf(b)})
@@ -78,7 +79,7 @@ func (n *Node) metadata(ctx context.Context, req *kmsg.MetadataRequest) (kmsg.Re
 	}
 	for _, t := range found.Topics {
 		topic := kmsg.NewMetadataResponseTopic()
-		topic.Topic, topic.TopicID, topic.ErrorCode = &t.Name, t.ID, n.code(n.changed(t.Err))
+		topic.Topic, topic.TopicID, topic.ErrorCode = &t.Name, t.ID, n.code(t.Err)
 		// One that exists under such a name holds its owner's records, and is not to be hidden.
 		topic.IsInternal = t.Err != nil && reserved.Topic(t.Name)
 		topic.AuthorizedOperations = ifAsked(req.IncludeTopicAuthorizedOperations, topicOperations)
@@ -106,9 +107,6 @@ func (n *Node) topicsAskedFor(req *kmsg.MetadataRequest) (ask broker.MetadataReq
 			unknownIDs = append(unknownIDs, t.TopicID)
 		}
 	}
-	if slices.ContainsFunc(ask.Topics, func(name string) bool { return n.checkForgotten(name) != nil }) {
-		ask.NoAutoCreate = true
-	}
 	return ask, unknownIDs
 }
 
@@ -120,9 +118,14 @@ func rackOf(b broker.Node) *string {
 }
 
 func describePartition(p broker.PartitionMetadata) kmsg.MetadataResponseTopicPartition {
-	d := kmsg.MetadataResponseTopicPartition{Partition: p.ID, LeaderEpoch: leaderEpoch, Replicas: nodeIDs(p.Replicas), ISR: nodeIDs(p.InSync)}
+	d := kmsg.MetadataResponseTopicPartition{Partition: p.ID, LeaderEpoch: p.LeaderEpoch, Replicas: nodeIDs(p.Replicas), ISR: nodeIDs(p.InSync)}
+	for _, replica := range p.Replicas {
+		if isDown := replica.Host == ""; isDown || p.Err != nil {
+			d.OfflineReplicas = append(d.OfflineReplicas, replica.ID)
+		}
+	}
 	if p.Leader == nil || p.Err != nil {
-		d.Leader, d.ErrorCode, d.OfflineReplicas = broker.NoLeader, kerr.LeaderNotAvailable.Code, d.Replicas
+		d.Leader, d.ErrorCode = broker.NoLeader, kerr.LeaderNotAvailable.Code
 	} else {
 		d.Leader = p.Leader.ID
 	}
@@ -153,7 +156,7 @@ func (n *Node) describeCluster(req *kmsg.DescribeClusterRequest) kmsg.Response {
 		resp.ErrorCode, resp.ErrorMessage = n.explain(wrong)
 		return resp
 	}
-	resp.ClusterID, resp.ControllerID = n.catalog.ClusterID(), n.self.ID
+	resp.ClusterID, resp.ControllerID = n.scope.identify()
 	resp.ClusterAuthorizedOperations = ifAsked(req.IncludeClusterAuthorizedOperations, clusterOperations)
 	for _, b := range n.catalog.Options().Cluster.Brokers() {
 		resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: b.ID, Host: b.Host, Port: b.Port, Rack: rackOf(b)})
@@ -169,9 +172,13 @@ const (
 
 // findCoordinator fills in both forms of the answer, and the version picks one.
 func (n *Node) findCoordinator(req *kmsg.FindCoordinatorRequest) kmsg.Response {
-	found := kmsg.FindCoordinatorResponseCoordinator{NodeID: n.self.ID, Host: n.self.Host, Port: n.self.Port}
+	at, err := n.scope.coordinatorNode()
 	if req.CoordinatorType != groupKey && req.CoordinatorType != transactionalKey {
-		found = kmsg.FindCoordinatorResponseCoordinator{ErrorCode: kerr.InvalidRequest.Code, NodeID: -1, Port: -1}
+		err = kerr.InvalidRequest
+	}
+	found := kmsg.FindCoordinatorResponseCoordinator{NodeID: at.ID, Host: at.Host, Port: at.Port}
+	if err != nil {
+		found = kmsg.FindCoordinatorResponseCoordinator{ErrorCode: n.code(err), NodeID: -1, Port: -1}
 	}
 	resp := &kmsg.FindCoordinatorResponse{ErrorCode: found.ErrorCode, NodeID: found.NodeID, Host: found.Host, Port: found.Port}
 	seen := set[string]{}

@@ -1,46 +1,41 @@
-// Package kafka answers Kafka's protocol for a cluster of one node, from a
-// catalog of logs and the two coordinators.
+// Package kafka answers Kafka's protocol from a catalog of logs and the two
+// coordinators, for a node that is alone or one in a cluster.
 package kafka
 
 import (
 	"context"
-	"errors"
 	"log/slog"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/cluster"
 	"github.com/strake/strake/broker/internal/fetch"
 	"github.com/strake/strake/broker/internal/group"
 	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/broker/internal/transaction"
-	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/pause"
 	"github.com/strake/strake/log"
 )
 
-// leaderEpoch is that of every partition: the leader never changes.
-const leaderEpoch = 0
+// tick is how often a node looks for what has timed out or failed.
+const tick = 250 * time.Millisecond
 
 // A Node is the state behind the protocol. It is safe for concurrent use.
 type Node struct {
-	catalog      *broker.Catalog
-	groups       *group.Coordinator
-	transactions *transaction.Coordinator
-	fetches      *fetch.Sessions
-	self         broker.Node
-	logger       *slog.Logger
+	scope   scope
+	catalog *broker.Catalog
+	// member is nil unless the node is in a cluster.
+	member  *cluster.Member
+	fetches *fetch.Sessions
+	self    broker.Node
+	logger  *slog.Logger
 	// configs are those that [Node.AddConfigs] was given.
 	configs []Config
 
-	// altering is held while a topic's settings are read, edited and stored.
-	altering sync.Mutex
-	// Deleting a topic excludes commits, so that none outlives its topic.
+	// Removing the offsets in a deleted topic excludes commits, so that none outlives its topic.
 	deleting sync.RWMutex
-	// unforgotten has the names of the deleted topics in which groups may still
-	// have offsets. It changes under deleting.
-	unforgotten sync.Map
 	// suspect says that a log may have failed since Health last looked.
 	suspect atomic.Bool
 	retries *retries
@@ -49,115 +44,82 @@ type Node struct {
 	checking, searching turns
 }
 
-// Open opens a data directory, and finishes the transactions that had been
-// decided when it was last used. The options must have a logger. With a retention
-// of zero, the groups' offsets never expire.
-func Open(dir string, opts broker.Options, offsetsRetention time.Duration) (_ *Node, err error) {
+// Options are those of a node.
+type Options struct {
+	// Catalog must have a logger.
+	Catalog broker.Options
+	// OffsetsRetention is zero if the groups' offsets never expire.
+	OffsetsRetention time.Duration
+	Cluster          cluster.Config
+}
+
+// Open opens a data directory. A cluster's node takes part once its member has been started.
+func Open(dir string, options Options) (*Node, error) {
+	opts := options.Catalog
 	n := &Node{logger: opts.Log.Logger, checking: newTurns(), searching: newTurns()}
 	n.retries = newRetries(n.logger)
 	n.fetches = fetch.NewSessions(n.findLeader, n.code, fetch.DefaultLimits())
 	opts.Log.RequireFirstSequence = true
-	tune := opts.Tune
 	opts.Tune = func(topic string, partition int32, o *log.Options) {
-		if tune != nil {
+		if tune := options.Catalog.Tune; tune != nil {
 			tune(topic, partition, o)
 		}
 		o.OnEvent = n.noticeEvents(o.OnEvent)
 		o.VerifyTransaction = func(id int64, epoch int16) error {
-			return n.transactions.Verify(table.Partition{Topic: topic, Index: partition}, transaction.Producer{ID: id, Epoch: epoch})
+			return n.scope.verify(table.Partition{Topic: topic, Index: partition}, transaction.Producer{ID: id, Epoch: epoch})
 		}
 	}
-	n.catalog, err = broker.Open(dir, opts)
+	own := log.Options{Sync: opts.Log.Sync, Upkeep: opts.Log.Upkeep, Logger: n.logger, OnEvent: n.noticeEvents(nil)}
+	groups := group.Options{Retention: options.OffsetsRetention, OnFailure: n.notice}
+	isClustered, err := options.Cluster.IsWanted(dir)
+	switch {
+	case err != nil:
+	case isClustered:
+		err = n.openClustered(dir, opts, own, groups, options.Cluster)
+	default:
+		err = n.openAlone(dir, opts, own, groups)
+	}
 	if err != nil {
 		return nil, err
 	}
 	n.self = n.catalog.Options().Self
-	own := log.Options{Sync: opts.Log.Sync, Upkeep: opts.Log.Upkeep, Logger: n.logger, OnEvent: n.noticeEvents(nil)}
-	n.groups, err = group.Open(n.opener("offsets"), own, group.Options{Retention: offsetsRetention, OnFailure: n.notice})
-	if err != nil {
-		return nil, errors.Join(err, n.catalog.Close())
-	}
-	n.transactions, err = transaction.Open(n.opener("transactions"), transaction.Options{Log: own, Participants: participants{n}})
-	if err != nil {
-		return nil, errors.Join(err, n.groups.Close(), n.catalog.Close())
-	}
-	n.resume()
 	return n, nil
-}
-
-// opener puts one of the coordinators' logs in the catalog's volume, if there is one.
-func (n *Node) opener(name string) table.Opener {
-	if n.catalog.Volume() == nil {
-		return table.Alone(n.catalog.InternalDir(name))
-	}
-	return func(opts log.Options) (*log.Log, error) {
-		return n.catalog.Volume().Open(filepath.Join(layout.InternalDir, name), opts)
-	}
-}
-
-// resume takes up the work from before a restart, and leaves what fails to the background.
-func (n *Node) resume() {
-	n.deleting.Lock()
-	defer n.deleting.Unlock()
-	if err := n.forgetDeletedTopics(); err != nil {
-		n.forgetLater()
-	}
-	if err := n.transactions.Expire(time.Now()); err != nil {
-		n.logger.Error("work from before the restart is unfinished", "error", err)
-	}
-	n.finishChangesLater()
-	if err := n.Health(); err != nil {
-		n.logger.Error("starting with trouble", "error", err)
-	}
 }
 
 // Catalog returns the topics.
 func (n *Node) Catalog() *broker.Catalog { return n.catalog }
 
-func (n *Node) ownStorage() map[string]table.Storage {
-	return map[string]table.Storage{"offsets": n.groups.Storage, "transactions": n.transactions.Storage}
+// Member returns nil unless the node is in a cluster.
+func (n *Node) Member() *cluster.Member { return n.member }
+
+// Ready is closed once clients are served.
+func (n *Node) Ready() <-chan struct{} { return n.scope.ready() }
+
+// Metadata is [broker.Catalog.Metadata] for a client.
+func (n *Node) Metadata(ctx context.Context, ask broker.MetadataRequest) (broker.Metadata, error) {
+	return n.scope.metadata(ctx, ask)
 }
 
 // OwnLogs returns those of the coordinators' logs that are open, by name.
-func (n *Node) OwnLogs() map[string]*log.Log {
-	logs := map[string]*log.Log{}
-	for name, storage := range n.ownStorage() {
-		if l := storage.Log(); l != nil {
-			logs[name] = l
-		}
-	}
-	return logs
-}
+func (n *Node) OwnLogs() map[string]*log.Log { return n.scope.ownLogs() }
 
 // Close closes every log. Nothing else may be running.
 func (n *Node) Close() error {
 	n.retries.stop()
-	return errors.Join(n.transactions.Close(), n.groups.Close(), n.catalog.Close())
+	return n.scope.close()
 }
 
-// KeepTime times out transactions, and follows up on failures, until
-// ctx is done.
+// KeepTime times out transactions, and follows up on failures, until ctx is done.
 func (n *Node) KeepTime(ctx context.Context) {
-	ticker := time.NewTicker(250 * time.Millisecond)
-	defer ticker.Stop()
-	failing, volume := false, volumeState{volume: n.catalog.Volume()}
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case now := <-ticker.C:
-			n.fetches.Expire(now)
-			err := n.transactions.Expire(now)
-			if err != nil && !failing {
-				n.logger.Error("cannot end transactions, and will keep trying", "error", err)
-			}
-			failing = err != nil
-			n.notice(err)
-			volume = n.noticeVolume(volume)
-			if n.suspect.Swap(false) {
-				// Health starts the reopening. The caller that met the failure has logged it.
-				_ = n.Health()
-			}
+	var coordinating sync.WaitGroup
+	defer coordinating.Wait()
+	coordinating.Go(func() { n.scope.keepTime(ctx) })
+	for volume := (volumeState{volume: n.catalog.Volume()}); pause.For(ctx, tick) == nil; {
+		n.fetches.Expire(time.Now())
+		volume = n.noticeVolume(volume)
+		if n.suspect.Swap(false) {
+			// Health starts the reopening. The caller that met the failure has logged it.
+			_ = n.Health()
 		}
 	}
 }

@@ -46,7 +46,7 @@ func (n *Node) offsetFetchOfOneGroup(req *kmsg.OffsetFetchRequest) kmsg.Response
 
 // fetchOffsets answers for one group. Null topics stand for all in which it has offsets.
 func (n *Node) fetchOffsets(asked kmsg.OffsetFetchRequestGroup, req *kmsg.OffsetFetchRequest) kmsg.OffsetFetchResponseGroup {
-	committed, unstable, err := n.groups.Offsets(asked.Group, partitionsIn(asked.Topics)...)
+	committed, unstable, err := n.groups().Offsets(asked.Group, partitionsIn(asked.Topics)...)
 	answer := kmsg.OffsetFetchResponseGroup{Group: asked.Group, ErrorCode: n.coordinatorCode(err)}
 	// Version 1 has an error code only in each partition.
 	if err != nil && req.Version >= 2 {

@@ -8,7 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/group"
 	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/log"
@@ -31,13 +30,13 @@ func newCommit(c group.Commit) *commit {
 	return &commit{Commit: c, refused: map[table.Partition]int16{}}
 }
 
-func (c *commit) add(catalog *broker.Catalog, p table.Partition, offset int64, leaderEpoch int32, metadata *string) {
+func (c *commit) add(n *Node, p table.Partition, offset int64, leaderEpoch int32, metadata *string) {
 	o := group.Offset{Offset: offset, LeaderEpoch: leaderEpoch}
 	if metadata != nil {
 		o.Metadata = []byte(*metadata)
 	}
 	switch {
-	case !hasPartition(catalog, p):
+	case !n.hasPartition(p):
 		c.refused[p] = kerr.UnknownTopicOrPartition.Code
 	case len(o.Metadata) > maxMetadataLength && len(utf16.Encode([]rune(*metadata))) > maxMetadataLength:
 		c.refused[p] = kerr.OffsetMetadataTooLarge.Code
@@ -46,10 +45,7 @@ func (c *commit) add(catalog *broker.Catalog, p table.Partition, offset int64, l
 	}
 }
 
-func hasPartition(catalog *broker.Catalog, p table.Partition) bool {
-	_, err := catalog.Log(p.Topic, p.Index)
-	return !isGone(err)
-}
+func (n *Node) hasPartition(p table.Partition) bool { return !isGone(n.scope.checkPartition(p)) }
 
 func (c *commit) store(groups *group.Coordinator) error {
 	err := groups.Commit(c.Commit)
@@ -77,10 +73,10 @@ func (n *Node) offsetCommit(req *kmsg.OffsetCommitRequest) kmsg.Response {
 	c.knowsGroupNotFound = req.Version >= 9
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			c.add(n.catalog, table.Partition{Topic: t.Topic, Index: p.Partition}, p.Offset, p.LeaderEpoch, p.Metadata)
+			c.add(n, table.Partition{Topic: t.Topic, Index: p.Partition}, p.Offset, p.LeaderEpoch, p.Metadata)
 		}
 	}
-	c.outcome = n.coordinatorCode(c.store(n.groups))
+	c.outcome = n.coordinatorCode(c.store(n.groups()))
 
 	resp := kmsg.NewPtrOffsetCommitResponse()
 	for _, t := range req.Topics {
@@ -102,15 +98,15 @@ func (n *Node) txnOffsetCommit(req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
 	c := newCommit(group.Commit{Group: req.Group, MemberID: req.MemberID, InstanceID: req.InstanceID, Generation: req.Generation, Transaction: req.TransactionalID})
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			c.add(n.catalog, table.Partition{Topic: t.Topic, Index: p.Partition}, p.Offset, p.LeaderEpoch, p.Metadata)
+			c.add(n, table.Partition{Topic: t.Topic, Index: p.Partition}, p.Offset, p.LeaderEpoch, p.Metadata)
 		}
 	}
-	c.outcome = n.commitInTransaction(req, func() error {
-		if err := c.store(n.groups); err != nil {
+	c.outcome = n.commitInTransaction(req, func(groups *group.Coordinator) error {
+		if err := c.store(groups); err != nil {
 			return err
 		}
 		// The offsets must be durable before the decision to commit can be stored.
-		return n.groups.SyncLog()
+		return groups.SyncLog()
 	})
 
 	resp := kmsg.NewPtrTxnOffsetCommitResponse()
@@ -135,14 +131,14 @@ func (n *Node) offsetDelete(req *kmsg.OffsetDeleteRequest) kmsg.Response {
 		for _, asked := range t.Partitions {
 			switch p := (table.Partition{Topic: t.Topic, Index: asked.Partition}); {
 			case !seen.add(p):
-			case hasPartition(n.catalog, p):
+			case n.hasPartition(p):
 				known = append(known, p)
 			default:
 				unknown[p] = true
 			}
 		}
 	}
-	subscribed, err := n.groups.DeleteOffsets(req.Group, known)
+	subscribed, err := n.groups().DeleteOffsets(req.Group, known)
 	resp := &kmsg.OffsetDeleteResponse{ErrorCode: n.coordinatorCode(err)}
 	if err != nil {
 		return resp

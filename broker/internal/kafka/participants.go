@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/strake/strake/broker/internal/coordinate"
 	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
@@ -17,7 +18,10 @@ import (
 const parallelSyncs = 64
 
 // participants implements [transaction.Participants] for this node's logs and groups.
-type participants struct{ *Node }
+type participants struct {
+	*Node
+	*coordinate.Coordinators
+}
 
 func (n participants) Sync(partitions []table.Partition) error {
 	targets := n.targets(partitions)
@@ -33,13 +37,6 @@ func (n participants) Mark(partitions []table.Partition, marker record.Marker, s
 	}
 	syncTargets(targets)
 	return failedTargets(targets)
-}
-
-func (n participants) EndOffsets(name, transactionalID string, marker record.Marker) error {
-	if err := n.groups.EndTransaction(name, transactionalID, marker.Commit); err != nil {
-		return err
-	}
-	return n.groups.SyncLog()
 }
 
 // A target is one of a transaction's partitions, and how work on it has gone so far.

@@ -56,10 +56,18 @@ func (n *Node) listOffset(ctx context.Context, req *kmsg.ListOffsetsRequest, top
 	if err != nil {
 		return log.ListedOffset{}, err
 	}
+	// A new leader's high watermark may be below one that the client has seen (KIP-207).
+	isUnsettled := leader.IsReplicated() && !leader.Replica.IsSettled()
 	if at >= 0 || at == log.MaxTimestamp {
 		defer n.searching.take()()
 	}
 	found, err := leader.Log.ListOffset(ctx, at, fetch.Isolation(req.IsolationLevel))
+	if isUnsettled && err == nil && (at == log.Latest || at == log.MaxTimestamp || at >= 0 && found.Offset < 0) {
+		if req.Version < 5 {
+			return found, kerr.LeaderNotAvailable
+		}
+		return found, kerr.OffsetNotAvailable
+	}
 	if found.LeaderEpoch == lead.NoEpoch && found.Offset == leader.Log.Offsets().LogEnd {
 		found.LeaderEpoch = leader.Epoch // which has yet to write a record
 	}
@@ -83,7 +91,7 @@ func (n *Node) offsetForLeaderEpoch(req *kmsg.OffsetForLeaderEpochRequest) kmsg.
 	return resp
 }
 
-func (n *Node) deleteRecords(req *kmsg.DeleteRecordsRequest) kmsg.Response {
+func (n *Node) deleteRecords(ctx context.Context, req *kmsg.DeleteRecordsRequest) kmsg.Response {
 	resp := kmsg.NewPtrDeleteRecordsResponse()
 	type deletion = kmsg.DeleteRecordsRequestTopicPartition
 	for _, t := range mergeTopics(req.Topics,
@@ -92,7 +100,7 @@ func (n *Node) deleteRecords(req *kmsg.DeleteRecordsRequest) kmsg.Response {
 		topic := kmsg.DeleteRecordsResponseTopic{Topic: t.name}
 		deletes := n.policyDeletes(t.name)
 		for _, p := range t.partitions {
-			start, err := n.deleteBefore(t.name, p.asked, deletes)
+			start, err := n.deleteBefore(ctx, t.name, p.asked, deletes)
 			topic.Partitions = append(topic.Partitions,
 				kmsg.DeleteRecordsResponseTopicPartition{Partition: p.asked.Partition, LowWatermark: start, ErrorCode: n.code(err)})
 		}
@@ -108,7 +116,7 @@ func (n *Node) policyDeletes(topic string) bool {
 	return slices.Contains(setting.Items(policy), "delete")
 }
 
-func (n *Node) deleteBefore(topic string, p kmsg.DeleteRecordsRequestTopicPartition, policyDeletes bool) (logStart int64, err error) {
+func (n *Node) deleteBefore(ctx context.Context, topic string, p kmsg.DeleteRecordsRequestTopicPartition, policyDeletes bool) (logStart int64, err error) {
 	leader, err := n.findLeader(lead.Named(topic), p.Partition, lead.NoEpoch)
 	if err != nil {
 		return -1, err
@@ -121,7 +129,12 @@ func (n *Node) deleteBefore(topic string, p kmsg.DeleteRecordsRequestTopicPartit
 	if p.Offset < log.Latest {
 		return -1, kerr.OffsetOutOfRange
 	}
-	if err := l.DeleteBefore(p.Offset); err != nil {
+	if leader.IsReplicated() {
+		err = leader.Replica.DeleteBefore(ctx, p.Offset)
+	} else {
+		err = l.DeleteBefore(p.Offset)
+	}
+	if err != nil {
 		return -1, err
 	}
 	return l.Offsets().LogStart, nil

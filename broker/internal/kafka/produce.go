@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -10,7 +11,9 @@ import (
 
 	"github.com/strake/strake/broker/internal/lead"
 	"github.com/strake/strake/broker/internal/table"
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/log"
+	"github.com/strake/strake/log/replica"
 	"github.com/strake/strake/record"
 )
 
@@ -33,8 +36,10 @@ func (n *Node) maxPending() int {
 // A submission is one partition's batch on its way to the disk.
 type submission struct {
 	log           *log.Log
-	pending       *log.Pending
 	transactional bool
+	// One of these is set, unless the batch was refused at once.
+	pending    *log.Pending
+	replicated *replica.Pending
 
 	info log.AppendInfo
 	err  error
@@ -52,10 +57,10 @@ func (s *submission) isCostly() bool {
 
 // produce submits many batches before it waits for any, so that their partitions
 // share a sync, or sync at once.
-func (n *Node) produce(req *kmsg.ProduceRequest) (kmsg.Response, error) {
+func (n *Node) produce(ctx context.Context, req *kmsg.ProduceRequest) (kmsg.Response, error) {
 	var submissions []submission
 	settled, costly, limit := 0, 0, n.maxPending()
-	admitted := n.admit(req)
+	admitted := n.admit(ctx, req)
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
 			s := n.submit(req, producedTo(req, t), p, admitted)
@@ -64,12 +69,12 @@ func (n *Node) produce(req *kmsg.ProduceRequest) (kmsg.Response, error) {
 				costly++
 			}
 			if len(submissions)-settled == limit || costly == maxPending {
-				settle(submissions[settled:])
+				settle(ctx, submissions[settled:])
 				settled, costly = len(submissions), 0
 			}
 		}
 	}
-	settle(submissions[settled:])
+	settle(ctx, submissions[settled:])
 
 	resp := kmsg.NewPtrProduceResponse()
 	var failure error
@@ -126,11 +131,28 @@ func (n *Node) submit(req *kmsg.ProduceRequest, topic lead.Topic, p kmsg.Produce
 	if batch.Codec() != record.None {
 		defer n.checking.take()()
 	}
-	pending, err := admitted.submit(leader.Log, table.Partition{Topic: leader.Topic, Index: p.Partition}, batch)
-	if err != nil {
+	if err := admitted.check(leader, batch); err != nil {
 		return submission{err: err}
 	}
-	return submission{log: leader.Log, pending: pending, transactional: batch.IsTransactional()}
+	s := submission{log: leader.Log, transactional: batch.IsTransactional()}
+	switch fromFirst := admitted.needsFirstSequence(batch); {
+	case leader.IsReplicated() && fromFirst:
+		s.replicated = seam.ReplicateFromFirstSequence(leader.Replica, batch).(*replica.Pending)
+	case leader.IsReplicated():
+		s.replicated = leader.Replica.SubmitBatch(acksOf(req), batch)
+	case fromFirst:
+		s.pending = seam.SubmitFromFirstSequence(leader.Log, batch).(*log.Pending)
+	default:
+		s.pending = leader.Log.SubmitBatch(batch)
+	}
+	return s
+}
+
+func acksOf(req *kmsg.ProduceRequest) replica.Acks {
+	if req.Acks == -1 {
+		return replica.AcksAll
+	}
+	return replica.AcksLeader
 }
 
 // onlyBatch returns a partition's batch. What is not one whole batch of the present format
@@ -149,10 +171,13 @@ func onlyBatch(records []byte) (record.Batch, error) {
 // settle waits for the outcomes. A transaction's batch is synced whatever the log's
 // policy. Otherwise the broker could lose it in a power loss, and the producer would
 // still commit the rest.
-func settle(submissions []submission) {
+func settle(ctx context.Context, submissions []submission) {
 	var syncs sync.WaitGroup
 	for i := range submissions {
 		s := &submissions[i]
+		if s.replicated != nil {
+			s.info, s.err = s.replicated.Wait(ctx)
+		}
 		if s.pending == nil {
 			continue
 		}

@@ -38,7 +38,7 @@ func TestPendingBatchesAreNotKeptDecompressed(t *testing.T) {
 		submissions = append(submissions, n.submit(&kmsg.ProduceRequest{Version: 8}, lead.Named("t"), kmsg.ProduceRequestTopicPartition{Records: b}, admission{}))
 	}
 	held := liveBytes() - before
-	settle(submissions)
+	settle(t.Context(), submissions)
 	require.EqualValues(t, batches, l.Offsets().LogEnd)
 	require.Less(t, held, int64(batches*plainBytes/4))
 }

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -24,7 +25,7 @@ func repeats[T any, K comparable](items []T, key func(T) K) set[K] {
 	return repeated
 }
 
-func (n *Node) createTopics(req *kmsg.CreateTopicsRequest) kmsg.Response {
+func (n *Node) createTopics(ctx context.Context, req *kmsg.CreateTopicsRequest) kmsg.Response {
 	resp := kmsg.NewPtrCreateTopicsResponse()
 	seen, repeated := set[string]{}, repeats(req.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic })
 	for _, t := range req.Topics {
@@ -33,7 +34,7 @@ func (n *Node) createTopics(req *kmsg.CreateTopicsRequest) kmsg.Response {
 		}
 		created, err := broker.Topic{}, errRepeated
 		if !repeated.has(t.Topic) {
-			created, err = n.createTopic(t, req.ValidateOnly)
+			created, err = n.createTopic(ctx, t, req.ValidateOnly)
 		}
 		topic := kmsg.NewCreateTopicsResponseTopic()
 		topic.Topic, topic.TopicID = t.Topic, created.ID
@@ -49,7 +50,7 @@ func (n *Node) createTopics(req *kmsg.CreateTopicsRequest) kmsg.Response {
 	return resp
 }
 
-func (n *Node) createTopic(t kmsg.CreateTopicsRequestTopic, validateOnly bool) (broker.Topic, error) {
+func (n *Node) createTopic(ctx context.Context, t kmsg.CreateTopicsRequestTopic, validateOnly bool) (broker.Topic, error) {
 	// A client that provisions its topics ignores this error, so it comes before any other.
 	if _, err := n.catalog.Topic(t.Topic); err == nil {
 		return broker.Topic{}, fmt.Errorf("%w: %q", broker.ErrTopicExists, t.Topic)
@@ -59,12 +60,7 @@ func (n *Node) createTopic(t kmsg.CreateTopicsRequestTopic, validateOnly bool) (
 		return broker.Topic{}, err
 	}
 	spec.ValidateOnly = validateOnly
-	n.deleting.RLock()
-	defer n.deleting.RUnlock()
-	if err := n.checkForgotten(t.Topic); err != nil {
-		return broker.Topic{}, err
-	}
-	return n.catalog.Create(spec)
+	return n.scope.createTopic(ctx, spec)
 }
 
 // newTopic puts a request in the catalog's terms, where zero and not -1 asks for a default.
@@ -88,8 +84,8 @@ func newTopic(t kmsg.CreateTopicsRequestTopic) (broker.NewTopic, error) {
 	switch {
 	case len(t.ReplicaAssignment) > 0 && (t.NumPartitions != -1 || t.ReplicationFactor != -1):
 		return spec, invalidRequest("with an assignment, the number of partitions and the replication factor must be -1")
-	case t.ReplicationFactor != 1 && t.ReplicationFactor != -1:
-		return spec, fmt.Errorf("%w: %d, and this broker is a single node", broker.ErrInvalidReplicationFactor, t.ReplicationFactor)
+	case t.ReplicationFactor == 0 || t.ReplicationFactor < -1:
+		return spec, fmt.Errorf("%w: %d", broker.ErrInvalidReplicationFactor, t.ReplicationFactor)
 	case t.NumPartitions == 0 || t.NumPartitions < -1:
 		return spec, fmt.Errorf("%w: %d", broker.ErrInvalidPartitions, t.NumPartitions)
 	}
@@ -102,7 +98,7 @@ func newTopic(t kmsg.CreateTopicsRequestTopic) (broker.NewTopic, error) {
 	return spec, nil
 }
 
-func (n *Node) createPartitions(req *kmsg.CreatePartitionsRequest) kmsg.Response {
+func (n *Node) createPartitions(ctx context.Context, req *kmsg.CreatePartitionsRequest) kmsg.Response {
 	resp := kmsg.NewPtrCreatePartitionsResponse()
 	seen, repeated := set[string]{}, repeats(req.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic })
 	for _, t := range req.Topics {
@@ -111,7 +107,7 @@ func (n *Node) createPartitions(req *kmsg.CreatePartitionsRequest) kmsg.Response
 		}
 		err := errRepeated
 		if !repeated.has(t.Topic) {
-			err = n.growTopic(t, req.ValidateOnly)
+			err = n.growTopic(ctx, t, req.ValidateOnly)
 		}
 		topic := kmsg.CreatePartitionsResponseTopic{Topic: t.Topic}
 		topic.ErrorCode, topic.ErrorMessage = n.explain(n.changed(err))
@@ -120,7 +116,7 @@ func (n *Node) createPartitions(req *kmsg.CreatePartitionsRequest) kmsg.Response
 	return resp
 }
 
-func (n *Node) growTopic(t kmsg.CreatePartitionsRequestTopic, validateOnly bool) error {
+func (n *Node) growTopic(ctx context.Context, t kmsg.CreatePartitionsRequestTopic, validateOnly bool) error {
 	spec := broker.NewPartitions{Topic: t.Topic, Total: int(t.Count)}
 	for _, a := range t.Assignment {
 		spec.Replicas = append(spec.Replicas, a.Replicas)
@@ -128,7 +124,7 @@ func (n *Node) growTopic(t kmsg.CreatePartitionsRequestTopic, validateOnly bool)
 	// The catalog would take an empty assignment for none, which on the wire is null.
 	placesNone := t.Assignment != nil && len(t.Assignment) == 0
 	spec.ValidateOnly = validateOnly || placesNone
-	_, err := n.catalog.AddPartitions(spec)
+	err := n.scope.addPartitions(ctx, spec)
 	if err == nil && placesNone {
 		return fmt.Errorf("%w: it places no partition", broker.ErrInvalidAssignment)
 	}

@@ -67,9 +67,9 @@ func (n *Node) initProducer(req *kmsg.InitProducerIDRequest) (transaction.Produc
 		return noProducer, kerr.InvalidRequest
 	}
 	if req.TransactionalID == nil {
-		return n.transactions.NewProducer()
+		return n.scope.newProducer()
 	}
-	return n.transactions.Init(*req.TransactionalID, millis(req.TransactionTimeoutMillis), was)
+	return n.transactions().Init(*req.TransactionalID, millis(req.TransactionTimeoutMillis), was)
 }
 
 // addPartitionsToTxn answers a client, or from version 4 a broker that asks for many.
@@ -103,7 +103,7 @@ func (n *Node) addPartitions(x kmsg.AddPartitionsToTxnRequestTransaction, knowsF
 		for _, index := range t.Partitions {
 			p := table.Partition{Topic: t.Topic, Index: index}
 			partitions = append(partitions, p)
-			if _, err := n.catalog.Log(p.Topic, p.Index); err != nil {
+			if err := n.scope.checkPartition(p); err != nil {
 				refused[p] = n.code(err)
 			}
 		}
@@ -115,12 +115,12 @@ func (n *Node) addPartitions(x kmsg.AddPartitionsToTxnRequestTransaction, knowsF
 		outcome = kerr.OperationNotAttempted
 	case x.VerifyOnly:
 		var absent []table.Partition
-		absent, outcome = n.transactions.Admit(x.TransactionalID, producer, partitions, transaction.FirstProtocol)
+		absent, outcome = n.transactions().Admit(x.TransactionalID, producer, partitions, transaction.FirstProtocol)
 		for _, p := range absent {
 			refused[p] = kerr.TransactionAbortable.Code
 		}
 	default:
-		outcome = n.transactions.Add(x.TransactionalID, producer, partitions, nil)
+		outcome = n.transactions().Add(x.TransactionalID, producer, partitions, nil)
 	}
 
 	code := n.transactionCode(outcome, knowsFenced)
@@ -146,14 +146,14 @@ func (n *Node) addPartitions(x kmsg.AddPartitionsToTxnRequestTransaction, knowsF
 func (n *Node) addOffsetsToTxn(req *kmsg.AddOffsetsToTxnRequest) kmsg.Response {
 	err := group.CheckName(req.Group)
 	if err == nil {
-		err = n.transactions.Add(req.TransactionalID, transaction.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, nil, []string{req.Group})
+		err = n.transactions().Add(req.TransactionalID, transaction.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, nil, []string{req.Group})
 	}
 	return &kmsg.AddOffsetsToTxnResponse{ErrorCode: n.transactionCode(err, req.Version >= 2)}
 }
 
 // commitInTransaction runs store while the request's transaction has its group and cannot end.
 // A request that names no partition which exists opens no transaction.
-func (n *Node) commitInTransaction(req *kmsg.TxnOffsetCommitRequest, store func() error) (code int16) {
+func (n *Node) commitInTransaction(req *kmsg.TxnOffsetCommitRequest, store func(*group.Coordinator) error) (code int16) {
 	if !n.namesAPartition(req) {
 		return 0
 	}
@@ -161,7 +161,8 @@ func (n *Node) commitInTransaction(req *kmsg.TxnOffsetCommitRequest, store func(
 	err := group.CheckName(req.Group)
 	if err == nil {
 		producer := transaction.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}
-		err = n.transactions.Within(req.TransactionalID, producer, req.Group, protocolIf(req.Version >= 5), store)
+		c := n.scope.coordinators()
+		err = c.Transactions.Within(req.TransactionalID, producer, req.Group, protocolIf(req.Version >= 5), func() error { return store(c.Groups) })
 	}
 	return n.transactionCode(abortableIf(req.Version >= 4, err), false)
 }
@@ -169,7 +170,7 @@ func (n *Node) commitInTransaction(req *kmsg.TxnOffsetCommitRequest, store func(
 func (n *Node) namesAPartition(req *kmsg.TxnOffsetCommitRequest) bool {
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			if _, err := n.catalog.Log(t.Topic, p.Partition); !isGone(err) {
+			if n.hasPartition(table.Partition{Topic: t.Topic, Index: p.Partition}) {
 				return true
 			}
 		}
@@ -179,7 +180,7 @@ func (n *Node) namesAPartition(req *kmsg.TxnOffsetCommitRequest) bool {
 
 func (n *Node) endTxn(req *kmsg.EndTxnRequest) kmsg.Response {
 	producer := transaction.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}
-	next, err := n.transactions.End(req.TransactionalID, producer, req.Commit, protocolIf(req.Version >= 5))
+	next, err := n.transactions().End(req.TransactionalID, producer, req.Commit, protocolIf(req.Version >= 5))
 	if err != nil {
 		next = noProducer
 	}

@@ -71,7 +71,8 @@ func (n *Node) listTransactions(req *kmsg.ListTransactionsRequest) kmsg.Response
 	filter, err := newTransactionFilter(req, time.Now())
 	var all []transaction.Description
 	if err == nil {
-		all, err = n.transactions.List()
+		all, err = n.transactions().List()
+		err = n.unlessElsewhere(err)
 	}
 	resp := &kmsg.ListTransactionsResponse{ErrorCode: n.coordinatorCode(err)}
 	if err != nil {
@@ -103,7 +104,7 @@ func (n *Node) describeTransactions(req *kmsg.DescribeTransactionsRequest) kmsg.
 }
 
 func (n *Node) describeTransaction(id string) kmsg.DescribeTransactionsResponseTransactionState {
-	d, err := n.transactions.Describe(id)
+	d, err := n.transactions().Describe(id)
 	if err != nil {
 		return kmsg.DescribeTransactionsResponseTransactionState{TransactionalID: id, ErrorCode: n.coordinatorCode(err)}
 	}

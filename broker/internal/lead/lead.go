@@ -7,6 +7,7 @@ import (
 
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/log"
+	"github.com/strake/strake/log/replica"
 )
 
 // NoEpoch stands where a client names no leader epoch, or a log knows none.
@@ -28,7 +29,12 @@ type Leader struct {
 	broker.TopicPartition
 	Log   *log.Log
 	Epoch int32
+	// Replica is how a cluster's node changes the log. It is the zero value on a node that is alone.
+	Replica replica.Leader
 }
+
+// IsReplicated reports whether the log is changed through Replica.
+func (l Leader) IsReplicated() bool { return l.Replica != replica.Leader{} }
 
 // A Finder returns a partition's leader, or why a client that believes in that leader epoch
 // may not use it here. It must stop returning a log before the log is closed.

@@ -56,17 +56,17 @@ type segment struct {
 }
 
 func (s site) topics(w http.ResponseWriter, r *http.Request) {
-	if found, ok := s.lookUp(w, r, nil); ok {
+	if found, isDetailed, ok := s.lookUp(w, r, nil); ok {
 		topics := make([]topic, len(found))
 		for i, t := range found {
-			topics[i] = s.describe(t)
+			topics[i] = s.describe(t, isDetailed)
 		}
 		httpjson.Reply(w, http.StatusOK, map[string][]topic{"topics": topics})
 	}
 }
 
 func (s site) topic(w http.ResponseWriter, r *http.Request) {
-	found, ok := s.lookUp(w, r, []string{r.PathValue("name")})
+	found, isDetailed, ok := s.lookUp(w, r, []string{r.PathValue("name")})
 	switch {
 	case !ok:
 	case errors.Is(found[0].Err, broker.ErrInvalidTopicName):
@@ -74,23 +74,27 @@ func (s site) topic(w http.ResponseWriter, r *http.Request) {
 	case found[0].Err != nil:
 		httpjson.Fail(w, http.StatusNotFound, found[0].Err)
 	default:
-		httpjson.Reply(w, http.StatusOK, s.describe(found[0]))
+		httpjson.Reply(w, http.StatusOK, s.describe(found[0], isDetailed))
 	}
 }
 
 // lookUp answers the request itself if it fails.
-func (s site) lookUp(w http.ResponseWriter, r *http.Request, names []string) ([]broker.TopicMetadata, bool) {
+func (s site) lookUp(w http.ResponseWriter, r *http.Request, names []string) (topics []broker.TopicMetadata, isDetailed, ok bool) {
 	req, err := parseQuery(r.URL.Query())
 	if err != nil {
 		httpjson.Fail(w, http.StatusBadRequest, err)
-		return nil, false
+		return nil, false, false
 	}
 	req.Topics = names
+	isDetailed = req.Detailed
+	if s.catalog.Options().Controlled && !isDetailed { // only the leaders know the offsets
+		req.Detailed, req.Segments = true, log.MetadataFilter{Count: log.KeepNone}
+	}
 	found, err := s.metadata(r, req)
 	if err != nil {
 		httpjson.Fail(w, http.StatusServiceUnavailable, err)
 	}
-	return found.Topics, err == nil
+	return found.Topics, isDetailed, err == nil
 }
 
 func parseQuery(query url.Values) (req broker.MetadataRequest, err error) {
@@ -116,7 +120,7 @@ func parseQuery(query url.Values) (req broker.MetadataRequest, err error) {
 	return req, nil
 }
 
-func (s site) describe(t broker.TopicMetadata) topic {
+func (s site) describe(t broker.TopicMetadata, isDetailed bool) topic {
 	described := topic{Name: t.Name, ID: t.ID}
 	for _, p := range t.Partitions {
 		d := partition{ID: p.ID, Replicas: nodes(p.Replicas...), InSync: nodes(p.InSync...)}
@@ -125,6 +129,8 @@ func (s site) describe(t broker.TopicMetadata) topic {
 		}
 		if p.Err != nil {
 			d.Error = p.Err.Error()
+		} else if p.Log != nil && !isDetailed {
+			d.watermarks = newWatermarks(p.Log.Offsets)
 		} else if p.Log != nil {
 			d.watermarks, d.detail = newWatermarks(p.Log.Offsets), newDetail(p.Log)
 		} else if l, err := s.catalog.Log(t.Name, p.ID); err == nil {
