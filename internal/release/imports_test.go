@@ -63,19 +63,20 @@ func importDownwards(places table, sources []source) (violations []string) {
 	return violations
 }
 
-// adapters has the folder that may import the modules of each owner.
-var adapters = map[string]string{
-	"github.com/hashicorp":  "log/raftstore",
-	"github.com/minio":      "log/s3store",
-	"github.com/prometheus": "log/prom",
+// adapters has the folders that may import the modules of each owner.
+var adapters = map[string][]string{
+	"github.com/hashicorp":  {"log/raftstore", "broker/internal/quorum"},
+	"github.com/minio":      {"log/s3store"},
+	"github.com/prometheus": {"log/prom"},
 }
 
 func confineHeavyDependencies(_ table, sources []source) (violations []string) {
 	for _, s := range sources {
 		for _, spec := range s.syntax.Imports {
-			for owner, adapter := range adapters {
-				if !s.nested && within(importPath(spec), owner) && !within(s.dir(), adapter) {
-					violations = append(violations, fmt.Sprintf("%s imports %s, which is for %s alone", s.path, importPath(spec), adapter))
+			for owner, folders := range adapters {
+				isAdapter := slices.ContainsFunc(folders, func(folder string) bool { return within(s.dir(), folder) })
+				if !s.nested && within(importPath(spec), owner) && !isAdapter {
+					violations = append(violations, fmt.Sprintf("%s imports %s, which is for %s alone", s.path, importPath(spec), strings.Join(folders, " and ")))
 				}
 			}
 		}

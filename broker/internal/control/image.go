@@ -86,7 +86,7 @@ func (t *Topic) ForCatalog() broker.Topic {
 	return broker.Topic{Name: t.Name, ID: t.ID, Settings: t.Settings, Replicas: replicas}
 }
 
-// A Partition's Version also rises with a change to its other fields.
+// A Partition is the state of its replicas. Version also rises with a change to its other fields.
 type Partition struct {
 	replica.State
 	// LastLeader is the best guess at who has the most, when no replica is known to have all.

@@ -48,7 +48,7 @@ func TestEveryBatchOfALongRequestGetsItsOwnAnswer(t *testing.T) {
 	require.NoError(t, err)
 	// Partition 7 does not exist.
 	three := []kmsg.ProduceRequestTopicPartition{{Records: b}, {Partition: 7, Records: b}, {Partition: 1, Records: b}}
-	resp, err := openNode(t).produce(&kmsg.ProduceRequest{Version: 8, Acks: 1, Topics: []kmsg.ProduceRequestTopic{
+	resp, err := openNode(t).produce(t.Context(), &kmsg.ProduceRequest{Version: 8, Acks: 1, Topics: []kmsg.ProduceRequestTopic{
 		{Topic: "t", Partitions: slices.Repeat(three, maxPending-1)},
 	}})
 	require.NoError(t, err)

@@ -1,0 +1,32 @@
+// Package ports finds ports for tests whose servers must know each other's before they start, or
+// keep their own through a restart.
+package ports
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"sync/atomic"
+	"testing"
+)
+
+// The range lies below the one from which kernels give out ports, so that no connection takes one.
+const first, count = 10_000, 20_000
+
+var (
+	start = rand.IntN(count)
+	taken atomic.Int64
+)
+
+// Free returns an address on 127.0.0.1 that nothing listens on, and that it has not returned before.
+func Free(t testing.TB) string {
+	for range count {
+		address := fmt.Sprint("127.0.0.1:", first+(start+int(taken.Add(1)))%count)
+		if l, err := net.Listen("tcp", address); err == nil {
+			l.Close()
+			return address
+		}
+	}
+	t.Fatal("no port is free")
+	return ""
+}
