@@ -90,8 +90,8 @@ func (n *Node) ServeLocal(ctx context.Context, socket net.Conn, login *auth.Logi
 	n.serveConnection(ctx, socket, login, limits)
 }
 
-// A connection answers one request at a time, which keeps them in order and
-// lets a client that does not read hold up no more than one response.
+// A connection answers one request at a time, or one run of Produce requests. That keeps
+// them in order, and lets a client that does not read hold up no more than their responses.
 type connection struct {
 	node    *Node
 	socket  net.Conn // unless it has TLS, the bare socket, which takes sendfile
@@ -101,6 +101,9 @@ type connection struct {
 	in      *bufio.Reader
 	idle    bool // between requests
 	request pace
+	// isDrained says that the last read has taken all that had arrived.
+	isDrained bool
+	run       run
 	memory  *budget.Budget
 	held    holding
 }
@@ -150,6 +153,7 @@ func (c *connection) Read(p []byte) (int, error) {
 	}
 	n, err := c.socket.Read(p)
 	c.request.earn(int64(n))
+	c.isDrained = n < len(p)
 	return n, err
 }
 
@@ -159,6 +163,9 @@ func (c *connection) exchange(ctx context.Context) (err error) {
 	req, err := wire.ReadRequest(c.in, func(key kmsg.Key, size int64) error { return c.admit(ctx, key, size) })
 	if err != nil {
 		return err
+	}
+	if c.mayRun(req) {
+		return c.produceRun(ctx, req)
 	}
 	ctx = c.holdForHandler(ctx, req.Body)
 	resp, err := c.node.handleAs(ctx, c.login, req.Body, group.Client{ID: req.ClientID, Host: "/" + c.host})

@@ -55,17 +55,34 @@ func (s *submission) isCostly() bool {
 	return opts.Recompress || s.transactional && opts.Sync != log.SyncAlways
 }
 
-// produce submits many batches before it waits for any, so that their partitions
-// share a sync, or sync at once.
+// A production is a Produce request whose batches have been submitted.
+type production struct {
+	node        *Node
+	req         *kmsg.ProduceRequest
+	submissions []submission
+	// settled counts those that have been waited for.
+	settled int
+}
+
 func (n *Node) produce(ctx context.Context, req *kmsg.ProduceRequest) (kmsg.Response, error) {
-	var submissions []submission
+	return n.beginProduce(ctx, req).finish(ctx)
+}
+
+// beginProduce submits many batches before it waits for any, so that their partitions
+// share a sync, or sync at once.
+func (n *Node) beginProduce(ctx context.Context, req *kmsg.ProduceRequest) production {
+	count := 0
+	for _, t := range req.Topics {
+		count += len(t.Partitions)
+	}
+	submissions := make([]submission, 0, count)
 	settled, costly, limit := 0, 0, n.maxPending()
 	admitted := n.admit(ctx, req)
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
 			s := n.submit(req, producedTo(req, t), p, admitted)
 			submissions = append(submissions, s)
-			if s.isCostly() {
+			if count > maxPending && s.isCostly() {
 				costly++
 			}
 			if len(submissions)-settled == limit || costly == maxPending {
@@ -74,8 +91,13 @@ func (n *Node) produce(ctx context.Context, req *kmsg.ProduceRequest) (kmsg.Resp
 			}
 		}
 	}
-	settle(ctx, submissions[settled:])
+	return production{n, req, submissions, settled}
+}
 
+// finish returns no response if the client wants none.
+func (pr production) finish(ctx context.Context) (kmsg.Response, error) {
+	n, req, submissions := pr.node, pr.req, pr.submissions
+	settle(ctx, submissions[pr.settled:])
 	resp := kmsg.NewPtrProduceResponse()
 	var failure error
 	for _, t := range req.Topics {
@@ -83,6 +105,7 @@ func (n *Node) produce(ctx context.Context, req *kmsg.ProduceRequest) (kmsg.Resp
 			continue
 		}
 		topic := kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
+		topic.Partitions = make([]kmsg.ProduceResponseTopicPartition, 0, len(t.Partitions))
 		for _, p := range t.Partitions {
 			partition, err := submissions[0].answer()
 			submissions = submissions[1:]

@@ -39,10 +39,27 @@ type Request struct {
 	ClientID      string
 	// Body of an ApiVersions request that is too new has only its version.
 	Body kmsg.Request
+	// lent, unless nil, is the memory that a Produce request's batches lie in.
+	lent *[]byte
 }
 
-// ReadRequest reads one request, with memory in proportion to the bytes that
-// arrive, whatever sizes they declare. It returns [io.EOF] between requests.
+// Recycle lets a later request have the memory of this one's batches, which nothing may use any more.
+func (r Request) Recycle() {
+	if r.lent != nil {
+		recycle(r.lent)
+	}
+}
+
+// PrefixBytes is what [ParsePrefix] needs.
+const PrefixBytes = 6
+
+// ParsePrefix returns a request's kind, and the bytes that it declares with its size.
+func ParsePrefix(prefix []byte) (key kmsg.Key, size int64) {
+	return kmsg.Key(binary.BigEndian.Uint16(prefix[4:])), 4 + int64(binary.BigEndian.Uint32(prefix))
+}
+
+// ReadRequest reads one request, with at most 64 times the memory of the bytes that
+// arrive or 32 KiB, whatever sizes they declare. It returns [io.EOF] between requests.
 //
 // Unless admit is nil, it is asked before more than [budget.Free] bytes are read, and
 // not sooner, so that a client which only declares a size holds no room.
@@ -71,7 +88,8 @@ func ReadRequest(r io.Reader, admit func(key kmsg.Key, size int64) error) (Reque
 		return Request{}, fmt.Errorf("%w: %d bytes, and the limit for %s is %d", ErrTooLarge, size, key.Name(), limit)
 	}
 	size -= 8 // which have been read
-	rest, err := readGrowing(r, nil, min(size, budget.Free))
+	req := Request{CorrelationID: correlationID, Body: key.Request()}
+	rest, err := readGrowing(r, req.borrow(nil, min(size, budget.Free)), min(size, budget.Free))
 	if err != nil {
 		return Request{}, err
 	}
@@ -80,11 +98,10 @@ func ReadRequest(r io.Reader, admit func(key kmsg.Key, size int64) error) (Reque
 			return Request{}, err
 		}
 	}
-	rest, err = readGrowing(r, rest, size)
+	rest, err = readGrowing(r, req.borrow(rest, size), size)
 	if err != nil {
 		return Request{}, err
 	}
-	req := Request{CorrelationID: correlationID, Body: key.Request()}
 	req.Body.SetVersion(version)
 	if !Supports(key, version) {
 		return req, nil

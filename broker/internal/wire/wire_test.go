@@ -39,7 +39,7 @@ func TestALargeRequestIsReadWhole(t *testing.T) {
 	stream := bytes.NewReader(encode(sent))
 	req, err := wire.ReadRequest(stream, nil)
 	require.NoError(t, err)
-	require.Equal(t, wire.Request{CorrelationID: 7, ClientID: "me", Body: sent}, req)
+	require.Equal(t, []any{int32(7), "me", sent}, []any{req.CorrelationID, req.ClientID, req.Body})
 	_, err = wire.ReadRequest(stream, nil)
 	require.Equal(t, io.EOF, err)
 }

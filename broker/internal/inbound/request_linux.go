@@ -1,0 +1,5 @@
+package inbound
+
+import "golang.org/x/sys/unix"
+
+const countInbound = unix.SIOCINQ
