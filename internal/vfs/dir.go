@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -95,6 +96,26 @@ func (d Dir) Remove(names ...string) error {
 		}
 	}
 	return nil
+}
+
+// RemoveAll deletes the directory and all that is in it, if it exists, and syncs nothing. It
+// follows no link, since it looks only into what it cannot remove.
+func (d Dir) RemoveAll() error {
+	failure := IgnoreMissing(d.FS.Remove(d.Path))
+	if _, isLink := d.Target(); failure == nil || isLink {
+		return failure
+	}
+	names, err := d.List()
+	if err != nil || len(names) == 0 {
+		return failure
+	}
+	slices.Sort(names)
+	for _, name := range names {
+		if err := At(d.Join(name)).RemoveAll(); err != nil {
+			return err
+		}
+	}
+	return d.FS.Remove(d.Path)
 }
 
 // Make creates the directory and its missing parents, durably. Each is synced

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"time"
 
@@ -18,6 +17,7 @@ import (
 	"github.com/strake/strake/broker/internal/setting"
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/pause"
+	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log"
 )
 
@@ -226,7 +226,10 @@ func (m *Member) join(next *membership, timeout time.Duration) error {
 		return nil
 	}
 	// The node has no vote now, so it may forget the ones that it cast.
-	if err := os.RemoveAll(m.file.dir.Join(layout.RaftDir)); err != nil {
+	if err := vfs.At(m.file.dir.Join(layout.RaftDir)).RemoveAll(); err != nil {
+		return err
+	}
+	if err := m.file.dir.Sync(); err != nil {
 		return err
 	}
 	next.Self.Cluster, next.Self.Voters, next.Self.Admitted = admission.Cluster, admission.Voters, admission.Admitted

@@ -23,9 +23,8 @@ const (
 	// election moves no partition.
 	electionTimeout = 500 * time.Millisecond
 	// commitDelay is how late the other nodes may learn that a command is committed.
-	commitDelay  = 25 * time.Millisecond
-	raftTimeout  = 10 * time.Second
-	snapshotKept = 2
+	commitDelay = 25 * time.Millisecond
+	raftTimeout = 10 * time.Second
 	// snapshotEvery keeps the replay at a start short.
 	snapshotEvery = 1024
 )
@@ -94,7 +93,7 @@ func (q *Quorum) startRaft() error {
 	c.SnapshotThreshold = snapshotEvery
 	c.LogOutput = q.raftOutput()
 	c.LogLevel = "info"
-	snapshots, err := raft.NewFileSnapshotStore(q.config.Dir, snapshotKept, c.LogOutput)
+	snapshots, err := openSnapshots(q.config.Dir)
 	if err != nil {
 		return err
 	}

@@ -51,7 +51,7 @@ func (a Area) IsReady() (bool, error) { return a.dir.Has(readyFile) }
 func (a Area) Scratch() vfs.Dir { return vfs.At(a.dir.Join(scratchDir)) }
 
 // RemoveScratch removes the scratch directory with all that it holds.
-func (a Area) RemoveScratch() error { return removeTree(a.Scratch()) }
+func (a Area) RemoveScratch() error { return a.Scratch().RemoveAll() }
 
 // Due returns the names of the logs that are ready, and have yet to be switched.
 func (a Area) Due() (names []string, err error) {
@@ -123,25 +123,7 @@ func (a Area) clear() error {
 	if exists, err := a.dir.Has("."); !exists {
 		return err
 	}
-	return steps.InOrder(func() error { return a.dir.Remove(readyFile) }, a.dir.Sync, func() error { return removeTree(a.dir) })
-}
-
-// removeTree follows no link, since it looks only into what it cannot remove.
-func removeTree(dir vfs.Dir) error {
-	failure := vfs.IgnoreMissing(dir.FS.Remove(dir.Path))
-	if _, isLink := dir.Target(); failure == nil || isLink {
-		return failure
-	}
-	names, err := ListSorted(dir)
-	if err != nil || len(names) == 0 {
-		return failure
-	}
-	for _, name := range names {
-		if err := removeTree(vfs.At(dir.Join(name))); err != nil {
-			return err
-		}
-	}
-	return dir.FS.Remove(dir.Path)
+	return steps.InOrder(func() error { return a.dir.Remove(readyFile) }, a.dir.Sync, a.dir.RemoveAll)
 }
 
 // switchLog moves a ready stage into place. The record goes last, and so says that this is
