@@ -32,6 +32,7 @@ func subcommands() []*cobra.Command {
 		newRestoreCommand(),
 		newTakeOverCommand(),
 		newServeCommand(),
+		newClusterCommand(),
 		newUserCommand(),
 		newAssignCommand(),
 		newLagCommand(),

@@ -17,6 +17,8 @@ type progress struct {
 	label    string
 	bar      *progressbar.ProgressBar
 	total    int64
+	// isCount says that it counts things, and not bytes.
+	isCount bool
 }
 
 func newProgress(cmd *cobra.Command, label string) *progress {
@@ -39,7 +41,7 @@ func (p *progress) update(done, total int64) {
 			progressbar.OptionSetWriter(p.terminal),
 			progressbar.OptionSetDescription(p.label),
 			progressbar.OptionSetWidth(20),
-			progressbar.OptionShowBytes(true),
+			progressbar.OptionShowBytes(!p.isCount),
 			progressbar.OptionUseIECUnits(true),
 			progressbar.OptionSetRenderBlankState(true),
 			progressbar.OptionThrottle(100*time.Millisecond),

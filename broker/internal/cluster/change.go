@@ -21,6 +21,7 @@ func (m *Member) handleCalls() {
 		return struct{}{}, m.AwaitApplied(ctx, index)
 	})
 	segmentsCall.Handle(m.link, m.describeLogs)
+	holdingsCall.Handle(m.link, m.describeHoldings)
 }
 
 // A plan returns the command for a request, or nil if there is nothing to do. It is asked again if

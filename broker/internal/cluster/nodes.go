@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/strake/strake/broker/internal/control"
+	"github.com/strake/strake/internal/operate"
 )
 
 // Cordon keeps new partitions off a node, or lets them on again.
@@ -68,6 +69,22 @@ func (m *Member) Drain(ctx context.Context, node int32) error {
 		}
 	}
 	return nil
+}
+
+// PlanDrain returns the moves that [Member.Drain] would start, or its refusal.
+func (m *Member) PlanDrain(ctx context.Context, node int32) (planned operate.Moves, err error) {
+	if err := m.CatchUp(ctx); err != nil {
+		return nil, err
+	}
+	image := m.Image()
+	if image.Nodes[node] == nil {
+		return nil, image.CheckMember(node)
+	}
+	moves, err := m.planDrain(image, node)
+	for _, move := range moves {
+		planned = append(planned, operate.Move{Topic: move.Topic, Index: move.Index, From: image.Partition(move.PartitionID).Replicas, To: move.To})
+	}
+	return planned, err
 }
 
 // planDrain gives each replica to the node that has the fewest, among those in a rack that the

@@ -83,6 +83,9 @@ func (m *Member) trialReplicas(count int) placement.Assignment {
 	return slices.Repeat(placement.Assignment{{m.self.ID}}, count)
 }
 
+// DefaultFactor returns the replication factor that a topic which names none would get now.
+func (m *Member) DefaultFactor() int { return m.factor(m.Image()) }
+
 // factor returns the replication factor of a topic that names none.
 func (m *Member) factor(image *control.Image) int {
 	return cmp.Or(m.defaultFactor, min(defaultFactor, max(len(image.Members()), len(m.Quorum().Voters()))))

@@ -133,3 +133,13 @@ func (im *Image) CheckReplicas(replicas, existing []int32) error {
 	}
 	return nil
 }
+
+// UncleanCandidate returns the leader that a partition would have after an unclean election, or nil.
+func (im *Image) UncleanCandidate(id PartitionID) *int32 {
+	p := *im.Partition(id)
+	(&edit{Image: im}).electUnclean(&p)
+	if p.Leader == replica.None {
+		return nil
+	}
+	return &p.Leader
+}

@@ -3,11 +3,13 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/setting"
+	"github.com/strake/strake/internal/operate"
 )
 
 type configEdit = kmsg.IncrementalAlterConfigsRequestResourceConfig
@@ -69,6 +71,12 @@ func (n *Node) alterEach(ctx context.Context, alterations []alteration, validate
 var errBrokerIsReadOnly = invalidRequest("a broker's configs are read-only: start it with other options, or change the settings of a topic")
 
 func (n *Node) alter(ctx context.Context, a alteration, validateOnly bool) error {
+	switch a.kind {
+	case operate.Resource:
+		return n.alterNode(ctx, a, validateOnly)
+	case kmsg.ConfigResourceTypeBroker:
+		return a.checkBroker()
+	}
 	if err := a.check(); err != nil {
 		return err
 	}
@@ -83,11 +91,29 @@ func (n *Node) alter(ctx context.Context, a alteration, validateOnly bool) error
 	}))
 }
 
+// throttles are the broker configs that Kafka's tool sets for a reassignment if it is asked to, and
+// always deletes afterwards.
+var throttles = []string{"leader.replication.throttled.rate", "follower.replication.throttled.rate", "replica.alter.log.dirs.io.max.bytes.per.second"}
+
+// checkBroker lets only what changes nothing succeed.
+func (a alteration) checkBroker() error {
+	if a.replaces {
+		return errBrokerIsReadOnly
+	}
+	for _, e := range a.edits {
+		switch {
+		case !slices.Contains(throttles, e.Name):
+			return errBrokerIsReadOnly
+		case e.Op != kmsg.IncrementalAlterConfigOpDelete:
+			return invalidRequest("replication cannot be throttled: move a few partitions at a time instead")
+		}
+	}
+	return nil
+}
+
 // check refuses what no topic could take.
 func (a alteration) check() error {
 	switch {
-	case a.kind == kmsg.ConfigResourceTypeBroker:
-		return errBrokerIsReadOnly
 	case a.kind != kmsg.ConfigResourceTypeTopic:
 		return errNoConfigs
 	case a.name == "":

@@ -42,6 +42,9 @@ func (n *Node) brokerConfigs() []describedConfig {
 
 func (n *Node) catalogConfigs() []Config {
 	o := n.catalog.Options()
+	if n.member != nil {
+		o.ReplicationFactor = n.member.DefaultFactor()
+	}
 	return []Config{
 		{"node.id", setting.Int, o.Self.ID, nil, "This broker's id, which its data directory keeps."},
 		{"broker.id", setting.Int, o.Self.ID, nil, "The same as node.id."},

@@ -17,6 +17,7 @@ import (
 	"github.com/strake/strake/broker/internal/lead"
 	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/broker/internal/transaction"
+	"github.com/strake/strake/internal/operate"
 	"github.com/strake/strake/log"
 )
 
@@ -70,7 +71,7 @@ func (n *clustered) limit(ctx context.Context, request kmsg.Request) (context.Co
 		if req.Timeout() > 0 {
 			return context.WithTimeout(ctx, min(millis(req.Timeout()), maxTimeout))
 		}
-	case *kmsg.AlterConfigsRequest, *kmsg.IncrementalAlterConfigsRequest:
+	case *kmsg.AlterConfigsRequest, *kmsg.IncrementalAlterConfigsRequest, *kmsg.DescribeConfigsRequest, *kmsg.UnregisterBrokerRequest:
 	default:
 		return ctx, func() {}
 	}
@@ -110,6 +111,23 @@ func (n *clustered) deleteTopic(ctx context.Context, d doomed) (doomed, error) {
 	}
 	return doomed{name: deleted.Name, hasName: true, id: deleted.ID}, nil
 }
+
+func (n *clustered) latest(ctx context.Context) (*control.Image, error) {
+	err := n.member.CatchUp(ctx)
+	return n.member.Image(), err
+}
+
+func (n *clustered) reassign(ctx context.Context, plan func(*control.Image) control.Moves) error {
+	return n.member.Reassign(ctx, plan)
+}
+
+func (n *clustered) elect(ctx context.Context, plan func(*control.Image) control.Elect) (*control.Image, error) {
+	return n.member.Elect(ctx, plan)
+}
+
+func (n *clustered) remove(ctx context.Context, node int32) error { return n.member.Remove(ctx, node) }
+
+func (n *clustered) status(ctx context.Context) operate.Status { return n.member.Status(ctx) }
 
 func (n *clustered) checkPartition(p table.Partition) error {
 	_, _, err := cluster.Partition(n.member.Image(), p.Topic, p.Index)

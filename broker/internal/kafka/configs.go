@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strconv"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/setting"
+	"github.com/strake/strake/internal/operate"
 	"github.com/strake/strake/log"
 )
 
@@ -26,15 +28,24 @@ type resource struct {
 
 var errNoConfigs = invalidRequest("only topics and brokers have configs")
 
-func (n *Node) describeConfigs(req *kmsg.DescribeConfigsRequest) kmsg.Response {
+// errOneReport keeps a small request from asking for many answers of the cluster's size.
+var errOneReport = invalidRequest("a request may ask for one report on the cluster")
+
+func (n *Node) describeConfigs(ctx context.Context, req *kmsg.DescribeConfigsRequest) kmsg.Response {
 	resp := kmsg.NewPtrDescribeConfigsResponse()
 	seen := set[resource]{}
+	hasOperated := false
 	for _, r := range req.Resources {
 		if !seen.add(resource{r.ResourceType, r.ResourceName}) {
 			continue
 		}
 		described := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
-		configs, err := n.configsOf(resource{r.ResourceType, r.ResourceName})
+		var configs []describedConfig
+		err := errOneReport
+		if r.ResourceType != operate.Resource || !hasOperated {
+			configs, err = n.configsOf(ctx, resource{r.ResourceType, r.ResourceName})
+		}
+		hasOperated = hasOperated || r.ResourceType == operate.Resource
 		described.ErrorCode, described.ErrorMessage = n.explain(err)
 		for _, c := range configs {
 			if len(r.ConfigNames) > 0 && !slices.Contains(r.ConfigNames, c.Name) {
@@ -53,7 +64,7 @@ func (n *Node) describeConfigs(req *kmsg.DescribeConfigsRequest) kmsg.Response {
 	return resp
 }
 
-func (n *Node) configsOf(r resource) ([]describedConfig, error) {
+func (n *Node) configsOf(ctx context.Context, r resource) ([]describedConfig, error) {
 	switch r.kind {
 	case kmsg.ConfigResourceTypeTopic:
 		if err := broker.CheckTopicName(r.name); err != nil {
@@ -73,6 +84,8 @@ func (n *Node) configsOf(r resource) ([]describedConfig, error) {
 			return nil, invalidRequest("this is broker %d, and not %.20q", n.self.ID, r.name)
 		}
 		return n.brokerConfigs(), nil
+	case operate.Resource:
+		return n.operatorConfigs(ctx, r.name)
 	default:
 		return nil, errNoConfigs
 	}

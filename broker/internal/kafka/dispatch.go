@@ -47,11 +47,22 @@ func (n *Node) handle(ctx context.Context, request kmsg.Request, client group.Cl
 	case *kmsg.CreatePartitionsRequest:
 		return n.createPartitions(ctx, req), nil
 	case *kmsg.DescribeConfigsRequest:
-		return n.describeConfigs(req), nil
+		return n.describeConfigs(ctx, req), nil
 	case *kmsg.AlterConfigsRequest:
 		return n.alterConfigs(ctx, req), nil
 	case *kmsg.IncrementalAlterConfigsRequest:
 		return n.incrementalAlterConfigs(ctx, req), nil
+
+	case *kmsg.ElectLeadersRequest:
+		return n.electLeaders(ctx, req), nil
+	case *kmsg.AlterPartitionAssignmentsRequest:
+		return n.alterPartitionReassignments(ctx, req), nil
+	case *kmsg.ListPartitionReassignmentsRequest:
+		return n.listPartitionReassignments(ctx, req), nil
+	case *kmsg.AlterReplicaLogDirsRequest:
+		return n.alterReplicaLogDirs(req), nil
+	case *kmsg.UnregisterBrokerRequest:
+		return n.unregisterBroker(ctx, req), nil
 
 	case *kmsg.InitProducerIDRequest:
 		return n.initProducerID(req), nil

@@ -7,8 +7,10 @@ import (
 	"syscall"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/wire"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/log/replica"
 	"github.com/strake/strake/record"
@@ -81,6 +83,11 @@ func (n *Node) explain(err error) (code int16, message *string) {
 		message = new(fmt.Sprintf("%.1000s", err))
 	}
 	return n.code(err), message
+}
+
+// refuse answers all of a request with one error.
+func (n *Node) refuse(req kmsg.Request, err error) kmsg.Response {
+	return wire.Refuse(req, kerr.TypedErrorForCode(n.code(err)), fmt.Sprintf("%.200s", err))
 }
 
 // changed returns the error of a change to the catalog. One that the disk cut short

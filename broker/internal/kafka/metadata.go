@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/control"
 	"github.com/strake/strake/broker/internal/reserved"
 	"github.com/strake/strake/broker/internal/wire"
 )
@@ -161,7 +162,20 @@ func (n *Node) describeCluster(req *kmsg.DescribeClusterRequest) kmsg.Response {
 	for _, b := range n.catalog.Options().Cluster.Brokers() {
 		resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: b.ID, Host: b.Host, Port: b.Port, Rack: rackOf(b)})
 	}
+	if n.member != nil {
+		resp.Brokers = describeMembers(n.member.Image(), req.IncludeFencedBrokers)
+	}
 	return resp
+}
+
+// describeMembers calls a node fenced that is down. One that has never registered has no address yet.
+func describeMembers(image *control.Image, withFenced bool) (brokers []kmsg.DescribeClusterResponseBroker) {
+	for _, m := range image.Members() {
+		if m.Up || withFenced && m.Host != "" {
+			brokers = append(brokers, kmsg.DescribeClusterResponseBroker{NodeID: m.ID, Host: m.Host, Port: m.Port, Rack: rackOf(m.Broker()), IsFenced: !m.Up})
+		}
+	}
+	return brokers
 }
 
 // The kinds of key that FindCoordinator may ask about.

@@ -64,6 +64,7 @@ var readOnlyRights = map[kmsg.Key]*kerr.Error{
 	kmsg.WriteTxnMarkers:           kerr.ClusterAuthorizationFailed,
 	kmsg.ElectLeaders:              kerr.ClusterAuthorizationFailed,
 	kmsg.AlterPartitionAssignments: kerr.ClusterAuthorizationFailed,
+	kmsg.AlterReplicaLogDirs:       kerr.ClusterAuthorizationFailed,
 	kmsg.UnregisterBroker:          kerr.ClusterAuthorizationFailed,
 	kmsg.AddRaftVoter:              kerr.ClusterAuthorizationFailed,
 	kmsg.RemoveRaftVoter:           kerr.ClusterAuthorizationFailed,

@@ -8,11 +8,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/control"
 	"github.com/strake/strake/broker/internal/coordinate"
 	"github.com/strake/strake/broker/internal/group"
 	"github.com/strake/strake/broker/internal/lead"
 	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/broker/internal/transaction"
+	"github.com/strake/strake/internal/operate"
 	"github.com/strake/strake/log"
 )
 
@@ -31,6 +33,13 @@ type scope interface {
 	// reconfigure lets no other change come between the plan and its effect.
 	reconfigure(ctx context.Context, plan func() (broker.Reconfiguration, error)) error
 	deleteTopic(context.Context, doomed) (doomed, error)
+
+	// latest has every change that was made before the call. A plan may be asked more than once.
+	latest(context.Context) (*control.Image, error)
+	reassign(ctx context.Context, plan func(*control.Image) control.Moves) error
+	elect(ctx context.Context, plan func(*control.Image) control.Elect) (*control.Image, error)
+	remove(ctx context.Context, node int32) error
+	status(context.Context) operate.Status
 
 	// checkPartition returns why a partition cannot be part of a transaction, wherever it is.
 	checkPartition(table.Partition) error

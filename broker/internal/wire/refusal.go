@@ -45,6 +45,12 @@ func (r refusal) fill(answer, asked reflect.Value) {
 	switch a := answer.Addr().Interface().(type) {
 	case *kmsg.WriteTxnMarkersResponseMarker:
 		a.ProducerID = asked.FieldByName("ProducerID").Int()
+	case *kmsg.AlterReplicaLogDirsResponse:
+		for _, dir := range asked.Addr().Interface().(*kmsg.AlterReplicaLogDirsRequest).Dirs {
+			var inDir kmsg.AlterReplicaLogDirsResponse
+			r.fillList(reflect.ValueOf(&inDir.Topics).Elem(), reflect.ValueOf(&dir).Elem(), "Topics")
+			a.Topics = append(a.Topics, inDir.Topics...)
+		}
 	case *kmsg.FetchResponse:
 		a.ErrorCode = 0 // that one is about the session
 	}

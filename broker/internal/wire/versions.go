@@ -34,6 +34,12 @@ var versions = map[kmsg.Key]struct{ oldest, newest int16 }{
 	kmsg.AlterConfigs:            {0, 2},
 	kmsg.IncrementalAlterConfigs: {0, 1},
 
+	kmsg.ElectLeaders:               {0, 2},
+	kmsg.AlterPartitionAssignments:  {0, 1},
+	kmsg.ListPartitionReassignments: {0, 0},
+	kmsg.AlterReplicaLogDirs:        {1, 2},
+	kmsg.UnregisterBroker:           {0, 0},
+
 	// InitProducerId 6 brings two-phase commit (KIP-939), and TxnOffsetCommit 6 topic ids.
 	kmsg.InitProducerID:       {0, 5},
 	kmsg.AddPartitionsToTxn:   {0, 5},
