@@ -14,7 +14,7 @@
 // compared as it is when the script ends, so a script may remove from it what
 // belongs to other scenarios, which share the two brokers.
 //
-// Every difference must have a row under "Differences from Kafka" in docs/broker.md.
+// Every difference must have a row in docs/differences.md.
 // A run of the whole package also fails if a row was not needed, or if some version
 // of an advertised request was never compared.
 package oracle

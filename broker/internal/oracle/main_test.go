@@ -115,7 +115,7 @@ func awaitCoordinators(s *session) {
 
 func TestMain(m *testing.M) {
 	var err error
-	if listed, err = readDifferences("../../../docs/broker.md"); err != nil {
+	if listed, err = readDifferences("../../../docs/differences.md"); err != nil {
 		fmt.Println(err)
 		os.Exit(1)
 	}
