@@ -91,7 +91,7 @@ func (t *term) read(ctx context.Context, a *Answer, maxBytes int64) (isAll bool,
 	if err != nil || len(batches) == 0 {
 		return false, err
 	}
-	if err := checkBatches(batches, f.Epoch); err != nil {
+	if err := t.checkBatches(batches, f.Epoch); err != nil {
 		return false, fmt.Errorf("%w: %s, from offset %d: %w", log.ErrCorrupt, t.log.Dir(), f.LogEnd, err)
 	}
 	if base := record.Batch(batches).BaseOffset(); base < f.LogEnd && f.LogStart < f.LogEnd {
@@ -105,7 +105,8 @@ func (t *term) read(ctx context.Context, a *Answer, maxBytes int64) (isAll bool,
 	return fetched.NextOffset == fetched.Offsets.LogEnd, nil
 }
 
-func checkBatches(batches []byte, epoch int32) error {
+func (t *term) checkBatches(batches []byte, epoch int32) error {
+	var span epochSpan
 	for len(batches) > 0 {
 		b, rest, err := record.Split(batches)
 		if err != nil {
@@ -114,7 +115,31 @@ func checkBatches(batches []byte, epoch int32) error {
 		if err := errors.Join(b.CheckCRC(), checkEpoch(b, epoch)); err != nil {
 			return err
 		}
+		if !span.has(b) {
+			span = t.spanOf(b.LeaderEpoch())
+		}
+		// The history forgets the records that are deleted.
+		if !span.has(b) && b.LastOffset() >= t.log.Offsets().LogStart {
+			return fmt.Errorf("the batch at offset %d has leader epoch %d, which the log's history denies", b.BaseOffset(), b.LeaderEpoch())
+		}
 		batches = rest
 	}
 	return nil
+}
+
+// An epochSpan has the offsets of one leader epoch. No CRC covers a batch's epoch, and a follower
+// would build its history on a wrong one.
+type epochSpan struct {
+	epoch      int32
+	start, end int64
+}
+
+func (s epochSpan) has(b record.Batch) bool {
+	return b.LeaderEpoch() < 0 || b.LeaderEpoch() == s.epoch && s.start <= b.LastOffset() && b.LastOffset() < s.end
+}
+
+func (t *term) spanOf(epoch int32) epochSpan {
+	found, end := t.log.EndOffsetForEpoch(epoch)
+	_, start := t.log.EndOffsetForEpoch(epoch - 1)
+	return epochSpan{found, start, end}
 }
