@@ -136,7 +136,7 @@ func (c *Catalog) Renew(ctx context.Context, topic string, partition int32) (set
 	}
 	c.publish(topic, e.with(partition, newReplica(nil, fmt.Errorf("%w: it is being renewed", log.ErrNotLog))))
 	_ = old.close() // It is the damage that would be reported.
-	setAside, err = aside.Move(c.dir, c.partitionDir(topic, partition).Path)
+	setAside, err = aside.Move(c.partitionDir(topic, partition).Path, aside.NewPlace(c.dir))
 	if err != nil {
 		return setAside, err
 	}

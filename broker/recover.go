@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 
 	"github.com/strake/strake/internal/layout"
@@ -94,6 +95,10 @@ func (c *Catalog) Reopen(topic string, partition int32) error {
 	}
 	tp := TopicPartition{topic, partition}
 	if err := c.checkOwned(tp); err != nil {
+		// A cluster copies a replica again once that is known to be missing.
+		if old.log != nil && errors.Is(err, fs.ErrNotExist) {
+			c.publish(topic, e.with(partition, newReplica(nil, errors.Join(failure, err))))
+		}
 		return errors.Join(failure, err)
 	}
 	var l *log.Log
@@ -116,6 +121,9 @@ func (c *Catalog) checkOwned(tp TopicPartition) error {
 	dir := c.partitionDir(tp.Topic, tp.Partition)
 	owned, err := dir.Has(layout.OwnerFile)
 	if owned || err != nil {
+		return err
+	}
+	if _, err := dir.FS.Stat(dir.Path); err != nil {
 		return err
 	}
 	return fmt.Errorf("%s has no log that Strake wrote last, and any other is opened only at a start", dir.Path)

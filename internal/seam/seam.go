@@ -20,8 +20,8 @@ var Incarnation func(dir string) int64
 // but a producer that the log does not know must begin with sequence 0. Package log sets it.
 var SubmitFromFirstSequence func(log any, batch []byte) any
 
-// ReplicateFromFirstSequence is the same for a batch of a transaction, a replica.Leader and a
-// *replica.Pending. Package replica sets it.
+// ReplicateFromFirstSequence is the same for a replica.Leader and a *replica.Pending, which waits
+// as under AcksAll. Package replica sets it.
 var ReplicateFromFirstSequence func(leader any, batch []byte) any
 
 // KeysPerRun has a key index write a file once it has so many keys, unless it is 0, so that a test's

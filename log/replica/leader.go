@@ -43,13 +43,14 @@ func (l Leader) Submit(acks Acks, records ...record.Record) *Pending {
 // SubmitBatch starts an append of a producer's batch, as [log.Log.SubmitBatch] does. One that is
 // part of a transaction is synced, and waits as under [AcksAll].
 func (l Leader) SubmitBatch(acks Acks, b record.Batch) *Pending {
-	transactional := len(b) >= record.HeaderSize && b.IsTransactional()
-	return l.submit(acks, transactional, func(fenced log.Leader) *log.Pending { return fenced.SubmitBatch(b) })
+	return l.submit(acks, isTransactional(b), func(fenced log.Leader) *log.Pending { return fenced.SubmitBatch(b) })
 }
+
+func isTransactional(b record.Batch) bool { return len(b) >= record.HeaderSize && b.IsTransactional() }
 
 func init() {
 	seam.ReplicateFromFirstSequence = func(l any, b []byte) any {
-		return l.(Leader).submit(AcksAll, true, func(fenced log.Leader) *log.Pending { return seam.SubmitFromFirstSequence(fenced, b).(*log.Pending) })
+		return l.(Leader).submit(AcksAll, isTransactional(b), func(fenced log.Leader) *log.Pending { return seam.SubmitFromFirstSequence(fenced, b).(*log.Pending) })
 	}
 }
 

@@ -12,14 +12,18 @@ import (
 	"github.com/strake/strake/log"
 )
 
-// Move durably moves a directory into one that is named after the time, within a data directory.
-// It returns the new path, or "" if there is nothing to move.
-func Move(dataDir, path string) (string, error) {
+// NewPlace returns one within a data directory that is named after the time. It is not made yet.
+func NewPlace(dataDir string) vfs.Dir {
+	return vfs.At(filepath.Join(dataDir, layout.InternalDir, layout.DamagedDir, time.Now().UTC().Format("20060102T150405.000Z")))
+}
+
+// Move durably moves a directory into a place. It returns the new path, or "" if there is nothing
+// to move.
+func Move(path string, to vfs.Dir) (string, error) {
 	from := vfs.At(path)
 	if _, err := from.FS.Stat(path); err != nil {
 		return "", vfs.IgnoreMissing(err)
 	}
-	to := vfs.At(filepath.Join(dataDir, layout.InternalDir, layout.DamagedDir, time.Now().UTC().Format("20060102T150405.000Z")))
 	if err := to.Make(); err != nil {
 		return "", err
 	}

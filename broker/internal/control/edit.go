@@ -91,8 +91,15 @@ func (e *edit) canServe(p *Partition) func(int32) bool {
 }
 
 func (e *edit) electUnclean(p *Partition) {
+	p.State = p.Elect(e.canServe(p))
+	if p.Leader != replica.None {
+		return
+	}
 	p.State = p.ElectUnclean(func(id int32) bool { return id == p.LastLeader && e.CanServe(p, id) })
 	p.State = p.ElectUnclean(e.canServe(p))
+	if p.Leader != replica.None {
+		p.UncleanEpoch = p.Epoch
+	}
 }
 
 func (t *Topic) minInSync(replicas int) int {

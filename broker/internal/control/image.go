@@ -91,6 +91,8 @@ type Partition struct {
 	replica.State
 	// LastLeader is the best guess at who has the most, when no replica is known to have all.
 	LastLeader int32 `json:"last_leader"`
+	// UncleanEpoch is the last that began with a leader which was not known to have every record.
+	UncleanEpoch int32 `json:"unclean_epoch,omitempty"`
 	// Offline are the replicas whose nodes cannot open them.
 	Offline []int32 `json:"offline,omitempty"`
 	// Move is nil unless the replicas are being reassigned. They are then those of both its lists.

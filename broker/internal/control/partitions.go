@@ -78,10 +78,20 @@ func (p *Partition) Trusts(id int32, c Condition) bool {
 	case Sound, Offline:
 		return true
 	case Damaged, Ruined:
-		return !slices.ContainsFunc(p.InSync, func(other int32) bool { return other != id })
+		return !p.HasOtherInSync(id)
 	default:
 		return len(p.Replicas) == 1
 	}
+}
+
+// HasOtherInSync reports whether any replica is in sync besides one.
+func (p *Partition) HasOtherInSync(id int32) bool {
+	return slices.ContainsFunc(p.InSync, func(other int32) bool { return other != id })
+}
+
+// IsJustElectedUnclean reports whether the present epoch began by accepting whatever a replica lacks.
+func (p *Partition) IsJustElectedUnclean(id int32) bool {
+	return p.Leader == id && p.UncleanEpoch == p.Epoch
 }
 
 func (p *Partition) setOffline(id int32, offline bool) {

@@ -26,6 +26,9 @@ type admitRequest struct {
 	Producer        transaction.Producer
 	Partitions      []table.Partition
 	Protocol        transaction.Protocol
+	// MinEpoch is the latest coordinator's that the leader knows of. An earlier one may not know
+	// that it has been replaced, and that the transaction has ended since.
+	MinEpoch int32
 }
 
 // Admit is [transaction.Coordinator.Admit] for a leader, about partitions that it leads in some
@@ -36,7 +39,7 @@ func (o *Office) Admit(ctx context.Context, id string, sender transaction.Produc
 	if len(asked) == 0 {
 		return nil, nil
 	}
-	absent, err = o.askCoordinator(ctx, admitRequest{id, sender, slices.Collect(maps.Keys(asked)), protocol})
+	absent, err = o.askCoordinator(ctx, admitRequest{id, sender, slices.Collect(maps.Keys(asked)), protocol, o.guards.latestCoordinator()})
 	slices.SortFunc(absent, table.Partition.Compare)
 	o.guards.settle(sender.ID, asked, func(p table.Partition) bool {
 		_, isAbsent := slices.BinarySearchFunc(absent, p, table.Partition.Compare)
@@ -49,8 +52,9 @@ func (o *Office) askCoordinator(ctx context.Context, req admitRequest) ([]table.
 	ctx, cancel := context.WithTimeout(ctx, admitTimeout)
 	defer cancel()
 	for {
-		coordinator := o.Member.Image().Partition(control.CoordinatorID).Leader
-		absent, err := admitCall.Call(ctx, o.Member.Link(), coordinator, req)
+		p := o.Member.Image().Partition(control.CoordinatorID)
+		req.MinEpoch = max(req.MinEpoch, p.Epoch)
+		absent, err := admitCall.Call(ctx, o.Member.Link(), p.Leader, req)
 		if code, isAnswer := errors.AsType[*kerr.Error](err); err == nil || isAnswer && code != kerr.NotCoordinator {
 			return absent, err
 		}
@@ -61,7 +65,11 @@ func (o *Office) askCoordinator(ctx context.Context, req admitRequest) ([]table.
 }
 
 func (o *Office) admitHere(_ context.Context, _ link.Identity, req admitRequest) ([]table.Partition, error) {
-	return o.Current().Transactions.Admit(req.TransactionalID, req.Producer, req.Partitions, req.Protocol)
+	c := o.Current()
+	if c.epoch < req.MinEpoch {
+		return nil, kerr.NotCoordinator
+	}
+	return c.Transactions.Admit(req.TransactionalID, req.Producer, req.Partitions, req.Protocol)
 }
 
 // Verify is [log.Options.VerifyTransaction] for a partition.

@@ -30,6 +30,8 @@ const (
 type Coordinators struct {
 	Groups       *group.Coordinator
 	Transactions *transaction.Coordinator
+	// epoch is that of the cluster's logs from which they were loaded.
+	epoch int32
 }
 
 // Close has both answer NOT_COORDINATOR.
@@ -124,5 +126,5 @@ func (o *Office) load(offsets, transactions table.Lent, t *term) (*Coordinators,
 	if err != nil {
 		return nil, errors.Join(err, groups.Close())
 	}
-	return &Coordinators{groups, coordinator}, nil
+	return &Coordinators{groups, coordinator, t.epoch}, nil
 }

@@ -23,6 +23,8 @@ type guards struct {
 	mu        sync.Mutex // is taken under the locks of logs
 	producers map[int64]*producer
 	sweptAt   time.Time
+	// coordinatorEpoch is the greatest of any marker.
+	coordinatorEpoch int32
 }
 
 type producer struct {
@@ -94,6 +96,14 @@ func (g *guards) post(sender transaction.Producer, leaderEpochs map[table.Partit
 	return unverified
 }
 
+// latestCoordinator returns an epoch that is at least that of every marker which came before the
+// guards that are posted now.
+func (g *guards) latestCoordinator() int32 {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.coordinatorEpoch
+}
+
 // settle takes the coordinator's answer. A guard that has been voided meanwhile stays so.
 func (g *guards) settle(id int64, asked map[table.Partition]*guard, isAllowed func(table.Partition) bool) {
 	g.mu.Lock()
@@ -138,6 +148,7 @@ func (g *guards) mark(id int64, request serial, partitions []table.Partition, su
 	}
 	p.marked = request
 	g.mu.Lock()
+	g.coordinatorEpoch = max(g.coordinatorEpoch, request.CoordinatorEpoch)
 	for _, partition := range partitions {
 		delete(p.guards, partition)
 	}

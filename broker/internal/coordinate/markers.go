@@ -13,6 +13,7 @@ import (
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/cluster"
 	"github.com/strake/strake/broker/internal/control"
+	"github.com/strake/strake/broker/internal/host"
 	"github.com/strake/strake/broker/internal/link"
 	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/internal/pause"
@@ -48,6 +49,10 @@ type place struct {
 
 func (p place) partition() table.Partition { return table.Partition{Topic: p.Topic, Index: p.Index} }
 
+func (p place) topicPartition() broker.TopicPartition {
+	return broker.TopicPartition{Topic: p.Topic, Partition: p.Index}
+}
+
 // Sync implements [transaction.Participants]. A transaction's batch is synced by every replica in
 // sync before it is acknowledged, so there is nothing to do.
 func (*term) Sync([]table.Partition) error { return nil }
@@ -79,6 +84,11 @@ func (t *term) markOnce(ctx context.Context, partitions []table.Partition, req m
 			req := req
 			for req.Places = range slices.Chunk(places, maxMarkers) {
 				req.Number = t.office.serial.Add(1)
+				// The next term may have the same epoch. A number that was taken before this one ended
+				// is below all of that one's, and a later number would pass for news.
+				if t.ctx.Err() != nil {
+					return
+				}
 				committed, _ := t.office.callLeader(ctx, leader, req) // The next round asks again.
 				mu.Lock()
 				for i, isCommitted := range committed {
@@ -132,11 +142,12 @@ func (o *Office) markHere(ctx context.Context, _ link.Identity, req markRequest)
 	for i, p := range req.Places {
 		partitions[i] = p.partition()
 	}
-	pending := make([]*replica.Pending, len(req.Places))
+	pending, leaders := make([]*replica.Pending, len(req.Places)), make([]host.Led, len(req.Places))
 	o.guards.mark(req.Marker.ProducerID, serial{req.Marker.CoordinatorEpoch, req.Number}, partitions, func() {
 		for i, p := range req.Places {
-			led, topicID, err := o.Member.Lead(broker.TopicPartition{Topic: p.Topic, Partition: p.Index})
+			led, topicID, err := o.Member.Lead(p.topicPartition())
 			if err == nil && topicID == p.TopicID && led.Epoch() == p.LeaderEpoch {
+				leaders[i] = led
 				pending[i] = led.SubmitEndTransaction(req.Marker, req.Style)
 			}
 		}
@@ -144,23 +155,26 @@ func (o *Office) markHere(ctx context.Context, _ link.Identity, req markRequest)
 	committed := make([]bool, len(pending))
 	for i, p := range pending {
 		if p != nil {
-			committed[i] = o.awaitMarker(ctx, p, req.Places[i]) == nil
+			committed[i] = o.awaitMarker(ctx, p, req.Places[i].topicPartition(), leaders[i]) == nil
 		}
 	}
 	return committed, nil
 }
 
-func (o *Office) awaitMarker(ctx context.Context, pending *replica.Pending, at place) error {
+func (o *Office) awaitMarker(ctx context.Context, pending *replica.Pending, at broker.TopicPartition, led host.Led) error {
 	_, err := pending.Wait(ctx)
 	if !errors.Is(err, txn.ErrProducerFenced) {
-		o.Member.Failed(err)
+		o.Member.Trouble(led.Log, err)
 		return err
 	}
 	// A log that knows a later epoch has nothing open for this marker to end, once what told it so
 	// is committed.
-	led, _, err := o.Member.Lead(broker.TopicPartition{Topic: at.Topic, Partition: at.Index})
-	if err != nil || led.Epoch() != at.LeaderEpoch {
+	if err := led.Flush(ctx); err != nil {
+		return err
+	}
+	// A log that has followed another meanwhile may have dropped that.
+	if now, _, err := o.Member.Lead(at); err != nil || now != led {
 		return errDeposed
 	}
-	return led.Flush(ctx)
+	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -77,6 +78,17 @@ func (t *term) begin(logs [len(host.OwnNames)]host.Led) (err error) {
 		}
 	}
 	t.Coordinators, err = t.office.load(t.lend(logs[host.Offsets]), t.lend(logs[host.Transactions]), t)
+	if err == nil {
+		// A table that the disk has kept from loading would stay offline for the whole term.
+		if err = errors.Join(t.Groups.Err(), t.Transactions.Err()); err != nil {
+			err = errors.Join(err, t.Close())
+		}
+	}
+	if damage, ok := errors.AsType[*log.CorruptionError](err); ok && filepath.Dir(damage.Path) == logs[host.Transactions].Log.Dir() {
+		t.office.Member.Trouble(logs[host.Transactions].Log, err)
+	} else {
+		t.office.Member.Trouble(logs[host.Offsets].Log, err) // The two share their role, and are copied together.
+	}
 	return err
 }
 
@@ -99,6 +111,7 @@ func (t *term) write(l host.Led, records []record.Record) error {
 	case errors.Is(err, replica.ErrTooFewInSync):
 		return fmt.Errorf("%w: %w", err, kerr.CoordinatorNotAvailable)
 	}
+	t.office.Member.Trouble(l.Log, err)
 	t.end(err)
 	return kerr.NotCoordinator
 }

@@ -46,6 +46,7 @@ func (l *look) read(ctx context.Context, ask log.FetchRequest) {
 	// A broker that is stopping still sends what it has.
 	l.fetched, l.err = l.leader.Log.Fetch(context.WithoutCancel(ctx), ask)
 	if l.err != nil {
+		l.leader.Report(l.err)
 		return
 	}
 	l.offsets, l.size = l.fetched.Offsets, l.fetched.Size()

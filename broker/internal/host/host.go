@@ -9,10 +9,12 @@ package host
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/strake/strake/broker"
@@ -49,6 +51,8 @@ type Host struct {
 	keeper *keeper
 	// stirred wakes the goroutine that gives roles, to look at every replica.
 	stirred signal
+	// tripped has it do so at its next tick, for errors that may come with every request.
+	tripped atomic.Bool
 
 	cancel  context.CancelFunc
 	running sync.WaitGroup
@@ -56,15 +60,16 @@ type Host struct {
 	mu sync.RWMutex // is held to change the maps, which only the goroutine that gives roles does
 	// slots has one for each replica that the last image gave this node.
 	slots map[broker.TopicPartition]*slot
-	byKey map[stream.Key]*slot
+	// byLog has the logs that take part.
+	byLog map[*log.Log]*slot
 }
 
 // New must come before the link is served.
 func New(config Config) *Host {
-	h := &Host{Config: config, stirred: newSignal(), slots: map[broker.TopicPartition]*slot{}, byKey: map[stream.Key]*slot{}}
+	h := &Host{Config: config, stirred: newSignal(), slots: map[broker.TopicPartition]*slot{}, byLog: map[*log.Log]*slot{}}
 	h.keeper = newKeeper(h)
 	h.hub = stream.New(stream.Config{
-		Self: h.Self, Trouble: h.trouble,
+		Self: h.Self, Trouble: h.streamTrouble,
 		Dial: func(ctx context.Context, leader int32) (net.Conn, error) { return h.Link.Dial(ctx, leader, link.Fetch) },
 	})
 	h.Link.Handle(link.Fetch, func(_ context.Context, conn net.Conn, from link.Identity) { h.hub.Feed(conn, from.Node) })
@@ -147,7 +152,7 @@ func (h *Host) HasDoubt() bool {
 func (h *Host) Damage() (damage []error) {
 	for _, s := range h.allSlots() {
 		if found := s.damage.Load(); found != nil {
-			damage = append(damage, found.err)
+			damage = append(damage, fmt.Errorf("the replica of %s is damaged, and waits for another to be in sync: %w", s.id, found.err))
 		}
 	}
 	return damage
@@ -161,23 +166,4 @@ func (h *Host) allSlots() []*slot {
 		slots = append(slots, s)
 	}
 	return slots
-}
-
-func (h *Host) trouble(key stream.Key, l *log.Log, err error) {
-	h.mu.RLock()
-	s := h.byKey[key]
-	h.mu.RUnlock()
-	if s != nil {
-		h.noteTrouble(s, l, err)
-	}
-}
-
-// Trouble is told of an error that a client has met in a partition's log.
-func (h *Host) Trouble(tp broker.TopicPartition, l *log.Log, err error) {
-	h.mu.RLock()
-	s := h.slots[tp]
-	h.mu.RUnlock()
-	if s != nil {
-		h.noteTrouble(s, l, err)
-	}
 }

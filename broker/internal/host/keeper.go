@@ -166,7 +166,7 @@ func (k *keeper) renewNow(ctx context.Context, image *control.Image, s *slot) {
 func (h *Host) has(s *slot) bool {
 	h.mu.RLock()
 	defer h.mu.RUnlock()
-	return h.byKey[s.key(0)] == s
+	return h.slots[broker.TopicPartition{Topic: s.id.Topic, Partition: s.id.Index}] == s
 }
 
 // note logs the first of a run of failures, and reports success.

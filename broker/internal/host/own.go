@@ -121,13 +121,14 @@ func (o *OwnLogs) Remove(ctx context.Context) error {
 
 func (o *OwnLogs) renew(ctx context.Context) (setAside string, err error) {
 	_ = o.Close() // It is the damage that would be reported.
+	place := aside.NewPlace(o.catalog.Dir())
 	for _, name := range OwnNames {
-		moved, err := aside.Move(o.catalog.Dir(), o.catalog.InternalDir(name))
+		moved, err := aside.Move(o.catalog.InternalDir(name), place)
 		if err != nil {
 			return "", err
 		}
 		if moved != "" {
-			setAside = filepath.Dir(moved)
+			setAside = place.Path
 		}
 	}
 	if err := o.Remove(ctx); err != nil {

@@ -65,7 +65,7 @@ func (r *roles) run(ctx context.Context) {
 			r.look(r.allSlots())
 		case <-ticker.C:
 			ticks++
-			if ticks%ticksPerRound == 0 {
+			if r.tripped.Swap(false) || ticks%ticksPerRound == 0 {
 				r.look(r.allSlots())
 			} else {
 				r.look(r.waitingSlots())
@@ -125,9 +125,6 @@ func (r *roles) assign(tp broker.TopicPartition, id control.PartitionID) *slot {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.slots[tp] = s
-	for i := range s.size() {
-		r.byKey[s.key(i)] = s
-	}
 	return s
 }
 
@@ -141,9 +138,6 @@ func (r *roles) unassign(tp broker.TopicPartition) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.slots, tp)
-	for i := range s.size() {
-		delete(r.byKey, s.key(i))
-	}
 }
 
 // look steps some slots, and posts what they want the controller to know.
@@ -174,6 +168,7 @@ func (r *roles) step(s *slot, p *control.Partition) (unagreed control.Condition)
 		r.retire(s)
 	}
 	s.examine(logs, failure)
+	r.heedSetback(s, p)
 	condition := s.condition
 	if condition.IsOpen() && !s.restUntil.IsZero() && time.Now().Before(s.restUntil) {
 		condition = control.Offline
@@ -233,7 +228,7 @@ func (r *roles) applyToPart(s *slot) error {
 			}
 			p.partitions = append(p.partitions, partition)
 		}
-		s.part.Store(p)
+		r.setPart(s, p)
 	}
 	for i, partition := range p.partitions {
 		if err := partition.Apply(s.state); err != nil {
@@ -244,12 +239,28 @@ func (r *roles) applyToPart(s *slot) error {
 	return nil
 }
 
+func (r *roles) setPart(s *slot, p *part) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if old := s.part.Swap(p); old != nil {
+		for _, l := range old.logs {
+			delete(r.byLog, l)
+		}
+	}
+	if p != nil {
+		for _, l := range p.logs {
+			r.byLog[l] = s
+		}
+	}
+}
+
 // retire ends a replica's part. It can have another only in a later epoch.
 func (r *roles) retire(s *slot) {
-	p := s.part.Swap(nil)
+	p := s.part.Load()
 	if p == nil {
 		return
 	}
+	r.setPart(s, nil)
 	for i, partition := range p.partitions {
 		r.hub.Remove(s.key(i))
 		partition.Close()

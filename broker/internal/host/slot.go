@@ -24,6 +24,8 @@ type slot struct {
 	part atomic.Pointer[part]
 	// damage is nil unless some has been found.
 	damage atomic.Pointer[damage]
+	// setback has those since the roles last looked.
+	setback atomic.Int32
 	// renewing is set until the keeper has tried to give the replica new logs.
 	renewing atomic.Bool
 	// troubleAt is when an error was last logged, in Unix seconds.
@@ -42,7 +44,9 @@ type slot struct {
 	spentEpoch int32
 	// hasUnsynced says that a part has acknowledged records without syncing them.
 	hasUnsynced bool
-	// restUntil keeps the replica offline for a while after it has failed to take a role.
+	// isRepaired says that the logs may have gaps, which no scrub finds.
+	isRepaired bool
+	// restUntil keeps the replica offline for a while after it has failed in a role.
 	restUntil time.Time
 }
 
@@ -61,13 +65,6 @@ func (s *slot) key(i int) stream.Key {
 	return stream.Key{TopicID: s.id.TopicID, Index: s.id.Index + int32(i)}
 }
 
-func (s *slot) size() int {
-	if s.id == control.CoordinatorID {
-		return len(OwnNames)
-	}
-	return 1
-}
-
 func (s *slot) lead(i int) (Led, error) {
 	p := s.part.Load()
 	if p == nil {
@@ -81,6 +78,9 @@ func (s *slot) lead(i int) (Led, error) {
 func (s *slot) examine(logs []*log.Log, failure error) {
 	replaced := !slices.Equal(logs, s.logs)
 	s.logs = logs
+	if replaced {
+		s.isRepaired = slices.ContainsFunc(logs, isRepaired)
+	}
 	found := s.damage.Load()
 	if found != nil && !slices.Contains(logs, found.log) {
 		s.damage.CompareAndSwap(found, nil)
@@ -91,7 +91,7 @@ func (s *slot) examine(logs []*log.Log, failure error) {
 		s.condition = control.Ruined
 	case failure != nil:
 		s.condition = control.Offline
-	case replaced && slices.ContainsFunc(logs, isRepaired):
+	case replaced && s.isRepaired:
 		s.condition = control.Repaired
 	case replaced && s.hasUnsynced:
 		s.condition = control.Unsynced
@@ -99,6 +99,8 @@ func (s *slot) examine(logs []*log.Log, failure error) {
 		s.condition = control.Sound
 	case found != nil && s.condition == control.Sound:
 		s.condition = control.Damaged
+	case found == nil && s.condition == control.Damaged && !s.isRepaired:
+		s.condition = control.Sound
 	}
 }
 
@@ -116,7 +118,12 @@ func isRepaired(l *log.Log) bool {
 
 // isAgreed reports whether the controller has drawn the consequences of a condition.
 func (s *slot) isAgreed(p *control.Partition, self int32, c control.Condition) bool {
-	return p.Epoch > s.spentEpoch && slices.Contains(p.Offline, self) != c.IsOpen() && (!p.IsSafe(self) || p.Trusts(self, c))
+	if p.Epoch <= s.spentEpoch || slices.Contains(p.Offline, self) == c.IsOpen() {
+		return false
+	}
+	// To report a doubt after an unclean election would only bring about the next.
+	isForgiven := (c == control.Unsynced || c == control.Repaired) && p.IsJustElectedUnclean(self)
+	return !p.IsSafe(self) || p.Trusts(self, c) || isForgiven
 }
 
 // settleDoubt is for when the controller has agreed. From then on the replica is judged like any
@@ -154,23 +161,4 @@ func (s *slot) proposal(now time.Time, maxLag time.Duration) (joint replica.Prop
 		return slices.ContainsFunc(wishes[:len(p.partitions)], func(wish []int32) bool { return !slices.Contains(wish, id) })
 	})
 	return replica.Proposal{Version: s.state.Version, InSync: inSync}, true
-}
-
-// troubleInterval is how often a replica's errors are logged, since it tries again and again.
-const troubleInterval = 60
-
-func (h *Host) noteTrouble(s *slot, l *log.Log, err error) {
-	switch now := time.Now().Unix(); {
-	case errors.Is(err, log.ErrClosed):
-	case errors.Is(err, log.ErrCorrupt) && !errors.Is(err, log.ErrFailed):
-		if s.damage.CompareAndSwap(nil, &damage{l, err}) {
-			h.Logger.Error("a replica is damaged, and is copied again once another is in sync", "partition", s.id.String(), "error", err)
-			h.stirred.raise()
-		}
-	default:
-		h.Failed(err)
-		if last := s.troubleAt.Load(); now-last > troubleInterval && s.troubleAt.CompareAndSwap(last, now) {
-			h.Logger.Error("cannot replicate, and will keep trying", "partition", s.id.String(), "error", err)
-		}
-	}
 }

@@ -137,7 +137,7 @@ func (n *clustered) checkPartition(p table.Partition) error {
 func (n *clustered) lead(tp broker.TopicPartition) (lead.Leader, error) {
 	if tp.Topic != control.Coordinator {
 		if led, _, err := n.member.Lead(tp); err == nil {
-			return lead.Leader{TopicPartition: tp, Log: led.Log, Epoch: led.Epoch(), Replica: led.Leader}, nil
+			return lead.Leader{TopicPartition: tp, Log: led.Log, Epoch: led.Epoch(), Replica: led.Leader, Host: n.member.Host}, nil
 		}
 	}
 	return lead.Leader{}, cmp.Or(n.checkPartition(table.Partition{Topic: tp.Topic, Index: tp.Partition}), log.ErrNotLeader)

@@ -39,6 +39,8 @@ type Node struct {
 	// suspect says that a log may have failed since Health last looked.
 	suspect atomic.Bool
 	retries *retries
+	// beginnings stays empty unless the node is in a cluster.
+	beginnings beginnings
 	// A small batch can decompress to hundreds of megabytes, so checks of
 	// batches take turns, and so do searches by time.
 	checking, searching turns

@@ -62,6 +62,7 @@ func (n *Node) listOffset(ctx context.Context, req *kmsg.ListOffsetsRequest, top
 		defer n.searching.take()()
 	}
 	found, err := leader.Log.ListOffset(ctx, at, fetch.Isolation(req.IsolationLevel))
+	leader.Report(err)
 	if isUnsettled && err == nil && (at == log.Latest || at == log.MaxTimestamp || at >= 0 && found.Offset < 0) {
 		if req.Version < 5 {
 			return found, kerr.LeaderNotAvailable

@@ -108,6 +108,9 @@ func (pr production) finish(ctx context.Context) (kmsg.Response, error) {
 		topic.Partitions = make([]kmsg.ProduceResponseTopicPartition, 0, len(t.Partitions))
 		for _, p := range t.Partitions {
 			partition, err := submissions[0].answer()
+			if err != nil && n.member != nil {
+				n.member.Trouble(submissions[0].log, err)
+			}
 			submissions = submissions[1:]
 			if err != nil {
 				partition.ErrorCode, partition.ErrorMessage = n.explain(err)
@@ -135,6 +138,7 @@ func (n *Node) submit(req *kmsg.ProduceRequest, topic lead.Topic, p kmsg.Produce
 	if req.Version < 3 {
 		return submission{err: kerr.UnsupportedVersion}
 	}
+	isBeginning := n.member != nil && n.beginnings.see(topic, p.Partition, p.Records)
 	leader, err := n.findLeader(topic, p.Partition, lead.NoEpoch)
 	if err != nil {
 		// Only the code is kept, since the message would repeat the topic's name for each
@@ -158,7 +162,7 @@ func (n *Node) submit(req *kmsg.ProduceRequest, topic lead.Topic, p kmsg.Produce
 		return submission{err: err}
 	}
 	s := submission{log: leader.Log, transactional: batch.IsTransactional()}
-	switch fromFirst := admitted.needsFirstSequence(batch); {
+	switch fromFirst := isBeginning || admitted.needsFirstSequence(batch); {
 	case leader.IsReplicated() && fromFirst:
 		s.replicated = seam.ReplicateFromFirstSequence(leader.Replica, batch).(*replica.Pending)
 	case leader.IsReplicated():

@@ -31,6 +31,16 @@ type Leader struct {
 	Epoch int32
 	// Replica is how a cluster's node changes the log. It is the zero value on a node that is alone.
 	Replica replica.Leader
+	// Host is nil on a node that is alone.
+	Host interface{ Trouble(*log.Log, error) }
+}
+
+// Report tells a cluster's node of an error, if any, that the log has returned. It may mean that
+// another replica should lead.
+func (l Leader) Report(err error) {
+	if err != nil && l.Host != nil {
+		l.Host.Trouble(l.Log, err)
+	}
 }
 
 // IsReplicated reports whether the log is changed through Replica.
