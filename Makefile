@@ -2,7 +2,7 @@
 
 FUZZTIME ?= 3m
 
-.PHONY: build test lint crash simulate fuzz interop bench dist
+.PHONY: build test lint crash simulate repairs fuzz interop bench dist
 
 build:
 	go build -o strake ./cmd/strake
@@ -22,6 +22,11 @@ crash:
 simulate:
 	go test -count=1 -timeout 3h -v ./log/replica -run TestNoAcknowledged -histories 100000
 	go test -count=1 -timeout 3h -v ./log/replica -run TestTheSimulationFails -mutate
+
+# The slower tests of a cluster's repair and failover, and many histories of its state machine.
+repairs:
+	go test -count=1 -timeout 1h -v ./broker/internal/clustertest -repairs
+	go test -count=1 -timeout 1h -v ./broker/internal/control -histories 2000
 
 # Each fuzz target in turn, for FUZZTIME. Minimizing would take most of it.
 fuzz:
