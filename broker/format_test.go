@@ -92,3 +92,13 @@ func TestATopicWithALaterSettingIsOfflineUntilThatIsRemoved(t *testing.T) {
 	reconfigure(t, c, broker.Reconfiguration{Topic: "t", Reset: []string{"later"}})
 	require.NoError(t, c.Reopen("t", 0))
 }
+
+func TestTheRecordOfAControlledCatalogHasAVersion(t *testing.T) {
+	for record, want := range map[string]error{`controlled/ {"version":1}`: broker.ErrControlled, `controlled/ {"version":2}`: log.ErrNewerFormat} {
+		c := fresh(t, broker.Options{})
+		require.NoError(t, c.Close())
+		sample.Write(t, c.InternalDir("catalog"), sample.Parse(record))
+		_, err := broker.Open(c.Dir(), broker.Options{})
+		require.ErrorIs(t, err, want)
+	}
+}

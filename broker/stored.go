@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
 )
@@ -22,6 +23,8 @@ const (
 	// its own because the first release refuses one that it does not know.
 	controlledKind = "controlled"
 )
+
+const controlledVersion = 1
 
 // identityRow names the row that has the broker's identity. No topic has that name.
 const identityRow = ""
@@ -62,7 +65,7 @@ func (rowFormat) Encode(name string, r *row) ([]record.Record, error) {
 	if name == identityRow {
 		add(identityKind, r.identity, r.identity != nil)
 		if r.identity != nil && r.identity.Controlled {
-			add(controlledKind, true, true)
+			add(controlledKind, map[string]int{"version": controlledVersion}, true)
 		}
 	} else {
 		add(topicKind, r.topic, r.topic != nil)
@@ -79,7 +82,7 @@ func (rowFormat) Apply(rows map[string]row, stored record.Record) error {
 	switch {
 	case kind == controlledKind && name == identityRow && r.identity != nil:
 		r.identity.Controlled = true
-		return nil
+		return table.UnmarshalUpTo(controlledVersion, stored.Value, new(struct{}))
 	case kind == identityKind && name == identityRow:
 		r.identity, err = decode[*identity](stored.Value)
 	case kind == identityKind:

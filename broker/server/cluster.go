@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/strake/strake/broker/internal/cluster"
+	"github.com/strake/strake/broker/internal/link"
 )
 
 // ClusterOptions make a server one node of a cluster, whose id is Catalog.Self.ID. With the zero
@@ -22,7 +23,7 @@ type ClusterOptions struct {
 	// Listen is where this node listens for others, and Advertise what they dial. They default to
 	// what the directory had last, or at first to its entry in Voters.
 	Listen, Advertise string
-	// TLS is required beyond loopback, and with users. RootCAs is an authority that is for nodes
+	// TLS is required beyond loopback, and if clients authenticate. RootCAs is an authority that is for nodes
 	// alone. Certificates has one of that authority's, with the DNS name "strake-node-ID".
 	TLS *tls.Config
 
@@ -38,12 +39,21 @@ type ClusterOptions struct {
 	ScrubRate int64
 }
 
+// authenticates reports whether clients must show a password or a certificate.
+func (o Options) authenticates() bool {
+	return o.UsersFile != "" || o.TLS != nil && o.TLS.ClientAuth == tls.RequireAndVerifyClientCert
+}
+
 func (o Options) clusterConfig() cluster.Config {
 	c := o.Cluster
-	return cluster.Config{
-		Voters: c.Voters, Join: c.Join, Listen: c.Listen, Advertise: c.Advertise, TLS: c.TLS, HasUsers: o.UsersFile != "",
+	config := cluster.Config{
+		Voters: c.Voters, Join: c.Join, Listen: c.Listen, Advertise: c.Advertise, TLS: c.TLS, HasUsers: o.authenticates(),
 		Lease: c.Lease, MaxLag: c.MaxLag, PreferredInterval: c.PreferredInterval, ScrubRate: c.ScrubRate,
 	}
+	if o.TLS != nil {
+		config.ClientCAs = o.TLS.ClientCAs
+	}
+	return config
 }
 
 // joinIn starts a cluster's node. One that cannot go on closes itself, since it would otherwise
@@ -53,6 +63,7 @@ func (s *Server) joinIn() {
 	if member == nil {
 		return
 	}
+	member.Link().Handle(link.Client, s.serveTunnel)
 	member.Start()
 	context.AfterFunc(member.Failure(), func() { _ = s.Close() }) // The owner's own call gets the error.
 }

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/cluster"
 	"github.com/strake/strake/broker/internal/link"
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
@@ -46,7 +47,7 @@ func StartNodes(ctx context.Context, dir string, count int, opts Options) (_ Nod
 		voters[int32(i+1)] = listeners[i].Addr().String()
 	}
 	secured := make([]*tls.Config, count)
-	if opts.UsersFile != "" {
+	if opts.authenticates() {
 		if secured, err = link.TemporaryTLS(count); err != nil {
 			return nil, err
 		}
@@ -99,16 +100,23 @@ func checkNodes(dir string, count int, opts Options) error {
 	if isUsed, _ := vfs.At(dir).Has(layout.InternalDir); isUsed {
 		return fmt.Errorf("%w: %s is one node's directory; name another for a whole cluster", broker.ErrDirectoryTaken, dir)
 	}
-	had := 0
-	for id := 1; id <= maxNodes; id++ {
-		if exists, _ := vfs.At(nodeDir(dir, id)).Has(filepath.Join(layout.InternalDir, layout.RaftDir)); exists {
-			had = id
-		}
-	}
-	if had > count {
+	if had := countNodes(dir); had > 0 && had != count {
 		return fmt.Errorf("%w: %s has a cluster of %d nodes, and not %d", log.ErrInvalidOptions, dir, had, count)
 	}
 	return nil
+}
+
+// countNodes returns how many [StartNodes] has run in a directory, or 0.
+func countNodes(dir string) int {
+	if isUsed, _ := vfs.At(dir).Has(layout.InternalDir); isUsed {
+		return 0
+	}
+	for id := 1; id <= maxNodes; id++ {
+		if count := cluster.CountFirstVoters(nodeDir(dir, id)); count > 0 {
+			return count
+		}
+	}
+	return 0
 }
 
 // forNode returns the options of the node with an index from 0.

@@ -7,7 +7,6 @@ package server
 
 import (
 	"context"
-	"crypto/tls"
 	"fmt"
 	"net"
 	"net/http"
@@ -50,7 +49,12 @@ type Server struct {
 // node answers them only after [Server.AwaitReady]. Options that are out of range give
 // [log.ErrInvalidOptions]. Kafka's data directory, or a partition's, gives
 // [broker.ErrDirectoryTaken].
-func Start(dir string, opts Options) (*Server, error) { return start(dir, opts, opts.clusterConfig()) }
+func Start(dir string, opts Options) (*Server, error) {
+	if count := countNodes(dir); count > 0 {
+		return nil, fmt.Errorf("%w: %s has a whole cluster; give --nodes %d", log.ErrInvalidOptions, dir, count)
+	}
+	return start(dir, opts, opts.clusterConfig())
+}
 
 func start(dir string, opts Options, config cluster.Config) (*Server, error) {
 	opts = opts.withDefaults()
@@ -120,7 +124,7 @@ func listen(address string, opts Options) (*net.TCPListener, error) {
 func warnIfExposed(address *net.TCPAddr, opts Options) {
 	switch {
 	case address.IP.IsLoopback():
-	case opts.UsersFile == "" && (opts.TLS == nil || opts.TLS.ClientAuth != tls.RequireAndVerifyClientCert):
+	case !opts.authenticates():
 		opts.Logger.Warn("listening beyond loopback with no authentication: whoever reaches this address has full access", "address", address)
 	case opts.TLS == nil:
 		opts.Logger.Warn("listening beyond loopback with no TLS: records go in clear, and other hosts may use SCRAM but not PLAIN or basic authentication", "address", address)

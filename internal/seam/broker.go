@@ -5,7 +5,13 @@ type Topic struct {
 	Name       string
 	ID         [16]byte
 	Partitions int32
+	Replicas   [][]int32
+	Settings   map[string]string
 }
+
+// StoredBroker returns the broker's id in a catalog's *log.Log, if that can be read. Package broker
+// sets it.
+var StoredBroker func(log any) (id int32, found bool)
 
 // StoredTopics returns the topics in a catalog's *log.Log, which may be read-only. Package broker
 // sets it.

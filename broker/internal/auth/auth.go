@@ -91,15 +91,21 @@ func (c Client) MaySendPassword() bool { return c.TLS || c.host().IsLoopback() }
 // A Login is a user who has given the right password. Nil stands for any client of a
 // server that has no users.
 type Login struct {
-	users *Users
+	users *Users // nil if another node has checked the password
 	user  users.User
 }
+
+// Vouched returns the login of a client whom another node of the cluster has admitted.
+func Vouched(readOnly bool) *Login { return &Login{user: users.User{ReadOnly: readOnly}} }
 
 // ReadOnly returns the user's rights as they are now. It fails once the user has been
 // removed or has got a new password.
 func (l *Login) ReadOnly() (bool, error) {
 	if l == nil {
 		return false, nil
+	}
+	if l.users == nil {
+		return l.user.ReadOnly, nil
 	}
 	now, found := l.users.file.Recent().Find(l.user.Name)
 	if !found || !bytes.Equal(now.Credentials[0].StoredKey, l.user.Credentials[0].StoredKey) {

@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"maps"
 	"net"
@@ -28,8 +29,10 @@ type Config struct {
 
 	// Listener, unless nil, stands in for Listen. The Voters' addresses then count at every start.
 	Listener net.Listener
-	// HasUsers says that clients must authenticate.
+	// HasUsers says that clients must authenticate, by a password or a certificate.
 	HasUsers bool
+	// ClientCAs are the authorities of the clients' certificates, if any.
+	ClientCAs *x509.CertPool
 	// OwnLogs are the options of the coordinator's logs.
 	OwnLogs log.Options
 	// Changed and Failed are those of host.Config.
@@ -159,11 +162,11 @@ func (c Config) checkSecured(self int32, address *net.TCPAddr) error {
 	const remedy = "nodes need mutual TLS: give --cluster-ca, --cluster-cert and --cluster-key"
 	switch {
 	case c.TLS != nil:
-		if err := link.CheckTLS(c.TLS, self); err != nil {
+		if err := link.CheckTLS(c.TLS, self, c.ClientCAs); err != nil {
 			return invalid("%w", err)
 		}
 	case c.HasUsers:
-		return invalid("whoever reaches the port for other nodes would get past the users, so %s", remedy)
+		return invalid("whoever reaches the port for other nodes would get past the clients' authentication, so %s", remedy)
 	case !address.IP.IsLoopback():
 		return invalid("beyond loopback, as on %s, %s", address, remedy)
 	}

@@ -53,6 +53,8 @@ type Member struct {
 	// founding is nil once the node has been a member. wasUnsynced is what the last run left.
 	founding    *control.Founding
 	wasUnsynced bool
+	// mayBeKnown says that a cluster may know the directory, so that it stays if the start fails.
+	mayBeKnown bool
 
 	// ready is closed once the node has registered, and has taken its roles.
 	ready chan struct{}
@@ -177,7 +179,13 @@ func (m *Member) register() error {
 func (m *Member) beat() {
 	q, run := m.Quorum(), m.link.Roster.Self().Run
 	for ; m.ctx.Err() == nil; _ = pause.For(m.ctx, quorum.HeartbeatInterval) {
-		if q.Heartbeat(m.ctx) != nil || !m.isReady() || q.Image().IsUp(m.self.ID) {
+		err := q.Heartbeat(m.ctx)
+		if err != nil && !m.isReady() && m.ctx.Err() == nil {
+			if unwelcome := m.checkWelcome(); unwelcome != nil {
+				m.fail(unwelcome)
+			}
+		}
+		if err != nil || !m.isReady() || q.Image().IsUp(m.self.ID) {
 			continue
 		}
 		ctx, cancel := context.WithTimeout(m.ctx, time.Second)
@@ -224,6 +232,9 @@ func (m *Member) Close() error {
 	}
 	// The doubt that an earlier run left stays until the controller has been told.
 	isUnsynced := m.wasUnsynced && !m.isReady() || m.HasDoubt()
+	if isUnsynced == m.file.current.Unsynced { // A full disk then lets the node stop cleanly.
+		return nil
+	}
 	return m.file.change(func(s *membership) { s.Unsynced = isUnsynced })
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/internal/layout"
 	"github.com/strake/strake/internal/vfs"
+	"github.com/strake/strake/log"
 )
 
 const membershipVersion = 1
@@ -45,21 +46,55 @@ type memberFile struct {
 
 func internalDir(dataDir string) vfs.Dir { return vfs.At(filepath.Join(dataDir, layout.InternalDir)) }
 
+// replaceNode is the remedy for a directory that has lost what makes it a member.
+const replaceNode = "remove the node with 'strake cluster remove', and have it --join with an empty directory"
+
 // readMembership returns nil for a directory that is no member's.
 func readMembership(dataDir string) (*membership, error) {
 	dir := internalDir(dataDir)
+	path := dir.Join(layout.MemberFile)
 	data, err := dir.ReadFile(layout.MemberFile)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+		// This directory is made only after the file has been written.
+		if hasRaft, _ := dir.Has(filepath.Join(layout.RaftDir, "snapshots")); hasRaft {
+			return nil, fmt.Errorf("%s is missing from a node's directory; %s", path, replaceNode)
+		}
 		return nil, nil
+	} else if err != nil {
+		return nil, err
 	}
-	stored := new(membership)
-	if err == nil {
-		err = table.UnmarshalUpTo(membershipVersion, data, stored)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", dir.Join(layout.MemberFile), err)
+	stored, err := decodeMembership(data)
+	switch {
+	case errors.Is(err, log.ErrNewerFormat):
+		return nil, fmt.Errorf("read %s: %w", path, err)
+	case err != nil:
+		return nil, fmt.Errorf("%s is damaged (%w); %s", path, err, replaceNode)
 	}
 	return stored, nil
+}
+
+func decodeMembership(data []byte) (*membership, error) {
+	s := new(membership)
+	if err := table.UnmarshalUpTo(membershipVersion, data, s); err != nil {
+		return nil, err
+	}
+	if s.Version < 1 || s.Self.Node < 0 || s.Self.Directory == "" || s.Self.Run < 1 || s.Self.Nonce == "" || s.Listen == "" || s.Nodes == nil {
+		return nil, errors.New("a field is missing or out of range")
+	}
+	for id, n := range s.Nodes {
+		if n.Node != id {
+			return nil, fmt.Errorf("the entry of node %d is that of node %d", id, n.Node)
+		}
+	}
+	return s, nil
+}
+
+// CountFirstVoters returns how many nodes have founded the cluster with a directory, or 0.
+func CountFirstVoters(dataDir string) int {
+	if stored, _ := readMembership(dataDir); stored != nil { // Opening the directory says what is wrong.
+		return len(stored.FirstVoters)
+	}
+	return 0
 }
 
 // change is durable if it succeeds. Otherwise the next one carries it.

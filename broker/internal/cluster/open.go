@@ -3,29 +3,17 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/host"
 	"github.com/strake/strake/broker/internal/link"
 	"github.com/strake/strake/broker/internal/quorum"
-	"github.com/strake/strake/broker/internal/setting"
 	"github.com/strake/strake/internal/layout"
-	"github.com/strake/strake/internal/pause"
-	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log"
-)
-
-const (
-	// joinTimeout is how long a node tries to join, and rejoinTimeout how long one that may still
-	// be a member does.
-	joinTimeout   = 15 * time.Second
-	rejoinTimeout = 2 * time.Second
 )
 
 // Open opens a node's directory, which it first makes a member's if need be. The node takes no
@@ -36,9 +24,15 @@ func Open(dir string, opts broker.Options, config Config) (_ *Member, err error)
 	m.failed, m.fail = context.WithCancelCause(context.Background())
 	m.file.dir = internalDir(dir)
 	m.defaultFactor = opts.ReplicationFactor
+	undo := planUndo(dir)
 	defer func() {
-		if err != nil {
-			err = errors.Join(err, m.release())
+		if err == nil {
+			return
+		}
+		err = errors.Join(err, m.release())
+		// Without the catalog, the files may be those of another process, which has it.
+		if m.catalog != nil && !m.mayBeKnown {
+			err = errors.Join(err, undo())
 		}
 	}()
 	if err := m.config.check(opts); err != nil {
@@ -57,17 +51,14 @@ func (m *Member) enrol(dir string, opts broker.Options) error {
 	if err != nil {
 		return err
 	}
-	isUsed, _ := m.file.dir.Has(".") // Opening the catalog says what is wrong with the path.
-	if stored != nil && opts.UseStoredID {
-		opts.Self.ID = stored.Self.Node
-	} else if stored == nil && isUsed {
-		// The catalog has the id.
-		if err := m.openAsItIs(dir, opts); err != nil {
+	switch {
+	case stored == nil:
+		if opts.Self.ID, err = m.config.checkNewcomer(dir, opts); err != nil {
 			return err
 		}
-		opts.Self.ID = m.catalog.Options().Self.ID
-	}
-	if stored != nil && stored.Self.Node != opts.Self.ID {
+	case opts.UseStoredID:
+		opts.Self.ID = stored.Self.Node
+	case stored.Self.Node != opts.Self.ID:
 		return invalid("%s belongs to node %d, not %d", dir, stored.Self.Node, opts.Self.ID)
 	}
 	next := *cmp.Or(stored, &membership{})
@@ -93,9 +84,9 @@ func (m *Member) enrol(dir string, opts broker.Options) error {
 	}
 	m.wasUnsynced = next.Unsynced
 	next.Unsynced = next.Unsynced || opts.Log.Sync != log.SyncAlways
-	next.Self.Run++
-	next.Self.Nonce = rand.Text()
+	next.Self = next.Self.NextRun()
 	m.self = m.catalog.Options().Self
+	m.mayBeKnown = true
 	return m.file.change(func(s *membership) { *s = next })
 }
 
@@ -130,13 +121,10 @@ func (m *Member) openControlled(dir string, opts broker.Options) (err error) {
 }
 
 func (m *Member) enrolFirst(dir string, opts broker.Options, next *membership) error {
-	if m.catalog == nil {
-		if err := m.openAsItIs(dir, opts); err != nil {
-			return err
-		}
+	if err := m.openAsItIs(dir, opts); err != nil {
+		return err
 	}
-	isFounder := len(m.config.Voters) == 1
-	if err := m.checkTopics(isFounder); err != nil {
+	if err := m.checkOpened(); err != nil {
 		return err
 	}
 	next.Self.Directory = m.catalog.ClusterID()
@@ -154,42 +142,22 @@ func (m *Member) enrolFirst(dir string, opts broker.Options, next *membership) e
 	if err := m.catalog.Close(); err != nil {
 		return err
 	}
-	if err := m.openControlled(dir, opts); err != nil || isFounder {
+	if err := m.openControlled(dir, opts); err != nil || m.config.isFounder() {
 		return err
 	}
 	// With no topics they hold nothing of use, and would pass for a part of the cluster's.
 	return m.own.Remove(m.ctx)
 }
 
-// checkTopics refuses those that the cluster could not take over.
-func (m *Member) checkTopics(isFounder bool) error {
-	self := m.catalog.Options().Self.ID
-	for _, t := range m.catalog.Topics() {
-		switch {
-		case !isFounder:
-			return invalid("%s has topics, and so can found a cluster only as its sole voter: give --voters %d@HOST:PORT, and have the others --join",
-				m.catalog.Dir(), self)
-		case slices.ContainsFunc(t.Replicas, func(ids []int32) bool { return !slices.Equal(ids, []int32{self}) }):
-			return invalid("topic %q has replicas on other nodes, so %s cannot found a cluster", t.Name, m.catalog.Dir())
-		case setting.AsksForTiering(t.Settings):
-			return invalid("topic %q is tiered, and a cluster does not tier yet", t.Name)
-		}
-	}
-	for tp, l := range m.catalog.Logs() {
-		described, err := l.Metadata(m.ctx, log.MetadataFilter{Count: log.KeepNone})
-		if err == nil && described.StoreURL != "" {
-			return invalid("topic %q is tiered, and a cluster does not tier yet", tp.Topic)
-		}
-	}
-	return nil
-}
-
 func (m *Member) enrolAgain(dir string, opts broker.Options, next *membership) error {
+	if next.Refusal != "" && m.config.Join == "" {
+		return errors.New(next.Refusal)
+	}
 	if err := m.openControlled(dir, opts); err != nil {
 		return err
 	}
 	if m.catalog.ClusterID() != next.Self.Directory {
-		return fmt.Errorf("%s has lost its catalog; remove node %d from the cluster, and have it --join with an empty directory", dir, next.Self.Node)
+		return fmt.Errorf("%s has lost its catalog; %s", dir, replaceNode)
 	}
 	switch {
 	case m.config.Join == "":
@@ -208,43 +176,6 @@ func (m *Member) enrolAgain(dir string, opts broker.Options, next *membership) e
 		return errors.New(next.Refusal)
 	}
 	return nil
-}
-
-// join changes nothing for a node that is a member already.
-func (m *Member) join(next *membership, timeout time.Duration) error {
-	ctx, cancel := context.WithTimeout(m.ctx, timeout)
-	defer cancel()
-	dialer := link.New(link.Config{TLS: m.config.TLS, Roster: link.NewRoster(next.Self, nil, nil), Logger: m.logger})
-	admission, err := dialer.Join(ctx, m.config.Join)
-	for err != nil && !isRefusal(err) && pause.For(ctx, quorum.HeartbeatInterval) == nil {
-		admission, err = dialer.Join(ctx, m.config.Join)
-	}
-	if err != nil {
-		return fmt.Errorf("join through %s: %w", m.config.Join, err)
-	}
-	if admission.Admitted == next.Self.Admitted {
-		return nil
-	}
-	// The node has no vote now, so it may forget the ones that it cast.
-	if err := vfs.At(m.file.dir.Join(layout.RaftDir)).RemoveAll(); err != nil {
-		return err
-	}
-	if err := m.file.dir.Sync(); err != nil {
-		return err
-	}
-	next.Self.Cluster, next.Self.Voters, next.Self.Admitted = admission.Cluster, admission.Voters, admission.Admitted
-	next.FirstVoters, next.Registered, next.Refusal = nil, false, ""
-	next.Nodes = map[int32]link.Identity{}
-	for _, n := range admission.Nodes {
-		next.Nodes[n.Node] = n
-	}
-	return nil
-}
-
-func isRefusal(err error) bool {
-	_, byLink := errors.AsType[*link.Refusal](err)
-	_, byController := errors.AsType[*link.Failure](err)
-	return byLink || byController && !errors.Is(err, errTimedOut) || errors.Is(err, link.ErrHandshake)
 }
 
 // connect makes the parts, none of which hears from another node yet.
@@ -270,7 +201,8 @@ func (m *Member) connect() (err error) {
 		m.refused(err)
 	}
 	if err != nil {
-		return err
+		// Raft does not pass on why it could not restore a snapshot.
+		return cmp.Or(context.Cause(m.failed), err)
 	}
 	m.quorum.Store(q)
 	m.Host = host.New(host.Config{

@@ -23,6 +23,8 @@ const (
 // ErrHandshake means that something has answered, but not as a node would.
 var ErrHandshake = errors.New("no handshake")
 
+var errNoNode = errors.New("the other end is no node of a cluster, or only one of the two uses TLS")
+
 // A greeting is the first thing that each end says.
 type greeting struct {
 	Version int      `json:"version"`
@@ -97,6 +99,7 @@ func (l *Link) welcome(socket net.Conn) (conn net.Conn, hello greeting, err erro
 		return nil, hello, err
 	}
 	if err := hello.readFrom(conn); err != nil {
+		explain(conn, socket, err)
 		return nil, hello, err
 	}
 	answer := greeting{Version: version, From: l.Roster.Self(), Refusal: l.check(conn, hello)}
@@ -107,6 +110,14 @@ func (l *Link) welcome(socket net.Conn) (conn net.Conn, hello greeting, err erro
 		return nil, hello, answer.Refusal
 	}
 	return conn, hello, socket.SetDeadline(time.Time{})
+}
+
+// explain lets a node that differs in its use of TLS tell that from a peer which has only stopped.
+func explain(conn, socket net.Conn, err error) {
+	answer := greeting{Version: version, Refusal: refusal(false, "the other node uses mutual TLS: give --cluster-ca, --cluster-cert and --cluster-key")}
+	if _, isPlain := errors.AsType[tls.RecordHeaderError](err); isPlain || conn == socket && errors.Is(err, errNoNode) {
+		_ = answer.writeTo(socket) // The connection is about to be closed anyway.
+	}
 }
 
 func (l *Link) check(conn net.Conn, hello greeting) *Refusal {
@@ -158,7 +169,7 @@ func (g *greeting) readFrom(r io.Reader) error {
 		return err
 	}
 	if string(head[:len(magic)]) != magic {
-		return errors.New("the other end is no node of a cluster, or only one of the two uses TLS")
+		return errNoNode
 	}
 	text := make([]byte, binary.BigEndian.Uint16(head[len(magic):]))
 	if _, err := io.ReadFull(r, text); err != nil {
@@ -169,5 +180,12 @@ func (g *greeting) readFrom(r io.Reader) error {
 
 // isSilence reports whether the other end has only gone away, as a node does when it stops.
 func isSilence(err error) bool {
-	return !errors.Is(err, ErrHandshake) && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE))
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+}
+
+// IsRejection reports whether two nodes have spoken and will not work together, so that waiting
+// does not help.
+func IsRejection(err error) bool {
+	_, refused := errors.AsType[*Refusal](err)
+	return refused || errors.Is(err, ErrHandshake) && !isSilence(err)
 }

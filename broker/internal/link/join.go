@@ -23,22 +23,23 @@ const Admit = Method[struct{}, Admission]("admit")
 // maxJoinBytes bounds what such a node may send.
 const maxJoinBytes = 4096
 
-// Join asks whichever node is at an address to admit this one.
-func (l *Link) Join(ctx context.Context, address string) (admission Admission, err error) {
+// Join asks whichever node is at an address to admit this one. If that was asked, it may have done
+// so in spite of an error.
+func (l *Link) Join(ctx context.Context, address string) (admission Admission, wasAsked bool, err error) {
 	c, err := newCall(ctx, string(Admit), struct{}{})
 	if err != nil {
-		return admission, err
+		return admission, false, err
 	}
 	conn, _, err := l.greet(ctx, address, AnyNode, join)
 	if err != nil {
-		return admission, err
+		return admission, false, err
 	}
 	defer conn.Close()
 	r, err := newCaller(conn).exchange(ctx, c)
 	if err == nil {
 		err = r.decode(&admission)
 	}
-	return admission, err
+	return admission, true, err
 }
 
 func (l *Link) answerJoin(ctx context.Context, conn net.Conn, from Identity) {

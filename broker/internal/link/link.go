@@ -34,9 +34,11 @@ type Purpose string
 const (
 	Raft  Purpose = "raft"
 	Fetch Purpose = "fetch"
-	calls Purpose = "call"
-	join  Purpose = "join"
-	probe Purpose = "probe"
+	// Client is Kafka's protocol, for a client whom the dialing node vouches for.
+	Client Purpose = "client"
+	calls  Purpose = "call"
+	join   Purpose = "join"
+	probe  Purpose = "probe"
 )
 
 // Config is what a link needs.
@@ -63,11 +65,13 @@ type Link struct {
 
 	mu         sync.Mutex
 	complaints map[string]time.Time
+	// rejections has the nodes whose last answer was one, with the reason.
+	rejections map[int32]error
 }
 
 // New returns a link that dials, but does not yet answer.
 func New(config Config) *Link {
-	l := &Link{Config: config, methods: map[string]method{}, complaints: map[string]time.Time{}}
+	l := &Link{Config: config, methods: map[string]method{}, complaints: map[string]time.Time{}, rejections: map[int32]error{}}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	l.servers = map[Purpose]Server{
 		calls: l.answerCalls,
@@ -139,9 +143,27 @@ func (l *Link) Dial(ctx context.Context, to int32, purpose Purpose) (net.Conn, e
 		l.complain("cannot connect to the node at "+address, err)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("node %d at %s: %w", to, address, err)
+		conn, err = nil, fmt.Errorf("node %d at %s: %w", to, address, err)
 	}
-	return conn, nil
+	l.noteAnswer(to, err)
+	return conn, err
+}
+
+func (l *Link) noteAnswer(from int32, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if IsRejection(err) {
+		l.rejections[from] = err
+	} else {
+		delete(l.rejections, from)
+	}
+}
+
+// Rejection returns why the last dial of a node failed, if [IsRejection] holds for that.
+func (l *Link) Rejection(by int32) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.rejections[by]
 }
 
 // Probe reports whether a node's port answers, without asking anything of the node.
@@ -154,7 +176,7 @@ func (l *Link) Probe(ctx context.Context, node int32) error {
 }
 
 func (l *Link) complain(what string, err error) {
-	if l.ctx.Err() != nil || isSilence(err) {
+	if l.ctx.Err() != nil || isSilence(err) && !errors.Is(err, ErrHandshake) {
 		return
 	}
 	key := what

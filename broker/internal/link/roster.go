@@ -1,8 +1,10 @@
 package link
 
 import (
+	"crypto/rand"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 )
 
@@ -21,8 +23,38 @@ type Identity struct {
 	// Run counts the directory's starts. Nonce is drawn at each, and tells copies of it apart.
 	Run   int64  `json:"run,omitempty"`
 	Nonce string `json:"nonce,omitempty"`
+	// Lineage has the beginnings of the nonces of its last runs, the latest first. It gives away an
+	// older copy that has been started so often that its Run has caught up.
+	Lineage string `json:"lineage,omitempty"`
 	// Removed is set only in a roster.
 	Removed bool `json:"removed,omitempty"`
+}
+
+// A lineage has so many letters of each nonce, for so many runs.
+const lineageLetters, lineageRuns = 4, 64
+
+// NextRun returns the identity for the directory's next start.
+func (id Identity) NextRun() Identity {
+	lineage := id.Nonce[:min(len(id.Nonce), lineageLetters)] + id.Lineage
+	id.Lineage = lineage[:min(len(lineage), lineageLetters*lineageRuns)]
+	id.Run++
+	id.Nonce = rand.Text()
+	return id
+}
+
+// follows reports whether a run is an earlier one of the same directory or goes on from it, as far
+// as can be told.
+func (id Identity) follows(earlier Identity) bool {
+	switch since := id.Run - earlier.Run; {
+	case id.Run < earlier.Run || since < 0:
+		return false
+	case earlier.Nonce == "" || since > int64(len(id.Lineage)/lineageLetters):
+		return true
+	case since == 0:
+		return id.Nonce == earlier.Nonce
+	default:
+		return strings.HasPrefix(earlier.Nonce, id.Lineage[(since-1)*lineageLetters:][:lineageLetters])
+	}
 }
 
 // A Roster remembers each node as it was last met. Raft is safe only if a voter never forgets, so
@@ -97,12 +129,15 @@ func (r *Roster) Learn(stated Identity) {
 }
 
 func (r *Roster) putLocked(node Identity) {
-	node.Cluster, node.Voters = "", ""
+	node.Cluster, node.Voters, node.Lineage = "", "", ""
 	if r.nodes[node.Node] != node {
 		r.nodes[node.Node] = node
 		r.save(maps.Clone(r.nodes))
 	}
 }
+
+// ownID is the remedy for a second node with an id.
+const ownID = "a new node needs an empty directory, a --node-id of its own, and --join"
 
 // meet remembers a node, or returns a [*Refusal]. If the node has moved, isRunning, unless it is
 // nil, is asked whether it is still at its old address too.
@@ -116,7 +151,7 @@ func (r *Roster) meet(other Identity, isRunning func(Identity) bool) error {
 	}
 	hasMoved := known.Nonce != "" && known.Nonce != other.Nonce && known.Address != other.Address
 	if other.Node == self.Node || hasMoved && isRunning != nil && isRunning(known) {
-		return refusal(true, "another node with the id %d is running", other.Node)
+		return refusal(true, "another node with the id %d is running; %s", other.Node, ownID)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -151,9 +186,9 @@ func checkSuccessor(known, other Identity) *Refusal {
 	case known.Directory == "":
 		return nil
 	case known.Directory != other.Directory:
-		return refusal(true, "node %d is known with another data directory, so this one is a second node with that id or has been wiped, "+
-			"and has forgotten its votes; %s", other.Node, remedy)
-	case other.Run < known.Run || other.Run == known.Run && known.Nonce != "" && other.Nonce != known.Nonce:
+		return refusal(true, "node %d is known with another data directory. If it has been wiped, it has forgotten its votes: %s. Otherwise %s",
+			other.Node, remedy, ownID)
+	case !other.follows(known):
 		return refusal(true, "node %d has an older copy of its data directory, and has forgotten its votes; %s", other.Node, remedy)
 	}
 	return nil

@@ -12,8 +12,9 @@ import (
 // CertificateName returns the DNS name that a node's certificate must have.
 func CertificateName(node int32) string { return fmt.Sprintf("strake-node-%d", node) }
 
-// CheckTLS refuses a configuration that the other nodes would.
-func CheckTLS(config *tls.Config, node int32) error {
+// CheckTLS refuses a configuration that the other nodes would, or whose authority is also among
+// those of the clients, which may be nil.
+func CheckTLS(config *tls.Config, node int32, clients *x509.CertPool) error {
 	if config.RootCAs == nil || len(config.Certificates) != 1 {
 		return errors.New("TLS between nodes needs the nodes' authority, and one certificate")
 	}
@@ -27,6 +28,9 @@ func CheckTLS(config *tls.Config, node int32) error {
 	}
 	if err := verify(chain, config.RootCAs); err != nil {
 		return fmt.Errorf("this node's certificate is not from the nodes' authority: %w", err)
+	}
+	if clients != nil && verify(chain, clients) == nil {
+		return errors.New("the nodes need an authority of their own, or a client's certificate could pass for a node's")
 	}
 	return checkName(chain[0], node)
 }

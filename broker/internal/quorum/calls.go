@@ -34,7 +34,7 @@ var errNotController = fmt.Errorf("no controller has answered, which needs a maj
 
 func (q *Quorum) handleCalls() {
 	l := q.config.Link
-	proposeCall.Handle(l, func(ctx context.Context, _ link.Identity, c control.Command) (Outcome, error) { return q.apply(ctx, c) })
+	proposeCall.Handle(l, q.take)
 	barrierCall.Handle(l, func(ctx context.Context, _ link.Identity, _ struct{}) (uint64, error) { return q.barrier(ctx) })
 	heartbeatCall.Handle(l, q.controller.hear)
 	admitCall.Handle(l, q.controller.admit)
@@ -98,6 +98,15 @@ func (q *Quorum) Heartbeat(ctx context.Context) error {
 	defer cancel()
 	_, err := heartbeatCall.Call(ctx, q.config.Link, to, heartbeat{q.Image().Index})
 	return err
+}
+
+// take has a change of the voters in force when it answers, since the operator may then stop a node.
+func (q *Quorum) take(ctx context.Context, _ link.Identity, c control.Command) (Outcome, error) {
+	outcome, err := q.apply(ctx, c)
+	if err == nil && (c.Promote != nil || c.Remove != nil) {
+		_ = q.controller.reconcile(ctx) // The next tick tries again.
+	}
+	return outcome, err
 }
 
 func (q *Quorum) apply(ctx context.Context, c control.Command) (Outcome, error) {

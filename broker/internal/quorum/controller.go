@@ -57,6 +57,7 @@ func (c *controller) run() {
 			return
 		case <-ticker.C:
 		}
+		c.shutOutRemoved()
 		if c.raft.State() != raft.Leader {
 			continue
 		}
@@ -71,6 +72,19 @@ func (c *controller) run() {
 		if time.Since(preferredAt) > c.config.PreferredInterval {
 			c.preferLeaders()
 			preferredAt = time.Now()
+		}
+	}
+}
+
+// shutOutRemoved has the roster refuse a removed node only once Raft does without it. Until then a
+// majority may need it, as when one of two voters goes.
+func (c *controller) shutOutRemoved() {
+	for id, n := range c.Image().Nodes {
+		if !n.Removed {
+			continue
+		}
+		if _, isKnown := c.suffrages()[id]; !isKnown {
+			c.roster.Learn(identity(n))
 		}
 	}
 }

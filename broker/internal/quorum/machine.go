@@ -73,7 +73,7 @@ func (m *machine) AwaitIndex(ctx context.Context, index uint64) (*control.Image,
 func (m *machine) publish(next *control.Image) {
 	old := m.Image()
 	for id, n := range next.Nodes {
-		if old.Nodes[id] != n {
+		if old.Nodes[id] != n && !n.Removed { // see shutOutRemoved
 			m.roster.Learn(identity(n))
 		}
 	}
@@ -115,6 +115,9 @@ func (m *machine) Restore(stored io.ReadCloser) error {
 		return err
 	}
 	image, err := control.Decode[*control.Image](data)
+	if err == nil && image == nil {
+		err = errors.New("it is empty")
+	}
 	if err != nil {
 		m.fail(fmt.Errorf("a snapshot of the cluster: %w", err))
 		return err
