@@ -21,7 +21,8 @@ func newBackupCommand() *cobra.Command {
 
 It works beside a writer, and changes nothing in SOURCE. The copy is an ordinary
 directory that needs no object store. In that of a volume or of 'strake serve', each
-transaction is committed in all its logs or in none.
+transaction is committed in all its logs or in none. Of a cluster's node, only a
+partition's directory can be copied.
 
 Run again, it copies only what is new, and drops the records that SOURCE has dropped.
 If it fails or is interrupted, the last backup stays. It refuses a DESTINATION that
@@ -87,10 +88,10 @@ func checkDestination(dir string) error {
 	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
 		return fmt.Errorf("%s is a file; name a directory for the copy", dir)
 	}
-	if err := checkDir(dir); !errors.Is(err, fs.ErrNotExist) {
+	if err := checkDir(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return nil
+	return checkNoReplica(dir)
 }
 
 func describeCopy(done seam.CopyReport) string {

@@ -64,9 +64,11 @@ func checkTarget(dir string, opts log.Options) error {
 	err := checkDir(dir)
 	switch {
 	case mayCreate && errors.Is(err, fs.ErrNotExist):
-		return nil
+		return checkNoReplica(dir)
 	case err == nil && !opts.ReadOnly && isDataDir(dir):
 		return errDataDir(dir)
+	case err == nil && (!opts.ReadOnly || opts.MustExist): // the second is a dry run
+		return checkNoReplica(dir)
 	}
 	return err
 }

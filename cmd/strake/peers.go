@@ -96,7 +96,7 @@ func (o *offsetService) mount(running *server.Server) error {
 		return err
 	}
 	route := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// This node is reached inside the process, with the caller's rights.
+		// This node's cluster is reached through the node, with the caller's rights.
 		clusters := maps.Clone(o.clusters)
 		clusters[o.name] = []kgo.Opt{kgo.SeedBrokers(running.Addr()), kgo.Dialer(running.DialerFor(r))}
 		handler, err := offsets.NewHandler(offsets.Options{Clusters: clusters})

@@ -38,6 +38,9 @@ func repair(cmd *cobra.Command, dir string, dryRun bool) error {
 	if err := checkDir(dir); err != nil {
 		return err
 	}
+	if err := checkRepairable(dir); err != nil {
+		return err
+	}
 	volume, err := surveyVolume(dir)
 	switch {
 	case err != nil:
@@ -63,6 +66,13 @@ func repairLog(cmd *cobra.Command, dir string, dryRun bool) error {
 		return err
 	}
 	lostCursors, warnings := splitLostCursors(done.Warnings)
+	if !dryRun && len(done.Losses)+len(warnings) > 0 {
+		if isReplica, err := markRepaired(dir); err != nil {
+			return err
+		} else if isReplica {
+			notef(cmd, "its node will copy %s again, once another replica is in sync", dir)
+		}
+	}
 	noteWarnings(cmd, warnings)
 	list := listRepairs(done, lostCursors, dryRun)
 	switch {

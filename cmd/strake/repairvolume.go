@@ -33,6 +33,12 @@ func repairVolume(cmd *cobra.Command, s *volumeSurvey, dryRun bool) error {
 		noteVolumePlan(cmd, s)
 		return nil
 	}
+	// A cluster's node can no longer vouch for the logs that needed a damaged journal.
+	for path := range s.unreadable {
+		if _, err := markRepaired(path); err != nil {
+			return err
+		}
+	}
 	if err := releaseLogs(cmd, s); err != nil {
 		return err
 	}

@@ -102,6 +102,9 @@ func checkOneCluster(dirs []string) error {
 // topic does not seem deleted.
 func (c *storedCluster) readStrake(cmd *cobra.Command, dir string) error {
 	internal := filepath.Join(dir, layout.InternalDir)
+	if isNodeDir(dir) && !has(internal, "offsets") {
+		return fmt.Errorf("the node in %s has no replica of the groups' offsets; name the directory of one that has, or ask the running cluster", dir)
+	}
 	err := withLog(cmd, filepath.Join(internal, "offsets"), readOptions(true), func(l *log.Log) error {
 		groups, err := seam.StoredGroups(l)
 		for name, stored := range groups {

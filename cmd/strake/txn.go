@@ -125,6 +125,9 @@ other partitions would be aborted in this one.`,
 }
 
 func (a *txnAbortCommand) run(cmd *cobra.Command, dir string) error {
+	if err := checkNoReplica(dir); err != nil {
+		return err
+	}
 	// A writable open aborts local transactions unasked, so only a read can find one.
 	var doubtful *log.Producer // a volume's journal may have committed it
 	err := withLog(cmd, dir, readOptions(false), func(l *log.Log) error {

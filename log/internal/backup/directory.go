@@ -9,6 +9,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -77,6 +78,9 @@ func (d *directory) recognise() error {
 	if len(found.names) == 0 {
 		return d.errNoLogs()
 	}
+	if err := d.checkNoNode(found.names); err != nil {
+		return err
+	}
 	d.first = found.names
 	if len(found.others) > 0 {
 		d.warn(describeOthers(d.source, found.others))
@@ -88,6 +92,22 @@ func (d *directory) recognise() error {
 		d.broker, err = openBroker(d, slices.Contains(found.names, transactionsLog))
 	}
 	return err
+}
+
+// checkNoNode refuses the directory of a cluster's node. That has only some partitions, and its
+// replicas are at no common point, so the copy could serve neither alone nor as the node.
+func (d *directory) checkNoNode(logs []string) error {
+	for _, name := range logs {
+		above, isCatalog := strings.CutSuffix(name, catalogLog)
+		if !isCatalog {
+			continue
+		}
+		if isNode, _ := d.source.Has(filepath.Join(above, layout.InternalDir, layout.MemberFile)); isNode {
+			return fmt.Errorf("%s is the directory of a cluster's node, and a copy could serve neither alone nor as that node; "+
+				"back up its partitions' directories one by one, or copy the topics with 'strake mirror'", d.source.Join(above))
+		}
+	}
+	return nil
 }
 
 func (d *directory) errNoLogs() error {
