@@ -2,7 +2,7 @@
 
 FUZZTIME ?= 3m
 
-.PHONY: build test lint crash simulate repairs fuzz interop bench dist
+.PHONY: build test lint crash simulate repairs chaos fuzz interop bench dist
 
 build:
 	go build -o strake ./cmd/strake
@@ -27,6 +27,13 @@ simulate:
 repairs:
 	go test -count=1 -timeout 1h -v ./broker/internal/clustertest -repairs
 	go test -count=1 -timeout 1h -v ./broker/internal/control -histories 2000
+
+# Real processes under faults for thirty minutes, as in CHAOSFLAGS='-duration 2m -seeds 1 -seed 7'.
+# Then a broker that does not wait for its followers, which must fail, and power loss of a whole cluster.
+chaos:
+	go test -count=1 -timeout 0 -v ./internal/chaos -run TestNothingIsLost -duration 30m $(CHAOSFLAGS)
+	go test -count=1 -v ./internal/chaos -run TestTheCheckerNotices -mutate
+	go test -count=1 -v ./broker/internal/clustertest -run TestNothingAcknowledgedIsLostWhenAllNodesLosePower -power-losses 20
 
 # Each fuzz target in turn, for FUZZTIME. Minimizing would take most of it.
 fuzz:
