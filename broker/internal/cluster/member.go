@@ -227,11 +227,11 @@ func (m *Member) hasSuccessor() bool {
 
 // Close closes every log. It comes after [Member.Leave], when nothing else uses them.
 func (m *Member) Close() error {
+	// The doubt that an earlier run left stays until the controller has been told.
+	isUnsynced := m.wasUnsynced && !m.isReady() || m.HasDoubt()
 	if err := m.release(); err != nil {
 		return err
 	}
-	// The doubt that an earlier run left stays until the controller has been told.
-	isUnsynced := m.wasUnsynced && !m.isReady() || m.HasDoubt()
 	if isUnsynced == m.file.current.Unsynced { // A full disk then lets the node stop cleanly.
 		return nil
 	}

@@ -289,6 +289,28 @@ func TestDamageThatAFollowerOrAClientMeetsIsRepairedWithNoScrub(t *testing.T) {
 	require.Empty(t, late.setAside("*"))
 }
 
+func TestDamageThatAWriteOrACoordinatorMeetsIsRepairedWithNoScrub(t *testing.T) {
+	onlyWithRepairs(t)
+	c := startCluster(t, 3)
+	client := c.client()
+	c.create("missing", 1, smallSegments)
+	sent := c.produceEach(client, "missing", 0, 2)
+	c.awaitCoordinatorsGrown(client, "missing")
+	require.NoError(t, os.Rename(filepath.Join(c.leader("missing", 0).dir, "missing-0"), filepath.Join(t.TempDir(), "gone")))
+	c.awaitWhole("missing", append(sent, c.produceEach(client, "missing", 2, 12)...))
+
+	c.commitPlain(client, "group", "missing", 3)
+	ownLog, coordinator := filepath.Join(layout.InternalDir, "offsets"), c.coordinatorOf(client)
+	flip := coordinator.flipBit(ownLog, true, inRecords)
+	// A follower's start begins an epoch, in which the coordinator loads its logs again.
+	follower := c.others(coordinator)[0]
+	follower.stop()
+	follower.start()
+	flip.awaitSetAside()
+	c.awaitEqual(ownLog)
+	require.EqualValues(t, 3, c.committedOffset(client, "group", "missing"))
+}
+
 func TestReplicasThatWereLostOrRepairedWhileStoppedAreCopiedAgain(t *testing.T) {
 	onlyWithRepairs(t)
 	c := startCluster(t, 3)

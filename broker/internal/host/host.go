@@ -141,9 +141,10 @@ func (h *Host) AwaitApplied(ctx context.Context, index uint64) error {
 }
 
 // HasDoubt reports whether a log may have lost records, and the controller has yet to learn of
-// that. It is for after Close.
+// that. It is for after Close, while the logs are open but nothing reopens them any more.
 func (h *Host) HasDoubt() bool {
 	return slices.ContainsFunc(h.allSlots(), func(s *slot) bool {
+		s.examine(h.keeper.logs(s.id)) // It may have been reopened since the roles last looked.
 		return s.hasUnsynced && s.condition != control.Sound && s.condition != control.Damaged
 	})
 }

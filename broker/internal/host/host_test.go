@@ -97,3 +97,20 @@ func TestTheScrubFindsAWrongEpochThatItsSegmentHasToo(t *testing.T) {
 		require.NoError(t, file.Close())
 	}
 }
+
+func TestALogThatIsReplacedAsTheNodeStopsLeavesADoubt(t *testing.T) {
+	catalog, err := broker.Open(t.TempDir(), broker.Options{Controlled: true, Log: log.Options{Sync: log.SyncNever}})
+	require.NoError(t, err)
+	defer catalog.Close()
+	id := control.PartitionID{Topic: "t", TopicID: broker.ID{1}}
+	require.NoError(t, catalog.Apply(t.Context(), broker.Topic{Name: id.Topic, ID: id.TopicID, Replicas: [][]int32{{0}}}))
+	s := &slot{id: id}
+	h := &Host{Config: Config{Catalog: catalog}, slots: map[broker.TopicPartition]*slot{{Topic: id.Topic}: s}}
+	h.keeper = newKeeper(h)
+	s.examine(h.keeper.logs(id))
+	s.hasUnsynced = true
+	require.False(t, h.HasDoubt())
+	_, err = catalog.Renew(t.Context(), id.Topic, 0)
+	require.NoError(t, err)
+	require.True(t, h.HasDoubt())
+}
