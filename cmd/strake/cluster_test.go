@@ -257,3 +257,12 @@ func TestClusterCommandsOnANodeThatIsAlone(t *testing.T) {
 		runCluster(t, s.addr, exitUsage, strings.Fields(wrong)...)
 	}
 }
+
+func TestTheStatusNeedsAUserAndNoRightToWrite(t *testing.T) {
+	t.Parallel()
+	s := startLockedServe(t, "of the operator")
+	stdout, _ := runCluster(t, s.addr, exitOK, append([]string{"status"}, s.flags("bob", "", "")...)...)
+	require.Contains(t, stdout, "alone")
+	_, stderr := runCluster(t, s.addr, exitFailure, append([]string{"status"}, s.flags("eve", "", "")...)...)
+	require.Contains(t, stderr, "SASL_AUTHENTICATION_FAILED")
+}

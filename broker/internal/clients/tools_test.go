@@ -38,6 +38,8 @@ var toolClasses = map[string]string{
 	"broker-api-versions": "BrokerApiVersionsCommand",
 	"log-dirs":            "LogDirsCommand",
 	"get-offsets":         "GetOffsetShell",
+	"reassign-partitions": "reassign.ReassignPartitionsCommand",
+	"leader-election":     "LeaderElectionCommand",
 	"delete-records":      "DeleteRecordsCommand",
 }
 
@@ -315,8 +317,8 @@ func useCluster(s shell) {
 	endpoint := "1 " + strings.ReplaceAll(s.addr, ":", " ") + " null unfenced broker"
 	s.prints("cluster list-endpoints", "ID HOST PORT RACK STATE ENDPOINT_TYPE", strings.Replace(endpoint, "null ", "…", 1))
 	s.mentions("cluster list-endpoints --include-fenced-brokers", 0, "unfenced broker")
+	s.mentions("cluster unregister --id 2", 1, "BrokerIdNotRegisteredException")
 	if !*againstKafka {
-		s.mentions("cluster unregister --id 2", 0, "does not support the broker unregistration API")
 		s.mentions("configs --entity-type users --describe", 1, "UnsupportedVersionException")
 		s.mentions("transactions abort --topic paid --partition 0 --producer-id 1 --producer-epoch 0 --coordinator-epoch 0", 1, "WRITE_TXN_MARKERS")
 	}

@@ -92,7 +92,7 @@ func describeTopic(image *control.Image, name string, refusal error) broker.Topi
 	described := broker.TopicMetadata{Name: name, ID: t.ID, Partitions: make([]broker.PartitionMetadata, len(t.Partitions))}
 	for i, p := range t.Partitions {
 		d := &described.Partitions[i]
-		*d = broker.PartitionMetadata{ID: int32(i), LeaderEpoch: p.Epoch, Replicas: nodes(image, p.Replicas), InSync: nodes(image, p.InSync)}
+		*d = broker.PartitionMetadata{ID: int32(i), LeaderEpoch: p.Epoch, Replicas: nodes(image, &p, p.Replicas), InSync: nodes(image, &p, p.InSync)}
 		if image.IsUp(p.Leader) {
 			d.Leader = new(image.Nodes[p.Leader].Broker())
 		}
@@ -100,12 +100,12 @@ func describeTopic(image *control.Image, name string, refusal error) broker.Topi
 	return described
 }
 
-// nodes gives one that is down only its id, as a catalog does.
-func nodes(image *control.Image, ids []int32) []broker.Node {
+// nodes gives only its id to one that is down, as a catalog does, or that cannot open its replica.
+func nodes(image *control.Image, p *control.Partition, ids []int32) []broker.Node {
 	found := make([]broker.Node, len(ids))
 	for i, id := range ids {
 		found[i].ID = id
-		if image.IsUp(id) {
+		if image.CanServe(p, id) {
 			found[i] = image.Nodes[id].Broker()
 		}
 	}
@@ -147,10 +147,12 @@ func (m *Member) addLogs(ctx context.Context, topics []broker.TopicMetadata, fil
 			logs, err := segmentsCall.Call(ctx, m.link, leader, segmentsRequest{partitions, filter})
 			for i, p := range places[leader] {
 				switch {
-				case err != nil || len(logs) != len(partitions):
-					p.Err = fmt.Errorf("its leader has not described it: %w", err)
+				case err != nil:
+					p.Err = fmt.Errorf("%w: its leader has not described it: %v", broker.ErrOffline, err) //nolint:errorlint // The call's own code is not the partition's.
+				case len(logs) != len(partitions):
+					p.Err = fmt.Errorf("%w: its leader has described other partitions", broker.ErrOffline)
 				case logs[i].Log == nil:
-					p.Err = errors.New(logs[i].Error)
+					p.Err = fmt.Errorf("%w: its leader says: %s", broker.ErrOffline, logs[i].Error)
 				default:
 					p.Log = logs[i].Log
 				}

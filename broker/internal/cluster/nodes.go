@@ -87,43 +87,65 @@ func (m *Member) PlanDrain(ctx context.Context, node int32) (planned operate.Mov
 	return planned, err
 }
 
-// planDrain gives each replica to the node that has the fewest, among those in a rack that the
-// partition does not use.
+// planDrain also replaces the new replicas that are down in the moves which the node waits for.
 func (m *Member) planDrain(image *control.Image, node int32) (moves control.Moves, err error) {
-	load := map[int32]int{}
+	pool := hostPool{image: image, load: map[int32]int{}}
+	pool.hosts = slices.DeleteFunc(image.Members(), func(n *control.Node) bool { return n.ID == node || !n.Up || !m.mayHost(n) })
 	for _, p := range image.Partitions() {
 		for _, id := range p.Target() {
-			load[id]++
+			pool.load[id]++
 		}
 	}
-	hosts := slices.DeleteFunc(image.Members(), func(n *control.Node) bool { return n.ID == node || !n.Up || !m.mayHost(n) })
 	for id, p := range image.Partitions() {
-		to := slices.Clone(p.Target())
-		place := slices.Index(to, node)
-		if place < 0 {
+		if !slices.Contains(p.Replicas, node) {
 			continue
 		}
-		free := slices.DeleteFunc(slices.Clone(hosts), func(n *control.Node) bool { return slices.Contains(to, n.ID) })
-		if len(free) == 0 {
-			return nil, fmt.Errorf("%s has %d replicas, and no other node that is up and not cordoned can take the one on node %d: %w",
-				id, len(to), node, kerr.InvalidReplicationFactor)
-		}
-		neighbours := func(n *control.Node) (count int) {
-			for _, other := range to {
-				if other != node && image.Nodes[other].Rack == n.Rack {
-					count++
-				}
+		to := slices.Clone(p.Target())
+		for place, replica := range to {
+			isStuck := p.Move != nil && !image.IsUp(replica) && !slices.Contains(p.Move.From, replica)
+			if replica != node && !isStuck {
+				continue
 			}
-			return count
+			if !pool.replace(to, place) && replica == node {
+				return nil, fmt.Errorf("%s has %d replicas, and no other node that is up and not cordoned can take the one on node %d: %w",
+					id, len(to), node, kerr.InvalidReplicationFactor)
+			}
 		}
-		best := slices.MinFunc(free, func(a, b *control.Node) int {
-			return cmp.Or(cmp.Compare(neighbours(a), neighbours(b)), cmp.Compare(load[a.ID], load[b.ID]))
-		})
-		to[place] = best.ID
-		load[best.ID]++
-		moves = append(moves, control.Reassignment{PartitionID: id, To: to})
+		if !slices.Equal(to, p.Target()) {
+			moves = append(moves, control.Reassignment{PartitionID: id, To: to})
+		}
 	}
 	return moves, nil
+}
+
+// A hostPool has the nodes that may be given replicas, and how many each will have.
+type hostPool struct {
+	image *control.Image
+	hosts []*control.Node
+	load  map[int32]int
+}
+
+// replace gives one of a partition's replicas to the node that has the fewest, among those in the
+// rack that the others use least. It reports whether there is any.
+func (pool hostPool) replace(replicas []int32, place int) bool {
+	free := slices.DeleteFunc(slices.Clone(pool.hosts), func(n *control.Node) bool { return slices.Contains(replicas, n.ID) })
+	if len(free) == 0 {
+		return false
+	}
+	neighbours := func(n *control.Node) (count int) {
+		for i, other := range replicas {
+			if i != place && pool.image.Nodes[other].Rack == n.Rack {
+				count++
+			}
+		}
+		return count
+	}
+	best := slices.MinFunc(free, func(a, b *control.Node) int {
+		return cmp.Or(cmp.Compare(neighbours(a), neighbours(b)), cmp.Compare(pool.load[a.ID], pool.load[b.ID]))
+	})
+	replicas[place] = best.ID
+	pool.load[best.ID]++
+	return true
 }
 
 // Reassign starts the moves that plan returns for the latest image, all or none.

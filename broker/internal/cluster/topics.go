@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -128,7 +129,9 @@ func (m *Member) place(image *control.Image, existing placement.Assignment, coun
 	}
 	req := placement.Request{Partitions: count, ReplicationFactor: factor, StartIndex: placement.RandomStart, Existing: existing}
 	for _, n := range image.Members() {
-		req.Brokers = append(req.Brokers, placement.Broker{ID: n.ID, Rack: n.Rack})
+		// The prefix makes one rack of the nodes that name none. A mixture would be refused, and
+		// comes about whenever a running cluster is given racks.
+		req.Brokers = append(req.Brokers, placement.Broker{ID: n.ID, Rack: "/" + n.Rack})
 	}
 	req.MayHost = func(b placement.Broker) bool { return slices.Contains(allowed, image.Nodes[b.ID]) }
 	added, err := placement.Assign(req)
@@ -197,12 +200,15 @@ func (m *Member) checkLimit(image *control.Image, more int) error {
 // Reconfigure is [broker.Catalog.Reconfigure] for the cluster. It asks for the change on the
 // latest state, since that may depend on the settings that the topic has.
 func (m *Member) Reconfigure(ctx context.Context, change func() (broker.Reconfiguration, error)) error {
-	_, err := m.change(ctx, func(*control.Image) (*control.Command, error) {
+	_, err := m.change(ctx, func(image *control.Image) (*control.Command, error) {
 		wanted, err := change()
 		if err == nil {
 			err = checkUntiered(wanted.Set)
 		}
 		if err != nil {
+			return nil, err
+		}
+		if err := m.checkMirrored(image, wanted.Topic); err != nil {
 			return nil, err
 		}
 		trial := wanted
@@ -214,6 +220,23 @@ func (m *Member) Reconfigure(ctx context.Context, change func() (broker.Reconfig
 		return &control.Command{PutTopic: new(m.putTopic(t, nil))}, nil
 	})
 	return err
+}
+
+// checkMirrored makes sure that the catalog has a topic as an image does. One whose disk has refused a
+// change would otherwise plan on old settings, and undo that change everywhere.
+func (m *Member) checkMirrored(image *control.Image, name string) error {
+	decided := topic(image, name)
+	local, err := m.catalog.Topic(name)
+	switch {
+	case m.Image().Layout != image.Layout:
+		return control.ErrOutdated
+	case decided == nil:
+		_, err := findTopic(image, name)
+		return err
+	case err != nil || local.ID != decided.ID || !maps.Equal(local.Settings, decided.Settings):
+		return fmt.Errorf("this node has yet to store the last change to %q: %w", name, kerr.KafkaStorageError)
+	}
+	return nil
 }
 
 // Delete deletes the topic with an id, or if that is zero with a name, and returns which it was.

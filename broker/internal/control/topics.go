@@ -26,6 +26,9 @@ func (e *edit) putTopic(put PutTopic) error {
 		return refuse(kerr.KafkaStorageError, "the offsets in the deleted topic %q are not yet removed", put.Name)
 	}
 	if e.Topics[put.Name] == nil {
+		if len(put.Added) == 0 {
+			return refuse(kerr.UnknownTopicOrPartition, "the topic %q has been deleted", put.Name)
+		}
 		e.Topics[put.Name] = &Topic{Name: put.Name, ID: put.ID}
 	}
 	t := e.topic(put.Name)

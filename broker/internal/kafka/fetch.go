@@ -8,7 +8,9 @@ import (
 )
 
 func (n *Node) fetch(ctx context.Context, req *kmsg.FetchRequest) kmsg.Response {
-	return n.fetches.Fetch(ctx, req, holdRemote)
+	resp := n.fetches.Fetch(ctx, req, holdRemote)
+	n.hintConsumer(req, resp.FetchResponse)
+	return resp
 }
 
 func millis(n int32) time.Duration { return time.Duration(n) * time.Millisecond }

@@ -126,6 +126,9 @@ func (pr production) finish(ctx context.Context) (kmsg.Response, error) {
 		// connection closes.
 		return nil, failure
 	}
+	if failure != nil {
+		n.hintProducer(req, resp)
+	}
 	return resp, nil
 }
 

@@ -134,9 +134,12 @@ func (n *Node) alterReplicaLogDirs(req *kmsg.AlterReplicaLogDirsRequest) kmsg.Re
 			topic := kmsg.AlterReplicaLogDirsResponseTopic{Topic: t.Topic}
 			for _, index := range t.Partitions {
 				p := kmsg.AlterReplicaLogDirsResponseTopicPartition{Partition: index}
-				if !isOurs {
+				switch _, err := n.catalog.Log(t.Topic, index); {
+				case !isOurs:
 					p.ErrorCode = kerr.LogDirNotFound.Code
-				} else if _, err := n.catalog.Log(t.Topic, index); err != nil {
+				case isGone(err):
+					p.ErrorCode = kerr.UnknownTopicOrPartition.Code
+				case err != nil:
 					p.ErrorCode = kerr.ReplicaNotAvailable.Code
 				}
 				topic.Partitions = append(topic.Partitions, p)

@@ -18,7 +18,7 @@ import (
 const maxCopied = 4 << 10
 
 // A FetchResponse is a kmsg.FetchResponse whose batches are still in their files. Of the
-// tagged fields, only a partition's DivergingEpoch is sent.
+// tagged fields, Brokers and a partition's DivergingEpoch and CurrentLeader are sent.
 type FetchResponse struct {
 	*kmsg.FetchResponse
 	// Batches stands for the RecordBatches of each partition, in their order.
@@ -71,7 +71,7 @@ func (f *FetchResponse) splice(out []byte) (head []byte, rest []Part, err error)
 		}
 		e.noTags()
 	}
-	e.noTags()
+	e.brokers(f.Brokers)
 	e.splits = append(e.splits, split{at: len(e.out)})
 	for i, s := range e.splits[:len(e.splits)-1] {
 		rest = append(rest, s.batches, bytes.NewReader(e.out[s.at:e.splits[i+1].at]))
@@ -138,12 +138,46 @@ func (e *fetchEncoder) partition(p *kmsg.FetchResponseTopicPartition, batches Pa
 		e.out = kbin.AppendInt32(e.out, p.PreferredReadReplica)
 	}
 	e.batches(batches)
-	if diverging := p.DivergingEpoch; e.flexible && diverging.EndOffset >= 0 {
-		const tags, tag, tagBytes = 1, 0, 4 + 8 + 1
-		e.out = append(e.out, tags, tag, tagBytes)
-		e.out = kbin.AppendInt64(kbin.AppendInt32(e.out, diverging.Epoch), diverging.EndOffset)
+	if e.flexible {
+		e.partitionTags(p)
 	}
-	e.noTags() // of the partition, or else of its diverging epoch
+}
+
+func (e *fetchEncoder) partitionTags(p *kmsg.FetchResponseTopicPartition) {
+	count := len(e.out)
+	e.noTags()
+	if diverging := p.DivergingEpoch; diverging.EndOffset >= 0 {
+		const tag, tagBytes = 0, 4 + 8 + 1
+		e.out[count]++
+		e.out = append(e.out, tag, tagBytes)
+		e.out = kbin.AppendInt64(kbin.AppendInt32(e.out, diverging.Epoch), diverging.EndOffset)
+		e.noTags()
+	}
+	if leader := p.CurrentLeader; leader.LeaderID >= 0 {
+		const tag, tagBytes = 1, 4 + 4 + 1
+		e.out[count]++
+		e.out = append(e.out, tag, tagBytes)
+		e.out = kbin.AppendInt32(kbin.AppendInt32(e.out, leader.LeaderID), leader.LeaderEpoch)
+		e.noTags()
+	}
+}
+
+// brokers encodes the tagged fields of the response itself.
+func (e *fetchEncoder) brokers(brokers []kmsg.FetchResponseBroker) {
+	if len(brokers) == 0 || !e.flexible {
+		e.noTags()
+		return
+	}
+	list := fetchEncoder{flexible: true}
+	list.length(len(brokers))
+	for _, b := range brokers {
+		list.out = kbin.AppendCompactString(kbin.AppendInt32(list.out, b.NodeID), b.Host)
+		list.out = kbin.AppendCompactNullableString(kbin.AppendInt32(list.out, b.Port), b.Rack)
+		list.noTags()
+	}
+	const tags, tag = 1, 0
+	e.out = kbin.AppendUvarint(append(e.out, tags, tag), uint32(len(list.out)))
+	e.out = append(e.out, list.out...)
 }
 
 func (e *fetchEncoder) batches(batches Part) {

@@ -121,6 +121,11 @@ func TestASplicedFetchResponseEqualsTheLibrarysEncoding(t *testing.T) {
 			}
 		}
 		whole.Topics[0].Partitions[1].DivergingEpoch = kmsg.FetchResponseTopicPartitionDivergingEpoch{Epoch: 13, EndOffset: 14}
+		if version >= 16 {
+			hint := kmsg.FetchResponseTopicPartitionCurrentLeader{LeaderID: 15, LeaderEpoch: 16}
+			whole.Topics[0].Partitions[1].CurrentLeader, whole.Topics[1].Partitions[0].CurrentLeader = hint, hint
+			whole.Brokers = []kmsg.FetchResponseBroker{{NodeID: 15, Host: "h", Port: 17, Rack: new("r")}, {Host: "i"}}
+		}
 		spliced := &wire.FetchResponse{FetchResponse: whole, Batches: []wire.Part{bytes.NewReader(large), nil, bytes.NewReader([]byte("last"))}}
 		parts, err := wire.Frame(wire.Request{CorrelationID: 7, Body: &kmsg.FetchRequest{Version: version}}, spliced)
 		require.NoError(t, err)
