@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -243,6 +244,54 @@ func TestAnOperatorSeesTroubleAndAcceptsALoss(t *testing.T) {
 	c.start(3)
 	c.awaitCalm()
 	require.Equal(t, []string{"kept", "later"}, c.values("t"))
+}
+
+func TestAClusterGoesOnWithoutTheNodesThatHadTheCoordinatorsLogs(t *testing.T) {
+	c := startOperated(t)
+	for _, id := range []int32{4, 5} {
+		c.add(id, server.ClusterOptions{Listen: ports.Free(t), Join: c.running[1].ClusterAddr()})
+		require.NoError(t, c.running[id].AwaitReady(c.ctx))
+	}
+	c.createOn("t", 1)
+	c.createOn("lone", 5)
+	moved, err := c.admin.AlterPartitionAssignments(c.ctx, kadm.AlterPartitionAssignmentsReq{operate.Coordinator: {0: {3, 4, 5}}})
+	require.NoError(t, err)
+	require.NoError(t, moved.Error())
+	c.awaitCalm()
+	commit := func(at int64) {
+		var position kadm.Offsets
+		position.AddOffset("t", 0, at, -1)
+		require.NoError(t, c.admin.CommitAllOffsets(c.ctx, "g", position))
+	}
+	commit(1)
+	c.stop(3)
+	commit(2)
+	c.stop(4)
+	c.stop(5)
+	c.start(3)
+	require.NoError(t, c.running[3].AwaitReady(c.ctx))
+	require.Eventually(t, func() bool { return c.status().Coordinator == operate.None }, time.Minute, 50*time.Millisecond)
+
+	c.says(exitOK, "node 3 is to lead, which drops whatever it lacks of groups' offsets", "elect (coordinator)")
+	c.says(exitOK, "warning: the cluster lacks its 1 replica", "remove 4")
+	c.says(exitOK, "node 4 has no replica any more", "drain 4")
+	fresh, err := kgo.NewClient(kgo.SeedBrokers(c.opts[1].Listen)) // The other keeps dialling the coordinator that it remembers.
+	require.NoError(t, err)
+	defer fresh.Close()
+	positions, err := kadm.NewClient(fresh).FetchOffsets(c.ctx, "g")
+	require.NoError(t, err)
+	require.EqualValues(t, 1, positions["t"][0].At)
+
+	// An empty node with the id of a partition's only replica lets it begin again.
+	c.says(exitOK, "warning: the cluster lacks its 2 replicas", "remove 5")
+	require.NoError(t, os.RemoveAll(filepath.Join(c.dir, "5")))
+	c.add(5, server.ClusterOptions{Listen: ports.Free(t), Join: c.running[1].ClusterAddr()})
+	require.NoError(t, c.running[5].AwaitReady(c.ctx))
+	require.Eventually(t, func() bool {
+		return slices.ContainsFunc(c.status().Troubled, func(p operate.Partition) bool { return p.Candidate != nil })
+	}, time.Minute, 50*time.Millisecond)
+	c.says(exitOK, "lone-0 has a leader", "elect lone-0")
+	require.NoError(t, c.produce("lone", 0, "anew"))
 }
 
 func TestClusterCommandsOnANodeThatIsAlone(t *testing.T) {

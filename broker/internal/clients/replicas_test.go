@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
 
 	strake "github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/server"
@@ -73,6 +74,11 @@ func TestKafkasToolsMoveReplicasAndElectLeaders(t *testing.T) {
 	s.prints("get-offsets --topic moved", "moved:0:10")
 	s.mentions("reassign-partitions --execute --disallow-replication-factor-change"+plan("1,2,3"), 1, "number of replicas")
 
+	// The leader stays when replicas are added.
+	for _, replicas := range []string{plan("2"), plan("1,2")} {
+		s.mentions("reassign-partitions --execute"+replicas, 0, "Successfully started")
+		s.awaits("reassign-partitions --verify"+replicas, "moved-0 is completed")
+	}
 	const elect = "leader-election --topic moved --partition 0 --election-type "
 	s.mentions(elect+"preferred", 0, "Successfully completed leader election (PREFERRED) for partitions moved-0")
 	s.mentions(describe, 0, "Leader: 1 Replicas: 1,2 ")
@@ -87,7 +93,10 @@ func TestKafkasToolsMoveReplicasAndElectLeaders(t *testing.T) {
 	s.mentions("leader-election --topic lost --partition 0 --election-type unclean", 1, "EligibleLeadersNotAvailableException")
 	s.prints("topics --delete --topic lost")
 	stuck := plan("1,3")
-	s.mentions("reassign-partitions --execute"+stuck, 0, "Successfully started")
+	// The tool itself starts no move to a node that is down.
+	started, err := kadm.NewClient(connect(t, s.addr)).AlterPartitionAssignments(t.Context(), kadm.AlterPartitionAssignmentsReq{"moved": {0: {1, 3}}})
+	require.NoError(t, err)
+	require.NoError(t, started.Error())
 	s.prints("reassign-partitions --list", "Current partition reassignments:", "moved-0: replicas: 1,3,2. adding: 3. removing: 2.")
 	s.mentions("reassign-partitions --verify"+stuck, 0, "moved-0 is still in progress")
 	s.mentions("reassign-partitions --cancel --preserve-throttles"+stuck, 0, "Successfully cancelled partition reassignment for: moved-0")

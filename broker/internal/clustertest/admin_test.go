@@ -231,6 +231,7 @@ func TestReplicasMoveAndLeadersReturn(t *testing.T) {
 	eventually(t, "the coordinator's replicas", func() bool { return len(d.status().Troubled) == 0 })
 	c.nodes[3].stop()
 	require.Equal(t, kerr.PreferredLeaderNotAvailable, d.elect("t", kadm.ElectPreferredReplica))
+	require.Equal(t, kerr.ElectionNotNeeded, d.elect("stays", kadm.ElectLiveReplica))
 	require.Equal(t, []int32{3}, d.describe("t").Partitions[0].OfflineReplicas)
 	described := d.ask(&kmsg.DescribeClusterRequest{EndpointType: 1, IncludeFencedBrokers: true}).(*kmsg.DescribeClusterResponse)
 	require.True(t, described.Brokers[2].IsFenced)
@@ -238,9 +239,10 @@ func TestReplicasMoveAndLeadersReturn(t *testing.T) {
 
 	// One of two is too few for acks=all, until the minimum is lowered.
 	second := c.desk(2)
-	eventually(t, "a refusal", func() bool { return second.produce("t").Topics[0].Partitions[0].ErrorCode == kerr.NotEnoughReplicas.Code })
+	code := func() int16 { return second.produce("t").Topics[0].Partitions[0].ErrorCode }
+	eventually(t, "a refusal", func() bool { return code() == kerr.NotEnoughReplicas.Code })
 	require.NoError(t, d.set(kmsg.ConfigResourceTypeTopic, "t", "min.insync.replicas", "1"))
-	eventually(t, "an acknowledgement", func() bool { return second.produce("t").Topics[0].Partitions[0].ErrorCode == 0 })
+	eventually(t, "an acknowledgement", func() bool { return code() == 0 })
 
 	require.NoError(t, d.move("stays", 3, 1))
 	require.Equal(t, []kmsg.ListPartitionReassignmentsResponseTopic{{Topic: "stays", Partitions: []kmsg.ListPartitionReassignmentsResponseTopicPartition{
