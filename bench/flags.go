@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path"
 	"path/filepath"
 	"slices"
@@ -21,6 +22,7 @@ const usage = `Measures Strake beside other logs. Run it in the bench directory:
   go run . -json run.json                   the full run
   go run . -json run.json -merge -rows get  measure one row again
   go run . -rows 'volume-*' -logs 10000     the volume rows, with fewer logs
+  go run . -rows 'broker-*,cluster-*'       the brokers, as processes under a Kafka client
   go run . -from a.json,b.json -svg c.svg   show earlier results
   go run . -dir /mnt/disk -sync always -writers 8 -record-size 1024
 
@@ -34,6 +36,8 @@ const (
 	maxWriters, maxWritersBytes = 10_000, 1 << 30
 	// A tenth of the logs are opened for comparison, and each takes several inodes.
 	minLogs, maxLogs = 10, 1_000_000
+	// A tenth of the partitions are compared, and each of three nodes must lead one.
+	minPartitions, maxPartitions = 30, 100_000
 )
 
 type config struct {
@@ -42,6 +46,7 @@ type config struct {
 	dir, cpuProfile     string
 	rows, skip, peers   []string
 	custom              *load
+	programs            programs
 	json, from          string
 	markdown, svg, show string
 }
@@ -64,10 +69,19 @@ func parseFlags(args []string, stderr io.Writer) (c config, err error) {
 	flags.Func("rows", "run only these `rows`, such as get,append-*", words(&c.rows))
 	flags.Func("skip", "leave out these `rows`", words(&c.skip))
 	flags.Func("peers", "run only Strake and these `peers`: none, or some of "+strings.Join(otherPeers, ","), words(&c.peers))
-	rounds := flags.Int("rounds", fullScale.rounds, "take the median of this many rounds")
+	rounds := flags.Int("rounds", 0, fmt.Sprintf("take the median of this many rounds (default %d, and %d for brokers)", fullScale.rounds, fullScale.brokers.rounds))
 	limit := flags.Duration("limit", fullScale.limit, "end a synced trial, or a slow peer's, after this long")
 	span := flags.Duration("span", fullScale.span, "keep the writers of a volume row going for at least this long")
 	logs := flags.Int("logs", fullScale.manyLogs, "put this many logs in the volume of volume-open and volume-idle")
+	trial := flags.Duration("trial", fullScale.brokers.trial, "time a broker for this long in each round")
+	warmUp := flags.Duration("warm-up", fullScale.brokers.warmUp, "warm a Kafka broker up on each workload for at most this long")
+	partitions := flags.Int("partitions", fullScale.brokers.held, "put this many partitions in the cluster of cluster-partitions")
+	flags.StringVar(&c.programs.strake, "strake", "", "serve with this `binary`, and not one built from the checkout")
+	flags.StringVar(&c.programs.baseline, "baseline", "", "let this other `binary` of Strake take turns in the brokers' rows")
+	flags.Func("serve-flags", "add these `flags` to strake serve, but not to the baseline", func(text string) error {
+		c.programs.flags = strings.Fields(text)
+		return nil
+	})
 	flags.StringVar(&c.dir, "dir", os.TempDir(), "work under this `directory`, on the disk to be measured")
 	flags.StringVar(&c.cpuProfile, "cpuprofile", "", "write a CPU profile to this `file`")
 	flags.StringVar(&c.json, "json", "", "save the results to this `file` after each row")
@@ -97,7 +111,13 @@ func parseFlags(args []string, stderr io.Writer) (c config, err error) {
 	flags.Visit(func(f *flag.Flag) {
 		switch f.Name {
 		case "rounds":
-			c.rounds = *rounds
+			c.rounds, c.brokers.rounds = *rounds, *rounds
+		case "trial":
+			c.brokers.trial = *trial
+		case "warm-up":
+			c.brokers.warmUp = *warmUp
+		case "partitions":
+			c.brokers.held = *partitions
 		case "limit":
 			c.limit = *limit
 		case "span":
@@ -140,6 +160,12 @@ func (c *config) validate() error {
 	switch w := c.custom; {
 	case c.rounds < 1 || c.limit <= 0 || c.span <= 0:
 		return errors.New("-rounds, -limit and -span must be positive")
+	case c.brokers.trial <= 0 || c.brokers.warmUp <= 0:
+		return errors.New("-trial and -warm-up must be positive")
+	case c.brokers.held < minPartitions || c.brokers.held > maxPartitions:
+		return fmt.Errorf("-partitions must be between %d and %d", minPartitions, maxPartitions)
+	case c.programs.strake != "" && c.cpuProfile != "":
+		return errors.New("-cpuprofile builds the broker with a profiler, so it takes no -strake")
 	case c.manyLogs < minLogs || c.manyLogs > maxLogs:
 		return fmt.Errorf("-logs must be between %d and %d", minLogs, maxLogs)
 	case !slices.Contains([]string{"text", "markdown", "json"}, c.show):
@@ -171,6 +197,11 @@ func (c *config) checkPaths() error {
 			return fmt.Errorf("%s: %w", name, err)
 		} else if !info.IsDir() {
 			return fmt.Errorf("%s: %s is not a directory", name, dir)
+		}
+	}
+	for name, program := range map[string]string{"-strake": c.programs.strake, "-baseline": c.programs.baseline} {
+		if _, err := exec.LookPath(program); program != "" && err != nil {
+			return fmt.Errorf("%s: %w", name, err)
 		}
 	}
 	if c.markdown == "" {

@@ -15,6 +15,8 @@ require (
 	github.com/strake/strake v0.0.0
 	github.com/stretchr/testify v1.12.1
 	github.com/tidwall/wal v1.2.1
+	github.com/twmb/franz-go v1.22.4
+	github.com/twmb/franz-go/pkg/kmsg v1.15.3
 	go.etcd.io/bbolt v1.3.6
 	golang.org/x/sync v0.25.0
 	golang.org/x/sys v0.51.0

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,8 @@ type row struct {
 	targets   []report.Target
 	// once is for counts, which repeating does not improve.
 	once bool
+	// rounds, unless zero, replaces the number of the scale.
+	rounds int
 }
 
 // A section is rows that share their data sets.
@@ -56,6 +59,7 @@ type lab struct {
 	progress io.Writer
 	// cpuProfile, unless empty, begins the paths of the profiles of child processes.
 	cpuProfile string
+	programs   programs
 
 	kafka    kafka
 	dataSets map[string]any
@@ -121,7 +125,7 @@ func (l *lab) measure(r row) report.Row {
 
 func (l *lab) runRounds(r row, result *report.Row) error {
 	subjects := slices.DeleteFunc(slices.Clone(r.subjects), func(s subject) bool { return !l.wants(s) })
-	rounds := l.rounds
+	rounds := cmp.Or(r.rounds, l.rounds)
 	if r.once {
 		rounds = 1
 	}

@@ -39,7 +39,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	if err != nil {
 		return err
 	}
-	l := &lab{scale: c.scale, ctx: ctx, peers: c.peers, cpuProfile: c.cpuProfile, progress: stderr, dataSets: map[string]any{}}
+	l := &lab{scale: c.scale, ctx: ctx, peers: c.peers, cpuProfile: c.cpuProfile, programs: c.programs, progress: stderr, dataSets: map[string]any{}}
 	sections := l.sections()
 	if c.custom != nil {
 		sections = []section{l.customSection(*c.custom)}
@@ -50,7 +50,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	if c.list {
 		for _, s := range sections {
 			for _, r := range s.rows {
-				fmt.Fprintf(stdout, "%-16s %s\n", r.id, strings.ReplaceAll(r.title, "`", ""))
+				fmt.Fprintf(stdout, "%-28s %s\n", r.id, strings.ReplaceAll(r.title, "`", ""))
 			}
 		}
 		return nil

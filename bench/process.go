@@ -17,6 +17,7 @@ type task struct {
 	Volume   *job         `json:",omitempty"`
 	ReadOnce *readOnceJob `json:",omitempty"`
 	Follow   *followJob   `json:",omitempty"`
+	Spin     *spinJob     `json:",omitempty"`
 }
 
 // exitIfChild does the task in the environment and ends the process, if there is one.
@@ -43,6 +44,8 @@ func runTask(encoded string) error {
 		return t.ReadOnce.run()
 	case t.Follow != nil:
 		return t.Follow.run()
+	case t.Spin != nil:
+		return t.Spin.run()
 	}
 	return fmt.Errorf("%s names no task", taskVariable)
 }

@@ -19,7 +19,7 @@ var charted = []string{"append-1", "append-100", "batch-1", "batch-16k", "synced
 
 // digests say what the table of results shows of the rows for which that is not the main
 // measure and its ratios.
-var digests = map[string]report.Digest{
+var digests = withBrokerDigests(map[string]report.Digest{
 	"truncate":            {Own: true},
 	"truncate-idempotent": {Own: true},
 	"truncate-copy":       {Own: true},
@@ -41,7 +41,7 @@ var digests = map[string]report.Digest{
 	"keys-append-100":     {Measures: []string{"", caughtUpMeasure}},
 	"volume-open":         {Own: true, Measures: []string{afterClose, afterKill}},
 	"volume-idle":         {Measures: []string{heapMeasure, idleTimeMeasure}},
-}
+})
 
 var strake = peer.Strake.Name
 
@@ -82,6 +82,10 @@ func (l *lab) sections() []section {
 		{"Tails", l.tailRows()},
 		{"Raft store", l.raftRows()},
 		{"Volumes", l.volumeRows()},
+		{"One broker", l.brokerRows()},
+		{"Three brokers", l.clusterRows()},
+		{"Three brokers in trouble", l.troubleRows()},
+		{"Many partitions", l.partitionRows()},
 		// Last, since a file system can be slow to create files after deleting so many.
 		{"Size and growth", l.growthRows()},
 		{"Many logs in a volume", l.manyLogsRows()},

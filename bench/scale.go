@@ -36,6 +36,23 @@ type scale struct {
 	journalBytes int64 // or zero for the default
 	// fewLogs and busyLogs are written to at once, and manyLogs held in one process.
 	fewLogs, busyLogs, manyLogs int
+
+	brokers brokerScale
+}
+
+// A brokerScale sets the size of the work on brokers.
+type brokerScale struct {
+	rounds int
+	trial  time.Duration
+	// warmUp is the longest for which Kafka runs each new workload before it is timed.
+	warmUp time.Duration
+	// busy is how long the cores are kept busy. It outlasts Kafka's session of 9 s.
+	busy time.Duration
+	// rest is how long a cluster is left alone before it counts as idle. It outlasts the 30 s
+	// after which a volume checkpoints.
+	rest time.Duration
+	// watched partitions have one consumer, and held ones are in an idle cluster.
+	watched, held int
 }
 
 var (
@@ -45,6 +62,10 @@ var (
 		records: 1_000_000, segments: 10_000, idleLogs: 10_000,
 		recordsReadOnce: 3_000_000, shortCut: 5 << 20, longCut: 512 << 20, slowAppends: 300, keys: 10_000_000,
 		span: 5 * time.Second, settle: checkpointPatience, fewLogs: 64, busyLogs: 1000, manyLogs: 100_000,
+		brokers: brokerScale{
+			rounds: 3, trial: 1500 * time.Millisecond, warmUp: 8 * time.Second, busy: 12 * time.Second, rest: 40 * time.Second,
+			watched: 1000, held: 10_000,
+		},
 	}
 	quickScale = scale{
 		rounds: 1, limit: 10 * time.Millisecond, warmUp: time.Millisecond,
@@ -52,5 +73,9 @@ var (
 		records: 3000, segments: 40, idleLogs: 20,
 		recordsReadOnce: 3000, shortCut: 64 << 10, longCut: 2 << 20, slowAppends: 5, keys: 3000,
 		span: 10 * time.Millisecond, journalBytes: 32 << 10, fewLogs: 4, busyLogs: 10, manyLogs: 20,
+		brokers: brokerScale{
+			rounds: 1, trial: 50 * time.Millisecond, warmUp: time.Millisecond, busy: 200 * time.Millisecond, rest: time.Millisecond,
+			watched: 10, held: 30,
+		},
 	}
 )

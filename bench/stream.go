@@ -50,7 +50,7 @@ func (l *lab) streams(short, long int64) subject {
 }
 
 // buildCommand works in the library's module, which has the command's dependencies.
-func (l *lab) buildCommand(program string) error {
+func (l *lab) buildCommand(program string, flags ...string) error {
 	program, err := filepath.Abs(program)
 	if err != nil {
 		return err
@@ -59,7 +59,8 @@ func (l *lab) buildCommand(program string) error {
 	if err != nil {
 		return fmt.Errorf("%w: it needs Go, and bench as the working directory", errSkipped)
 	}
-	build := exec.CommandContext(l.ctx, "go", "build", "-C", strings.TrimSpace(string(root)), "-o", program, "./cmd/strake")
+	args := slices.Concat([]string{"build", "-C", strings.TrimSpace(string(root)), "-o", program}, flags, []string{"./cmd/strake"})
+	build := exec.CommandContext(l.ctx, "go", args...)
 	if output, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("building the command: %w: %s", err, output)
 	}

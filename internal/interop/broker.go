@@ -28,6 +28,7 @@ type Broker struct {
 	DataDir string
 
 	properties string
+	jvm        []string
 	cmd        *exec.Cmd
 	stdin      io.Closer
 	ended      chan error
@@ -40,7 +41,7 @@ func NewBroker(dir string, settings ...string) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{Addr: addrs[0], DataDir: filepath.Join(dir, "data"), properties: filepath.Join(dir, "server.properties")}
+	b := &Broker{Addr: addrs[0], DataDir: filepath.Join(dir, "data"), properties: filepath.Join(dir, "server.properties"), jvm: smallJVM}
 	defaults := []string{
 		"node.id=1",
 		"process.roles=broker,controller",
@@ -92,7 +93,7 @@ func (b *Broker) Start(ctx context.Context) error {
 		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
 		"-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
 	}
-	cmd, err := java(ctx, slices.Concat(smallJVM, logging), args...)
+	cmd, err := java(ctx, slices.Concat(b.jvm, logging), args...)
 	if err != nil {
 		return err
 	}
@@ -136,6 +137,14 @@ func watch(cmd *exec.Cmd, stderr io.Reader, ready chan<- struct{}) error {
 		return fmt.Errorf("broker: %w\n%s", err, &logged)
 	}
 	return nil
+}
+
+// PID returns the id of the node's process, or 0 if it is stopped.
+func (b *Broker) PID() int {
+	if b.cmd == nil {
+		return 0
+	}
+	return b.cmd.Process.Pid
 }
 
 // Stop shuts the node down cleanly, if it runs, and waits for it.

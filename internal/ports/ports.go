@@ -3,6 +3,7 @@
 package ports
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -20,13 +21,21 @@ var (
 
 // Free returns an address on 127.0.0.1 that nothing listens on, and that it has not returned before.
 func Free(t testing.TB) string {
+	address, err := Next()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return address
+}
+
+// Next is [Free] for a program that is not a test.
+func Next() (string, error) {
 	for range count {
 		address := fmt.Sprint("127.0.0.1:", first+(start+int(taken.Add(1)))%count)
 		if l, err := net.Listen("tcp", address); err == nil {
 			l.Close()
-			return address
+			return address, nil
 		}
 	}
-	t.Fatal("no port is free")
-	return ""
+	return "", errors.New("no port is free")
 }

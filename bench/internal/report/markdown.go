@@ -15,6 +15,8 @@ type Digest struct {
 	Measures []string
 	// Own says that every subject is Strake, so that each has a figure and none a ratio.
 	Own bool
+	// Named puts its measure before each ratio, and shows the other subjects' counts.
+	Named bool
 }
 
 // Markdown returns one table with a line for each row, and the rows' remarks. It leaves
@@ -44,6 +46,10 @@ func (r *Row) digest(d Digest) (figures, ratios []string) {
 	}
 	for _, measure := range measures {
 		var values []string
+		name := ""
+		if d.Named && measure != "" {
+			name = measure + ": "
+		}
 		for i := range r.Series {
 			s := &r.Series[i]
 			if s.Measure != measure {
@@ -60,7 +66,9 @@ func (r *Row) digest(d Digest) (figures, ratios []string) {
 			case isVariant:
 				values = append(values, value+" ("+variant+")")
 			case compares:
-				ratios = append(ratios, against(ratio, s.Subject))
+				ratios = append(ratios, name+against(ratio, s.Subject))
+			case d.Named:
+				ratios = append(ratios, name+value+" ("+s.Subject+")")
 			}
 		}
 		if len(values) > 0 {

@@ -54,6 +54,8 @@ type Target struct {
 	Bound    float64 `json:"bound"`
 	AtMost   bool    `json:"atMost,omitempty"`
 	Absolute bool    `json:"absolute,omitempty"`
+	// Either marks those targets of a row of which one is enough.
+	Either bool `json:"either,omitempty"`
 }
 
 func (t Target) metBy(value float64) bool {

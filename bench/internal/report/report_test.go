@@ -14,10 +14,10 @@ func TestTargetsAreJudgedByMedians(t *testing.T) {
 		target Target
 		want   line
 	}{
-		"a lower rate is slower":  {RecordsPerSecond, Target{other, 4, false, false}, line{"other", "2 k rec/s", "1–9", "4×", "≥ 4×", met}},
-		"a lower time is faster":  {Seconds, Target{other, 4, false, false}, line{"other", "2000 s", "1000–9000", "0.25×", "≥ 4×", missed}},
-		"a ratio can be a bound":  {RecordsPerSecond, Target{other, 1.25, true, false}, line{"other", "2 k rec/s", "1–9", "4×", "≤ 1.25×", missed}},
-		"a size is judged itself": {Bytes, Target{other, 2048, true, true}, line{"other", "1.95 KiB", "0.977–8.79", "", "≤ 2 KiB", met}},
+		"a lower rate is slower":  {RecordsPerSecond, Target{other, 4, false, false, false}, line{"other", "2 k rec/s", "1–9", "4×", "≥ 4×", met, false}},
+		"a lower time is faster":  {Seconds, Target{other, 4, false, false, false}, line{"other", "2000 s", "1000–9000", "0.25×", "≥ 4×", missed, false}},
+		"a ratio can be a bound":  {RecordsPerSecond, Target{other, 1.25, true, false, false}, line{"other", "2 k rec/s", "1–9", "4×", "≤ 1.25×", missed, false}},
+		"a size is judged itself": {Bytes, Target{other, 2048, true, true, false}, line{"other", "1.95 KiB", "0.977–8.79", "", "≤ 2 KiB", met, false}},
 	} {
 		row := Row{Lead: "lead", Targets: []Target{c.target}, Series: []Series{
 			{Key{Subject: "lead"}, c.unit, []float64{7000, 9000}},
@@ -30,6 +30,18 @@ func TestTargetsAreJudgedByMedians(t *testing.T) {
 func TestATargetWithoutFiguresIsNotMet(t *testing.T) {
 	r := Report{Rows: []Row{{Lead: "lead", Targets: []Target{{Key: Key{Subject: "other"}, AtMost: true}}}}}
 	require.Equal(t, "Targets: 0 met, 0 missed, 1 not measured.", r.Summary())
+}
+
+func TestOneOfTwoAlternativeTargetsIsEnough(t *testing.T) {
+	for bound, want := range map[float64]string{2: "1 met, 0 missed", 3: "0 met, 2 missed"} {
+		row := Row{Lead: "lead"}
+		for measure, sample := range map[string]float64{"a": 1, "b": 2} {
+			row.Add(Key{"lead", measure}, Seconds, 1)
+			row.Add(Key{"other", measure}, Seconds, sample)
+			row.Targets = append(row.Targets, Target{Key: Key{"other", measure}, Bound: bound, Either: true})
+		}
+		require.Contains(t, (&Report{Rows: []Row{row}}).Summary(), want)
+	}
 }
 
 func TestTheTableHasALineARowAndShowsLosses(t *testing.T) {

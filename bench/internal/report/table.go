@@ -10,6 +10,7 @@ import (
 const (
 	met        = "met"
 	missed     = "missed"
+	excused    = "missed, but the other is met"
 	unmeasured = "not measured"
 )
 
@@ -20,6 +21,7 @@ var columns = []string{"Subject", "Median", "Range", "Ratio", "Target", "Result"
 // A line is a series, or a target that lacks one, as a table shows it.
 type line struct {
 	subject, median, spread, ratio, target, result string
+	either                                         bool
 }
 
 func (l line) cells() []string {
@@ -36,6 +38,13 @@ func (k Key) label() string {
 func (r *Row) lines() (lines []line) {
 	for i := range r.Series {
 		lines = append(lines, r.lineOf(&r.Series[i]))
+	}
+	if slices.ContainsFunc(lines, func(l line) bool { return l.either && l.result == met }) {
+		for i, l := range lines {
+			if l.either && l.result == missed {
+				lines[i].result = excused
+			}
+		}
 	}
 	for _, t := range r.Targets {
 		if r.Find(t.Key) == nil {
@@ -60,6 +69,7 @@ func (r *Row) lineOf(s *Series) line {
 		return l
 	}
 	t := r.Targets[i]
+	l.either = t.Either
 	relation, bound := "≥ ", digits(t.Bound)+"×"
 	if t.AtMost {
 		relation = "≤ "
