@@ -139,6 +139,9 @@ func repairAdvice(damage *log.CorruptionError, dir string) string {
 		return fmt.Sprintf("Run 'strake repair %s' to give that cursor up, which loses no record. "+
 			"It then begins again at the log start, unless 'strake cursor move' places it.", dir)
 	}
+	if refusal, isRafts := errors.AsType[advised](checkRepairable(dir)); isRafts {
+		return refusal.advice
+	}
 	if !filepath.IsAbs(damage.Path) {
 		return "No repair reaches the store. Put that object back from a backup, or give up its segment and those before it with 'strake trim'."
 	}

@@ -356,7 +356,22 @@ func TestOnlyCommandsThatKeepReplicasTheSameWorkInANodesDirectory(t *testing.T) 
 	require.NotEmpty(t, marks)
 	s.launch().awaitRegistered()
 	require.NoError(t, s.client().ProduceSync(s.ctx, &kgo.Record{Topic: "t"}).FirstErr(), "the only replica goes on")
-	s.stop()
+
+	// Nor does a lost journal.
+	s.kill()
+	for _, name := range layout.JournalFiles {
+		require.NoError(t, os.Remove(filepath.Join(s.dir, name)))
+	}
+	strakeOutput(t, "", "repair", s.dir)
+	require.FileExists(t, filepath.Join(internal, "offsets", filepath.Base(marks[0])))
+
+	entries := filepath.Join(internal, layout.RaftDir, "entries", layout.Name(1, layout.Log))
+	data, err := os.ReadFile(entries)
+	require.NoError(t, err)
+	data[200] ^= 1
+	require.NoError(t, os.WriteFile(entries, data, 0o600))
+	fails("start it with --join", "verify", s.dir)
+	s.launch().exits(exitFailure, "start it with --join")
 
 	member := filepath.Join(internal, layout.MemberFile)
 	require.NoError(t, os.WriteFile(member, []byte("{}"), 0o600))

@@ -95,6 +95,8 @@ const (
 	// MemberFile says who the node is, and RaftDir has its part of the cluster's state.
 	MemberFile = "member.json"
 	RaftDir    = "raft"
+	// SpareFile holds room for those two on a full disk.
+	SpareFile = "spare"
 	// DamagedDir has the replicas that were set aside to be copied again.
 	DamagedDir = "damaged"
 )

@@ -87,11 +87,18 @@ func (m *Member) Image() *control.Image {
 func (m *Member) Start() {
 	m.link.Serve()
 	m.running.Go(m.beat)
+	m.running.Go(m.keepSpare)
 	m.running.Go(func() {
 		if err := m.register(); err != nil && m.ctx.Err() == nil {
 			m.fail(err)
 		}
 	})
+}
+
+func (m *Member) keepSpare() {
+	for ; m.ctx.Err() == nil; _ = pause.For(m.ctx, time.Minute) {
+		m.file.spare.refill()
+	}
 }
 
 // Ready is closed once the node may serve clients.

@@ -38,7 +38,8 @@ type membership struct {
 
 // A memberFile keeps a membership in a data directory. It is safe for concurrent use.
 type memberFile struct {
-	dir vfs.Dir
+	dir   vfs.Dir
+	spare spare
 
 	mu      sync.Mutex // is held across the file's write
 	current membership
@@ -107,5 +108,5 @@ func (f *memberFile) change(change func(*membership)) error {
 	if err != nil {
 		return err
 	}
-	return f.dir.Replace(layout.MemberFile, append(data, '\n'))
+	return f.spare.spendOn(func() error { return f.dir.Replace(layout.MemberFile, append(data, '\n')) })
 }

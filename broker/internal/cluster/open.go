@@ -22,7 +22,7 @@ func Open(dir string, opts broker.Options, config Config) (_ *Member, err error)
 	m := &Member{config: config.withDefaults(), logger: opts.Log.Logger, ready: make(chan struct{}), planning: make(chan struct{}, 1)}
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())
 	m.failed, m.fail = context.WithCancelCause(context.Background())
-	m.file.dir = internalDir(dir)
+	m.file.dir, m.file.spare.dir = internalDir(dir), internalDir(dir)
 	m.defaultFactor = opts.ReplicationFactor
 	undo := planUndo(dir)
 	defer func() {
@@ -194,13 +194,17 @@ func (m *Member) connect() (err error) {
 	m.link = link.New(link.Config{Listener: m.listener, TLS: m.config.TLS, Roster: roster, Logger: m.logger, Refused: m.refused})
 	q, err := quorum.Start(quorum.Config{
 		Dir: m.file.dir.Join(layout.RaftDir), Link: m.link, Voters: stored.FirstVoters, MustExist: stored.Registered,
-		Lease: m.config.Lease, PreferredInterval: m.config.PreferredInterval, Logger: m.logger, Fail: m.fail,
+		Lease: m.config.Lease, PreferredInterval: m.config.PreferredInterval, Logger: m.logger, Fail: m.fail, WithRoom: m.file.spare.spendOn,
 	})
 	if errors.Is(err, quorum.ErrForgotten) {
 		err = fmt.Errorf("%w, with its votes; remove node %d from the cluster, and have it --join", err, m.self.ID)
 		m.refused(err)
 	}
-	if err != nil {
+	if errors.Is(err, log.ErrCorrupt) {
+		// As text, since no repair is the remedy.
+		return fmt.Errorf("%s; delete %s, remove node %d with 'strake cluster remove', and start it with --join",
+			err.Error(), m.file.dir.Join(layout.RaftDir), m.self.ID)
+	} else if err != nil {
 		// Raft does not pass on why it could not restore a snapshot.
 		return cmp.Or(context.Cause(m.failed), err)
 	}

@@ -47,6 +47,8 @@ type Config struct {
 	Logger            *slog.Logger
 	// Fail is told why the node cannot go on. It must not block.
 	Fail func(error)
+	// WithRoom, unless nil, makes a write, and may repeat it with more room if the disk is full.
+	WithRoom func(write func() error) error
 }
 
 // A Quorum is one node's part in Raft. It is safe for concurrent use.
@@ -66,6 +68,9 @@ type Quorum struct {
 
 // Start must come before the link is served.
 func Start(config Config) (_ *Quorum, err error) {
+	if config.WithRoom == nil {
+		config.WithRoom = func(write func() error) error { return write() }
+	}
 	q := &Quorum{config: config, self: config.Link.Roster.Self().Node, machine: newMachine(config)}
 	q.controller.Quorum = q
 	q.ctx, q.cancel = context.WithCancel(context.Background())

@@ -136,15 +136,22 @@ type steadyStore struct {
 // which is not stored is as if it had never come.
 func (s steadyStore) SetUint64(key []byte, value uint64) error {
 	warn := sync.OnceFunc(func() { s.quorum.config.Logger.Error("cannot store Raft's term, and will keep trying") })
-	for s.check(s.Store.SetUint64(key, value)) != nil && pause.For(s.quorum.ctx, retryDelay) == nil {
+	for s.write(func() error { return s.Store.SetUint64(key, value) }) != nil && pause.For(s.quorum.ctx, retryDelay) == nil {
 		warn()
 	}
 	return nil
 }
 
-func (s steadyStore) StoreLogs(entries []*raft.Log) error { return s.check(s.Store.StoreLogs(entries)) }
+func (s steadyStore) Set(key, value []byte) error {
+	return s.write(func() error { return s.Store.Set(key, value) })
+}
 
-func (s steadyStore) check(err error) error {
+func (s steadyStore) StoreLogs(entries []*raft.Log) error {
+	return s.write(func() error { return s.Store.StoreLogs(entries) })
+}
+
+func (s steadyStore) write(write func() error) error {
+	err := s.quorum.config.WithRoom(write)
 	if errors.Is(err, log.ErrFailed) {
 		s.quorum.config.Fail(fmt.Errorf("store the cluster's state: %w", err))
 	}
