@@ -65,7 +65,7 @@ func (e *edit) changeReplicasOf(node int32, change func(PartitionID, *Partition)
 
 // settle finishes a move that is ready, and elects a leader if one is needed.
 func (e *edit) settle(t *Topic, p *Partition) {
-	if p.Move != nil && p.hasArrived(t.minInSync(len(p.Move.To))) {
+	if t.isReadyToMove(p) {
 		p.State = p.Reassigned(p.Move.To)
 		p.Offline = slices.DeleteFunc(slices.Clone(p.Offline), func(id int32) bool { return !slices.Contains(p.Replicas, id) })
 		p.Move = nil
@@ -84,6 +84,14 @@ func (e *edit) settle(t *Topic, p *Partition) {
 	if p.Leader != replica.None {
 		p.LastLeader = p.Leader
 	}
+	// The election may have brought the last replica into sync, and no other change need follow.
+	if t.isReadyToMove(p) {
+		e.settle(t, p)
+	}
+}
+
+func (t *Topic) isReadyToMove(p *Partition) bool {
+	return p.Move != nil && p.hasArrived(t.minInSync(len(p.Move.To)))
 }
 
 func (e *edit) canServe(p *Partition) func(int32) bool {

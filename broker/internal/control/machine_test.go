@@ -106,7 +106,7 @@ func TestRandomRepeatedAndLateCommandsKeepTheInvariants(t *testing.T) {
 
 			require.GreaterOrEqual(t, next.NextProducerID, c.image.NextProducerID, where)
 			for id, p := range next.Partitions() {
-				require.Empty(t, brokenRule(next, p), "%s is %+v: %s", id, p, where)
+				require.Empty(t, brokenRule(next, next.Topics[id.Topic], p), "%s is %+v: %s", id, p, where)
 				if was := c.image.Partition(id); was != nil {
 					mayLose := next.Topics[id.Topic].Policy.UncleanElection || command.Elect != nil && command.Elect.Unclean
 					require.Empty(t, brokenStep(was, p, command, mayLose), "%s is %+v: %s", id, p, where)
@@ -121,7 +121,7 @@ func isSubset(part, whole []int32) bool {
 	return !slices.ContainsFunc(part, func(id int32) bool { return !slices.Contains(whole, id) })
 }
 
-func brokenRule(image *Image, p *Partition) string {
+func brokenRule(image *Image, topic *Topic, p *Partition) string {
 	safe := slices.Concat(p.InSync, p.Eligible)
 	switch {
 	case len(p.Replicas) == 0 || !isSubset(slices.Concat(safe, p.Offline, p.Target()), p.Replicas):
@@ -134,6 +134,8 @@ func brokenRule(image *Image, p *Partition) string {
 		return "whoever is in sync can serve"
 	case p.Leader == replica.None && slices.ContainsFunc(safe, func(id int32) bool { return image.CanServe(p, id) }):
 		return "there is a leader if there can be one"
+	case topic.isReadyToMove(p):
+		return "a move that is ready is finished"
 	case p.CanCommit() && len(p.Eligible) > 0:
 		return "none is eligible while records are committed without it"
 	}
@@ -153,7 +155,7 @@ func brokenStep(was, p *Partition, command Command, mayLose bool) string {
 		command.Propose[0].Version != was.Version:
 		return "a late proposal adds nobody"
 	case command.Propose != nil:
-	case isUnclean && (!mayLose || !p.IsJustElectedUnclean(p.Leader)):
+	case isUnclean && (!mayLose || p.UncleanEpoch <= was.Epoch):
 		return "only a safe replica is elected, unless that is asked for"
 	case !isUnclean && slices.ContainsFunc(p.Replicas, func(id int32) bool { return p.IsSafe(id) && !was.IsSafe(id) }):
 		return "only a leader's proposal makes a replica safe"
