@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -15,8 +16,8 @@ func newUserCommand() *cobra.Command {
 		Use:   "user",
 		Short: "Add, remove and list the users of a broker",
 		Long: `Add, remove and list the users in the file that 'strake serve --users' reads. It holds
-salted hashes and no passwords, and is replaced in one step, with mode 0600. A running
-broker follows it.`,
+salted hashes and no passwords, and is replaced in one step, with mode 0600, or 0640 if
+it had that. A running broker follows it.`,
 		Example: `  strake user add users ann
   strake user add users grafana --read-only < grafana.password
   strake user list users`,
@@ -31,6 +32,21 @@ func fileAndName(_ *cobra.Command, args []string) error {
 		return errors.New("want a file and a user's name; a password is never an argument")
 	}
 	return users.CheckName(args[1])
+}
+
+// updateUsers says when it takes the file from others, since a broker that can no longer
+// read it goes on letting in the users from before.
+func updateUsers(cmd *cobra.Command, path string, change func(*users.File) error) error {
+	old, statErr := os.Stat(path)
+	if err := users.Update(path, change); err != nil {
+		return err
+	}
+	const othersRead = 0o004
+	if statErr == nil && old.Size() > 0 && old.Mode()&othersRead != 0 {
+		notef(cmd, "warning: everyone could read %s, and now only its owner can; "+
+			"a broker that runs as another user sees no change until it is given the file's group and mode 0640", path)
+	}
+	return nil
 }
 
 func newUserAddCommand() *cobra.Command {
@@ -54,7 +70,7 @@ A read-only user may consume, describe, join groups and commit offsets.`,
 			if err != nil {
 				return err
 			}
-			return users.Update(args[0], func(file *users.File) error {
+			return updateUsers(cmd, args[0], func(file *users.File) error {
 				old, taken := file.Find(user.Name)
 				if taken && !replace {
 					return advised{fmt.Errorf("user %q exists", user.Name), "Add --replace to give it this password."}
@@ -79,8 +95,8 @@ func newUserRemoveCommand() *cobra.Command {
 		Long:    "Remove a user from the file. A running broker closes the user's connections.",
 		Example: "  strake user remove users ann",
 		Args:    fileAndName,
-		RunE: func(_ *cobra.Command, args []string) error {
-			return users.Update(args[0], func(file *users.File) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return updateUsers(cmd, args[0], func(file *users.File) error {
 				if !file.Remove(args[1]) {
 					return fmt.Errorf("there is no user %q in %s", args[1], args[0])
 				}

@@ -11,7 +11,8 @@ import (
 
 // Update changes the file at a path, or a new one if that is missing or empty. A
 // reader, or a crash, meets either the old contents or the new. The file keeps its
-// owner and gets mode 0600, and a link to it stays a link.
+// owner and its group, and a link to it stays a link. It gets mode 0600, or 0640 if its
+// group could read it and others could not.
 func Update(path string, change func(*File) error) error {
 	if _, err := os.Lstat(path); err == nil {
 		path, err = filepath.EvalSymlinks(path)
@@ -67,7 +68,7 @@ func replace(path, text string, old fs.FileInfo) error {
 		return err
 	}
 	_, err = next.WriteString(text)
-	err = errors.Join(err, keepOwner(next, old), next.Sync(), next.Close())
+	err = errors.Join(err, keepReaders(next, old), next.Sync(), next.Close())
 	if err == nil {
 		err = os.Rename(next.Name(), path)
 	}
@@ -77,14 +78,19 @@ func replace(path, text string, old fs.FileInfo) error {
 	return nil
 }
 
-// keepOwner lets the server go on reading a file that root has changed.
-func keepOwner(next *os.File, old fs.FileInfo) error {
+// keepReaders lets the server go on reading a file that another user, such as root, has changed.
+func keepReaders(next *os.File, old fs.FileInfo) error {
 	if old == nil {
 		return nil
 	}
+	const groupReads, othersRead = 0o040, 0o004
+	isShared := old.Mode()&(groupReads|othersRead) == groupReads
 	owner, known := old.Sys().(*syscall.Stat_t)
-	if !known || int(owner.Uid) == os.Geteuid() {
+	if !known || !isShared && int(owner.Uid) == os.Geteuid() {
 		return nil
 	}
-	return next.Chown(int(owner.Uid), int(owner.Gid))
+	if err := next.Chown(int(owner.Uid), int(owner.Gid)); err != nil || !isShared {
+		return err
+	}
+	return next.Chmod(0o600 | groupReads)
 }

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -100,6 +101,25 @@ func TestAnUpdateKeepsCommentsAndLinksAndMakesTheFilePrivate(t *testing.T) {
 	entries, err := os.ReadDir(dir)
 	require.NoError(t, err)
 	require.Len(t, entries, 2)
+}
+
+func TestAnUpdateKeepsAFileReadableByTheGroupThatItIsSharedWith(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "users")
+	require.NoError(t, os.WriteFile(path, []byte(sample(t)), 0o600))
+	require.NoError(t, os.Chmod(path, 0o640))
+	group := os.Getegid()
+	if os.Geteuid() == 0 {
+		group = 4242
+	}
+	require.NoError(t, os.Chown(path, -1, group))
+	require.NoError(t, Update(path, func(f *File) error {
+		require.True(t, f.Remove("ann"))
+		return nil
+	}))
+	info, err := os.Stat(path)
+	require.NoError(t, err)
+	require.Equal(t, os.FileMode(0o640), info.Mode())
+	require.EqualValues(t, group, info.Sys().(*syscall.Stat_t).Gid)
 }
 
 func TestAnUpdateLeavesAnotherFileAlone(t *testing.T) {
