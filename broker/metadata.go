@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/strake/strake/broker/internal/reserved"
 	"github.com/strake/strake/log"
 )
 
@@ -52,8 +51,6 @@ type PartitionMetadata struct {
 // Metadata describes topics, and creates those that are unknown unless the
 // request or the [Options] forbid it. What is wrong with one topic is in its
 // own Err. The call fails only if the catalog is closed or ctx is done.
-//
-// It never creates Kafka's internal topics, such as __consumer_offsets.
 func (c *Catalog) Metadata(ctx context.Context, req MetadataRequest) (Metadata, error) {
 	live := c.liveBrokers()
 	m := Metadata{Brokers: live.sorted()}
@@ -94,7 +91,7 @@ func (c *Catalog) findOrCreate(name string, create bool) (*entry, error) {
 		return nil, err
 	}
 	e, err := c.find(name)
-	if !create || reserved.Topic(name) || !errors.Is(err, ErrUnknownTopic) {
+	if !create || !errors.Is(err, ErrUnknownTopic) {
 		return e, err
 	}
 	if _, err := c.Create(NewTopic{Name: name}); err != nil && !errors.Is(err, ErrTopicExists) {

@@ -175,7 +175,16 @@ func TestClientsCreateNoneOfKafkasInternalTopicsButUseOneThatExists(t *testing.T
 	}
 	require.Empty(t, n.Catalog().Topics())
 
-	n.create("__consumer_offsets", 1, nil)
+	mixed := ask[*kmsg.MetadataResponse](t, n.dial(), &kmsg.MetadataRequest{
+		Version: 1, Topics: []kmsg.MetadataRequestTopic{{Topic: new("__consumer_offsets")}, {Topic: new("orders")}},
+	})
+	requireCode(t, kerr.UnknownTopicOrPartition, mixed.Topics[0].ErrorCode)
+	require.Len(t, mixed.Topics[1].Partitions, 1)
+
+	// The embedder is no client, and its catalog creates what it did in the first release.
+	own, err := n.Catalog().Metadata(n.ctx, broker.MetadataRequest{Topics: []string{"__consumer_offsets"}})
+	require.NoError(t, err)
+	require.NoError(t, own.Topics[0].Err)
 	c := n.client(kgo.ConsumeTopics("__consumer_offsets"))
 	n.produce(c, "__consumer_offsets", 0, "mine")
 	require.Equal(t, []string{"mine"}, n.poll(c, 1))

@@ -4,23 +4,34 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/reserved"
 )
 
-// metadata creates nothing if the request names a deleted topic in which groups may still have offsets.
+// metadata creates none of Kafka's internal topics, nor a deleted one in which groups may still have offsets.
 func (n *alone) metadata(ctx context.Context, ask broker.MetadataRequest) (broker.Metadata, error) {
-	if slices.ContainsFunc(ask.Topics, func(name string) bool { return n.checkForgotten(name) != nil }) {
-		ask.NoAutoCreate = true
+	looking := ask
+	looking.NoAutoCreate = true
+	found, err := n.catalog.Metadata(ctx, looking)
+	if err != nil || ask.NoAutoCreate {
+		return found, err
 	}
-	found, err := n.catalog.Metadata(ctx, ask)
 	for i, t := range found.Topics {
-		found.Topics[i].Err = n.changed(t.Err)
+		if !errors.Is(t.Err, broker.ErrUnknownTopic) || reserved.Topic(t.Name) || n.checkForgotten(t.Name) != nil {
+			continue
+		}
+		ask.Topics = []string{t.Name}
+		created, err := n.catalog.Metadata(ctx, ask)
+		if err != nil {
+			return broker.Metadata{}, err
+		}
+		found.Topics[i] = created.Topics[0]
+		found.Topics[i].Err = n.changed(created.Topics[0].Err)
 	}
-	return found, err
+	return found, nil
 }
 
 func (n *alone) createTopic(_ context.Context, spec broker.NewTopic) (broker.Topic, error) {
