@@ -246,6 +246,8 @@ func TestTransactionsAreListedAndDescribed(t *testing.T) {
 		{req: kmsg.ListTransactionsRequest{Version: 2, DurationFilterMillis: -1, TransactionalIDPattern: new("x")}, ids: []string{"x"}},
 		{req: kmsg.ListTransactionsRequest{Version: 2, DurationFilterMillis: -1, TransactionalIDPattern: new("x|xy")}, ids: []string{"x", "xy"}},
 		{req: kmsg.ListTransactionsRequest{Version: 2, TransactionalIDPattern: new("(")}, err: kerr.InvalidRegularExpression},
+		{req: kmsg.ListTransactionsRequest{Version: 2, DurationFilterMillis: -1, TransactionalIDPattern: new("x.{1,1000}")}, ids: []string{"xy"}},
+		{req: kmsg.ListTransactionsRequest{Version: 2, TransactionalIDPattern: new("(.?.?.?.?.?){1000}")}, err: kerr.InvalidRegularExpression},
 	} {
 		resp := ask[*kmsg.ListTransactionsResponse](t, c.socket, &row.req)
 		requireCode(t, row.err, resp.ErrorCode)

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"regexp"
+	"regexp/syntax"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -10,8 +11,9 @@ import (
 	"github.com/strake/strake/broker/internal/transaction"
 )
 
-// maxPatternBytes bounds the memory of a compiled pattern, and the time of each match.
-const maxPatternBytes = 4096
+// maxPatternSize bounds the memory of a compiled pattern, and the time of each match. It holds
+// for the text, and for the pattern with its counted repeats written out.
+const maxPatternSize = 4096
 
 // A transactionFilter is the conditions of a ListTransactions request.
 type transactionFilter struct {
@@ -36,16 +38,37 @@ func newTransactionFilter(req *kmsg.ListTransactionsRequest, now time.Time) (*tr
 	if req.TransactionalIDPattern == nil || *req.TransactionalIDPattern == "" {
 		return f, nil
 	}
-	if len(*req.TransactionalIDPattern) > maxPatternBytes {
+	var err error
+	f.pattern, err = compilePattern(*req.TransactionalIDPattern)
+	return f, err
+}
+
+func compilePattern(text string) (*regexp.Regexp, error) {
+	if len(text) > maxPatternSize {
 		return nil, kerr.InvalidRegularExpression
 	}
-	pattern, err := regexp.Compile(*req.TransactionalIDPattern)
+	parsed, err := syntax.Parse(text, syntax.Perl)
+	if err != nil || expandedSize(parsed) > maxPatternSize {
+		return nil, kerr.InvalidRegularExpression
+	}
+	pattern, err := regexp.Compile(text)
 	if err != nil {
 		return nil, kerr.InvalidRegularExpression
 	}
 	pattern.Longest() // so that a match of the whole id is found, if there is one
-	f.pattern = pattern
-	return f, nil
+	return pattern, nil
+}
+
+// expandedSize counts a pattern's characters and classes. The parser has refused repeats
+// that multiply to more than 1,000.
+func expandedSize(re *syntax.Regexp) (size int) {
+	if re.Op == syntax.OpLiteral {
+		return len(re.Rune)
+	}
+	for _, sub := range re.Sub {
+		size += expandedSize(sub)
+	}
+	return max(size, 1) * max(re.Min, re.Max, 1)
 }
 
 func (f *transactionFilter) passes(d transaction.Description) bool {
