@@ -104,8 +104,8 @@ type connection struct {
 	// isDrained says that the last read has taken all that had arrived.
 	isDrained bool
 	run       run
-	memory  *budget.Budget
-	held    holding
+	memory    *budget.Budget
+	held      holding
 }
 
 func (n *Node) serveConnection(ctx context.Context, socket net.Conn, login *auth.Login, limits Limits) {
