@@ -121,6 +121,8 @@ func (q *Quorum) apply(ctx context.Context, c control.Command) (Outcome, error) 
 	if err := q.wait(ctx, applied); err != nil {
 		return Outcome{}, err
 	}
+	// The other nodes learn that an entry is committed only with the next.
+	q.raft.Barrier(attemptTimeout)
 	if err, refused := applied.Response().(error); refused {
 		return Outcome{}, err
 	}

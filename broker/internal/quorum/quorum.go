@@ -22,8 +22,8 @@ const (
 	// electionTimeout is how long Raft waits for its leader, and half as long as it may. A needless
 	// election moves no partition.
 	electionTimeout = 500 * time.Millisecond
-	// commitDelay is how late the other nodes may learn that a command is committed.
-	commitDelay = 25 * time.Millisecond
+	// commitDelay is how often an idle leader repeats what is committed.
+	commitDelay = 250 * time.Millisecond
 	raftTimeout = 10 * time.Second
 	// snapshotEvery keeps the replay at a start short.
 	snapshotEvery = 1024
