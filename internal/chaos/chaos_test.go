@@ -91,6 +91,9 @@ func tallyOf(h *history) tally {
 		if s.outcome == done {
 			work["records acknowledged"]++
 		}
+		if s.outcome == done && s.source != "" {
+			work["records copied"]++
+		}
 		if !counted[s.transaction] {
 			counted[s.transaction] = true
 			work["transactions "+[...]string{unknown: "in doubt", done: "committed", failed: "aborted"}[s.outcome]]++
@@ -115,13 +118,14 @@ func runSeed(ctx context.Context, t *testing.T, binary string, seed uint64, leng
 		t.Errorf("the checker has found:\n%v", found)
 	}
 	work, faults = tallyOf(r.history), r.nemesis.counts
-	work["bytes compared"] = r.compareReplicas(chain...)
+	work["bytes compared"] = r.compareReplicas(allTopics...)
 	r.compareCoordinators()
 	t.Logf("%d faults; %v", faults.sum(), work)
 
 	// What the clients do once the faults have ended proves little.
 	for name, every := range map[string]time.Duration{
-		"records acknowledged": time.Second / 10, "records polled": time.Second / 10, "transactions committed": 3 * time.Second, "offsets committed": 3 * time.Second,
+		"records acknowledged": time.Second / 10, "records polled": time.Second / 10, "records copied": time.Second,
+		"transactions committed": 2 * time.Second, "offsets committed": 5 * time.Second,
 	} {
 		assert.Greater(t, meanwhile[name], int(length/every), "too few %s during the faults", name)
 	}

@@ -107,7 +107,7 @@ func (n *nemesis) wait(ctx context.Context, least, most time.Duration) {
 func (n *nemesis) run(ctx context.Context) {
 	for ctx.Err() == nil && !n.t.Failed() {
 		n.round(ctx)
-		n.wait(ctx, 200*time.Millisecond, 2*time.Second)
+		n.wait(ctx, 200*time.Millisecond, 3*time.Second)
 	}
 	n.awaitHealed()
 }
@@ -232,7 +232,7 @@ func (n *nemesis) inBackground(what string, work func() error) (end func()) {
 // reassign moves a topic's partitions and elects their preferred leaders. With three nodes, that
 // changes only the leaders.
 func (n *nemesis) reassign() func() {
-	topic := pick(n.random, chain)
+	topic := pick(n.random, allTopics)
 	var moves kadm.AlterPartitionAssignmentsReq
 	var moved kadm.TopicsSet
 	for partition := range int32(partitions) {
@@ -341,7 +341,7 @@ func (n *nemesis) fillDisk() func() {
 // stopped. The fault ends when the harm reports that the node has made it good.
 func (n *nemesis) harmReplica(harm func(victim *node, dir string) (isMended func() bool)) (end func()) {
 	names := slices.Clone(coordinatorLogs)
-	for _, p := range placesOf(chain...) {
+	for _, p := range placesOf(allTopics...) {
 		names = append(names, p.String())
 	}
 	name, isStopped := pick(n.random, names), n.random.IntN(2) == 0

@@ -21,16 +21,20 @@ import (
 // Producers write to the first topic. Transactions copy that to the second, and the second to the
 // third, so that they also read each other's writes.
 var (
-	chain  = []string{"in", "mid", "out"}
-	copies = map[string]string{"in": "mid", "mid": "out"}
+	chain     = []string{"in", "mid", "out"}
+	copies    = map[string]string{"in": "mid", "mid": "out"}
+	allTopics = append([]string{spread}, chain...)
 )
 
 const (
+	// spread is written by transactions that read nothing, and so wait for no group to rebalance.
+	spread  = "spread"
 	readers = "readers"
 	// The intervals keep the load light.
 	burstInterval = 100 * time.Millisecond
 	pollInterval  = 100 * time.Millisecond
 	txnInterval   = 250 * time.Millisecond
+	txnTimeout    = 8 * time.Second
 )
 
 // A crew is goroutines that stop together.
@@ -64,13 +68,16 @@ type workload struct {
 
 func startWorkload(c *cluster, seed uint64) *workload {
 	w := &workload{cluster: c, producers: newCrew(c.t.Context()), consumers: newCrew(c.t.Context())}
-	w.history = &history{final: map[place][]entry{}, copies: copies, subscriptions: map[string][]string{readers: chain}}
+	w.history = &history{final: map[place][]entry{}, copies: copies, subscriptions: map[string][]string{readers: allTopics}}
 	c.t.Cleanup(w.producers.stop)
 	c.t.Cleanup(w.consumers.stop)
-	c.mustCreate(chain...)
+	c.mustCreate(allTopics...)
 	for i := range uint64(2) {
 		w.producers.start(func(ctx context.Context) {
 			w.produce(ctx, fmt.Sprint("producer", i), rand.New(rand.NewPCG(seed, 10+i)))
+		})
+		w.producers.start(func(ctx context.Context) {
+			w.transact(ctx, fmt.Sprint("writer", i), rand.New(rand.NewPCG(seed, 30+i)))
 		})
 		w.consumers.start(func(ctx context.Context) { w.copy(ctx, fmt.Sprint("copier", i), rand.New(rand.NewPCG(seed, 20+i))) })
 		w.consumers.start(func(ctx context.Context) { w.consumeInGroup(ctx, fmt.Sprint("reader", i)) })
@@ -151,14 +158,14 @@ func (w *workload) consumeAlone(ctx context.Context) {
 	}
 }
 
-func inGroup(group string, topics []string, opts ...kgo.Opt) []kgo.Opt {
-	return append(opts, kgo.ConsumerGroup(group), kgo.ConsumeTopics(topics...), kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+func inGroup(group string, subscribed []string, opts ...kgo.Opt) []kgo.Opt {
+	return append(opts, kgo.ConsumerGroup(group), kgo.ConsumeTopics(subscribed...), kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.SessionTimeout(3*time.Second), kgo.RebalanceTimeout(5*time.Second), kgo.HeartbeatInterval(500*time.Millisecond))
 }
 
 func (w *workload) consumeInGroup(ctx context.Context, name string) {
 	var assignments atomic.Int64
-	client := w.client(inGroup(readers, chain, kgo.AutoCommitInterval(time.Second), kgo.BlockRebalanceOnPoll(),
+	client := w.client(inGroup(readers, allTopics, kgo.AutoCommitInterval(time.Second), kgo.BlockRebalanceOnPoll(),
 		kgo.OnPartitionsAssigned(func(_ context.Context, _ *kgo.Client, added map[string][]int32) {
 			if len(added) > 0 {
 				assignments.Add(1)
@@ -176,7 +183,7 @@ func (w *workload) consumeInGroup(ctx context.Context, name string) {
 func (w *workload) copy(ctx context.Context, name string, random *rand.Rand) {
 	for pause.For(ctx, txnInterval) == nil {
 		session, err := kgo.NewGroupTransactSession(w.clientOptions(inGroup("copiers", chain[:2],
-			kgo.TransactionalID(name), kgo.TransactionTimeout(8*time.Second))...)...)
+			kgo.TransactionalID(name), kgo.TransactionTimeout(txnTimeout))...)...)
 		if err != nil {
 			panic(err) // The options are wrong.
 		}
@@ -199,11 +206,54 @@ func (w *workload) copyOnce(ctx context.Context, session *kgo.GroupTransactSessi
 		return err
 	}
 	var sends []*send
-	outcomes := make(chan error, fetches.NumRecords())
 	for _, r := range fetches.Records() {
-		s := &send{entry: entry{place: place{copies[r.Topic], r.Partition}}, producer: name, transaction: transaction, source: string(r.Value)}
-		sends = append(sends, s)
-		w.send(session.Client(), s, func(err error) { outcomes <- err })
+		sends = append(sends, &send{entry: entry{place: place{copies[r.Topic], r.Partition}}, producer: name, transaction: transaction, source: string(r.Value)})
+	}
+	return w.sendAndEnd(ctx, session.Client(), sends, wantsCommit, session.End)
+}
+
+// transact starts afresh after an error, and now and then in the middle of a transaction, which its
+// successor must abort.
+func (w *workload) transact(ctx context.Context, name string, random *rand.Rand) {
+	for pause.For(ctx, txnInterval) == nil {
+		client := w.client(kgo.TransactionalID(name), kgo.TransactionTimeout(txnTimeout))
+		var err error
+		for err == nil && pause.For(ctx, burstInterval) == nil {
+			err = w.transactOnce(ctx, client, name, random)
+		}
+		w.note("%s ends: %v", name, err)
+		client.Close()
+	}
+}
+
+var errAbandoned = errors.New("it has left a transaction open")
+
+func (w *workload) transactOnce(ctx context.Context, client *kgo.Client, name string, random *rand.Rand) error {
+	if err := client.BeginTransaction(); err != nil {
+		return err
+	}
+	var sends []*send
+	transaction := w.unique(name + "-txn")
+	for range 2 + random.IntN(4) {
+		sends = append(sends, &send{entry: entry{place: place{spread, random.Int32N(partitions)}}, producer: name, transaction: transaction})
+	}
+	fate := random.IntN(50)
+	return w.sendAndEnd(ctx, client, sends, fate > 6, func(ctx context.Context, try kgo.TransactionEndTry) (bool, error) {
+		if fate == 0 {
+			return false, errAbandoned
+		}
+		err := client.EndTransaction(ctx, try)
+		return err == nil && try == kgo.TryCommit, err
+	})
+}
+
+// sendAndEnd aborts unless every send is acknowledged, and records the transaction's outcome.
+func (w *workload) sendAndEnd(ctx context.Context, client *kgo.Client, sends []*send, wantsCommit bool,
+	end func(context.Context, kgo.TransactionEndTry) (committed bool, err error),
+) error {
+	outcomes := make(chan error, len(sends))
+	for _, s := range sends {
+		w.send(client, s, func(err error) { outcomes <- err })
 	}
 	for range sends {
 		select {
@@ -215,7 +265,7 @@ func (w *workload) copyOnce(ctx context.Context, session *kgo.GroupTransactSessi
 	}
 	ending, cancel := context.WithTimeout(w.t.Context(), patience/3)
 	defer cancel()
-	committed, err := session.End(ending, kgo.TransactionEndTry(wantsCommit))
+	committed, err := end(ending, kgo.TransactionEndTry(wantsCommit))
 	ended := failed
 	if committed {
 		ended = done
@@ -259,8 +309,11 @@ func (w *workload) commitOffsets(ctx context.Context) {
 func (w *workload) finish() (stuck error) {
 	w.producers.stop()
 	total := 0
-	for _, entries := range w.readAll(chain[0]) {
+	for p, entries := range w.readAll(chain[0], spread) {
 		total += len(entries)
+		if p.topic == chain[0] {
+			total += len(entries) * len(copies)
+		}
 	}
 	stuck = w.retry(func(context.Context) error {
 		seen := map[string]bool{}
@@ -271,13 +324,13 @@ func (w *workload) finish() (stuck error) {
 				}
 			}
 		})
-		if len(seen) < total*len(chain) {
-			return fmt.Errorf("the readers have seen %d values of %d", len(seen), total*len(chain))
+		if len(seen) < total {
+			return fmt.Errorf("the readers have seen %d values of %d", len(seen), total)
 		}
 		return nil
 	})
 	w.consumers.stop()
-	for p, entries := range w.readAll(chain...) {
+	for p, entries := range w.readAll(allTopics...) {
 		w.history.final[p] = entries
 	}
 	return stuck
