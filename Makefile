@@ -33,7 +33,7 @@ repairs:
 chaos:
 	go test -count=1 -timeout 0 -v ./internal/chaos -run TestNothingIsLost -duration 30m $(CHAOSFLAGS)
 	go test -count=1 -v ./internal/chaos -run TestTheCheckerNotices -mutate
-	go test -count=1 -v ./broker/internal/clustertest -run TestNothingAcknowledgedIsLostWhenAllNodesLosePower -power-losses 20
+	go test -count=1 -v ./broker/internal/clustertest -run TestNothingAcknowledgedIsLostWhenAllNodesLosePower -power-clusters 10 -power-losses 4
 
 # Each fuzz target in turn, for FUZZTIME. Minimizing would take most of it.
 fuzz:

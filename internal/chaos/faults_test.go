@@ -112,7 +112,7 @@ func (n *nemesis) run(ctx context.Context) {
 	n.awaitHealed()
 }
 
-// round holds its faults for more or less than the cluster's timeouts.
+// round holds its faults for more or less than the nodes' timeouts, and now and then a transaction's.
 func (n *nemesis) round(ctx context.Context) {
 	chosen := []fault{pick(n.random, n.choices)}
 	for range n.random.IntN(4) {
@@ -137,7 +137,11 @@ func (n *nemesis) round(ctx context.Context) {
 		}
 		n.wait(ctx, 0, 500*time.Millisecond)
 	}
-	n.wait(ctx, 100*time.Millisecond, 4*time.Second)
+	longest := 4 * time.Second
+	if n.random.IntN(12) == 0 {
+		longest = 2 * txnTimeout
+	}
+	n.wait(ctx, 100*time.Millisecond, longest)
 	n.note("the faults end")
 	for _, end := range slices.Concat(outages, changes) {
 		end()

@@ -8,6 +8,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -113,8 +115,10 @@ func verifyProducerAndConsumer(c *cluster) {
 	c.mustCreate(topic)
 	h := &history{subscriptions: map[string][]string{group: {topic}}}
 	both := []string{"--bootstrap-server", strings.Join(c.seeds(), ","), "--topic", topic}
-	// With keys, it writes to every partition all the time.
-	producer := c.startTool("VerifiableProducer", slices.Concat(both, []string{"--throughput", "500", "--acks", "-1", "--repeating-keys", "30"}),
+	// By itself the producer never retries. With keys, it writes to every partition all the time.
+	config := filepath.Join(c.t.TempDir(), "producer.properties")
+	require.NoError(c.t, os.WriteFile(config, []byte("enable.idempotence=true\nretries=1000000\n"), 0o644))
+	producer := c.startTool("VerifiableProducer", slices.Concat(both, []string{"--command-config", config, "--throughput", "500", "--acks", "-1", "--repeating-keys", "30"}),
 		func(producer *tool, r report) {
 			assert.NotEqual(c.t, "producer_send_error", r.Name, r.Message)
 			if r.Name == "producer_send_success" {

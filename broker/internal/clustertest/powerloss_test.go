@@ -21,7 +21,10 @@ import (
 	"github.com/strake/strake/internal/vfs/simfs"
 )
 
-var powerLosses = flag.Int("power-losses", 2, "how often each cluster on the simulated disk loses power")
+var (
+	powerLosses   = flag.Int("power-losses", 2, "how often each cluster on the simulated disk loses power under load")
+	powerClusters = flag.Int("power-clusters", 2, "how many such clusters there are")
+)
 
 // A grid has all of a cluster's directories on one simulated disk, so that they lose power at one step.
 type grid struct {
@@ -35,27 +38,52 @@ type grid struct {
 }
 
 func TestNothingAcknowledgedIsLostWhenAllNodesLosePower(t *testing.T) {
-	for seed, name := range []string{"in a volume", "with each log alone"} {
-		t.Run(name, func(t *testing.T) {
+	for seed := range *powerClusters {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			g := &grid{cluster: newCluster(t, 3), disk: simfs.New(1), random: rand.New(rand.NewPCG(uint64(seed), 0)), offsets: map[string]int64{}}
 			for _, n := range g.nodes {
 				n.opts.Catalog.Log.SegmentBytes = 4 << 10
 				n.opts.Catalog.Volume.JournalBytes = 64 << 10
-				if seed == 1 {
+				if seed%2 == 1 {
 					n.opts.Catalog.Volume = nil
 				}
 			}
+			g.failWhileStarting()
 			g.powerUp()
 			g.create("records", 1)
 			g.create("pairs", 2)
 			for round := range *powerLosses {
 				g.workUntilPowerFails(round)
+				if round%2 == 1 {
+					g.failWhileStarting()
+				}
 				g.powerUp()
 			}
 			g.verify()
 			t.Logf("%d records, %d commits, %d aborts and %d topics", len(g.records), len(g.committed), len(g.aborted), len(g.topics))
 		})
 	}
+}
+
+// failWhileStarting cuts the power at a random step of the founding or the recovery, or else at its end.
+func (g *grid) failWhileStarting() {
+	defer g.disk.Mount()()
+	g.disk.DieAt(1 + g.random.IntN(1<<(5+g.random.IntN(5))))
+	for id, n := range g.nodes {
+		var err error
+		n.Server, err = server.Start(g.disk.Path(fmt.Sprint("node-", id)), n.opts)
+		if !g.disk.Dead() {
+			require.NoError(g.t, err, "node %d", id)
+		}
+	}
+	eventually(g.t, "the power to fail, or a node to be ready", func() bool {
+		ctx, cancel := context.WithTimeout(g.t.Context(), time.Millisecond)
+		defer cancel()
+		return g.disk.Dead() || g.nodes[1].AwaitReady(ctx) == nil
+	})
+	g.disk.Kill()
+	g.closeAll()
+	g.disk = g.disk.Crash(g.random.Uint64())
 }
 
 func (g *grid) powerUp() {
