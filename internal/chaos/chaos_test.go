@@ -113,8 +113,8 @@ func runSeed(ctx context.Context, t *testing.T, binary string, seed uint64, leng
 	r.suffer(ctx, length)
 	var meanwhile tally
 	r.history.change(func() { meanwhile = tallyOf(r.history) })
-	assert.NoError(t, r.finish(), "the clients do not catch up")
-	if found := check(r.history); len(found) > 0 {
+	assert.NoError(t, r.catchUp(), "the clients do not catch up")
+	if found := check(r.finish()); len(found) > 0 {
 		t.Errorf("the checker has found:\n%v", found)
 	}
 	work, faults = tallyOf(r.history), r.nemesis.counts
@@ -188,11 +188,8 @@ func TestTheCheckerNoticesABrokerThatDoesNotWaitForItsFollowers(t *testing.T) {
 	require.NoError(t, os.WriteFile(overlay, replacements, 0o644))
 
 	r := startRun(t, build(t, "-overlay", overlay), 1, []string{"partition"})
-	r.suffer(t.Context(), 40*time.Second)
-	if err := r.finish(); err != nil {
-		t.Log(err)
-	}
-	found := check(r.history)
+	r.suffer(t.Context(), time.Minute)
+	found := check(r.finish())
 	t.Logf("after %d faults the checker has found:\n%v", tally(r.nemesis.counts).sum(), found)
 	require.NotEmpty(t, found[lostWrite])
 }

@@ -68,7 +68,7 @@ type workload struct {
 
 func startWorkload(c *cluster, seed uint64) *workload {
 	w := &workload{cluster: c, producers: newCrew(c.t.Context()), consumers: newCrew(c.t.Context())}
-	w.history = &history{final: map[place][]entry{}, copies: copies, subscriptions: map[string][]string{readers: allTopics}}
+	w.history = &history{copies: copies, subscriptions: map[string][]string{readers: allTopics}}
 	c.t.Cleanup(w.producers.stop)
 	c.t.Cleanup(w.consumers.stop)
 	c.mustCreate(allTopics...)
@@ -304,9 +304,9 @@ func (w *workload) commitOffsets(ctx context.Context) {
 	}
 }
 
-// finish lets the copiers and the readers catch up, stops them, and completes the history. It
-// returns an error if they have not caught up, which the checker may be able to explain.
-func (w *workload) finish() (stuck error) {
+// catchUp stops the producers, and waits for the copiers and the readers. If it fails, the checker
+// may be able to say why.
+func (w *workload) catchUp() error {
 	w.producers.stop()
 	total := 0
 	for p, entries := range w.readAll(chain[0], spread) {
@@ -315,7 +315,7 @@ func (w *workload) finish() (stuck error) {
 			total += len(entries) * len(copies)
 		}
 	}
-	stuck = w.retry(func(context.Context) error {
+	return w.retry(func(context.Context) error {
 		seen := map[string]bool{}
 		w.history.change(func() {
 			for _, p := range w.history.polls {
@@ -329,9 +329,12 @@ func (w *workload) finish() (stuck error) {
 		}
 		return nil
 	})
+}
+
+// finish stops the clients, and returns the complete history.
+func (w *workload) finish() *history {
+	w.producers.stop()
 	w.consumers.stop()
-	for p, entries := range w.readAll(allTopics...) {
-		w.history.final[p] = entries
-	}
-	return stuck
+	w.history.final = w.readAll(allTopics...)
+	return w.history
 }
