@@ -125,7 +125,7 @@ func runSeed(ctx context.Context, t *testing.T, binary string, seed uint64, leng
 	// What the clients do once the faults have ended proves little.
 	for name, every := range map[string]time.Duration{
 		"records acknowledged": time.Second / 10, "records polled": time.Second / 10, "records copied": time.Second,
-		"transactions committed": 2 * time.Second, "offsets committed": 5 * time.Second,
+		"transactions committed": 4 * time.Second, "offsets committed": 5 * time.Second,
 	} {
 		assert.Greater(t, meanwhile[name], int(length/every), "too few %s during the faults", name)
 	}

@@ -348,16 +348,21 @@ func (n *nemesis) harmReplica(harm func(victim *node, dir string) (isMended func
 	for _, p := range placesOf(allTopics...) {
 		names = append(names, p.String())
 	}
-	name, isStopped := pick(n.random, names), n.random.IntN(2) == 0
-	var holders []*node
-	n.await("moved replicas to be removed", func(context.Context) error {
-		holders = n.holders(name)
+	var name string
+	var victim *node
+	n.await("a replica with records, which is not being removed", func(context.Context) error {
+		name = pick(n.random, names)
+		holders := n.holders(name)
 		if len(holders) != replicas {
 			return fmt.Errorf("%d nodes have %s", len(holders), name)
 		}
+		victim = pick(n.random, holders)
+		if held, err := readReplica(filepath.Join(victim.data, name)); len(held) == 0 {
+			return errors.Join(err, fmt.Errorf("%s is empty", name))
+		}
 		return nil
 	})
-	victim := pick(n.random, holders)
+	isStopped := n.random.IntN(2) == 0
 	if isStopped {
 		victim.kill()
 	}
@@ -382,21 +387,21 @@ func (n *nemesis) flipBit() func() {
 	return n.harmReplica(func(_ *node, dir string) func() bool {
 		var path string
 		var batches []byte
+		var file *os.File
 		n.await("a segment with records", func(context.Context) (err error) {
 			path = pick(n.random, segments(dir))
 			batches, err = readBatches(path)
 			if len(batches) == 0 {
 				return errors.Join(err, errors.New("it is empty"))
 			}
+			file, err = os.OpenFile(path, os.O_RDWR, 0) // Compaction may have removed it.
 			return err
 		})
-		file, err := os.OpenFile(path, os.O_RDWR, 0)
-		require.NoError(n.t, err)
 		n.t.Cleanup(func() { file.Close() }) // Till then no other file can pass for it.
 		at := n.random.IntN(len(batches) / 2)
 		flipped := batches[at] ^ 1<<n.random.IntN(8)
 		n.note("byte %d of %s goes from %#x to %#x", at, path, batches[at], flipped)
-		_, err = file.WriteAt([]byte{flipped}, int64(at))
+		_, err := file.WriteAt([]byte{flipped}, int64(at))
 		require.NoError(n.t, err)
 		harmed, err := file.Stat()
 		require.NoError(n.t, err)
