@@ -158,7 +158,7 @@ func (g *grid) workUntilPowerFails(round int) {
 	work(g.client(), func(client *kgo.Client, topic string, count int64) error {
 		// Each mapping slows the simulated disk down, so few topics are made.
 		_ = pause.For(ctx, time.Duration(count-1)*200*time.Millisecond) // The call sees the context.
-		_, err := kadm.NewClient(client).CreateTopic(ctx, 1, -1, nil, topic)
+		_, err := kadm.NewClient(client).CreateTopic(ctx, 2, -1, nil, topic)
 		return keep(&g.topics, topic, err)
 	})
 	eventually(g.t, "an acknowledgement for each client", func() bool { return unserved.Load() == 0 })
@@ -207,8 +207,8 @@ func among(values, wanted []string) []string {
 }
 
 func (g *grid) verify() {
-	t, admin := g.t, g.admin()
-	last := g.produce(g.client(), "records", 0, 0, 1)[0]
+	t, client, admin := g.t, g.client(), g.admin()
+	last := g.produce(client, "records", 0, 0, 1)[0]
 	require.Equal(t, g.records, among(g.settled("records", 0, last), g.records))
 
 	require.NoError(t, writePair(soon(t), g.client(kgo.TransactionalID("pairs")), last, kgo.TryCommit))
@@ -223,6 +223,7 @@ func (g *grid) verify() {
 		require.GreaterOrEqual(t, fetched["records"][0].At, offset, group)
 	}
 	for _, topic := range g.topics {
-		g.awaitInSync(topic, 0, 3)
+		g.awaitInSync(topic, 1, 3)
+		g.produce(client, topic, 1, 0, 1)
 	}
 }
