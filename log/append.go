@@ -50,6 +50,7 @@ func (l *Log) AppendBatch(b record.Batch) (AppendInfo, error) {
 func (l *Log) SubmitBatch(b record.Batch) *Pending { return &Pending{l.appender.SubmitBatch(b)} }
 
 func init() {
+	seam.Cork = func(l any) func() { return l.(*Log).appender.Cork() }
 	seam.SubmitFromFirstSequence = func(l any, b []byte) any {
 		if leader, ok := l.(Leader); ok {
 			return &Pending{leader.leader.SubmitFromFirstSequence(b)}

@@ -10,7 +10,7 @@ import "github.com/strake/strake/record"
 func (w *Writer) Extend(head record.Batch, rest []byte, modTime int64) bool {
 	t := &w.staged
 	position, size := t.Size, int64(len(head)+len(rest))
-	if !w.pager.IsMapped() || w.littered || size >= largeWrite || position+size > w.space.End() || position < w.trickleEnd.Load() ||
+	if !w.pager.IsMapped() || w.littered || size >= w.directFrom() || position+size > w.space.End() || position < w.trickleEnd.Load() ||
 		size != head.Size() || head.BaseOffset() != t.End || !w.Fits(size, head.LastOffset()) {
 		return false
 	}

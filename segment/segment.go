@@ -43,10 +43,13 @@ type Dir struct {
 	Rebuilt func(*Segment)
 
 	overlay vfs.FS // nil unless the files are read through a volume's journal
+	// isCrowded says that writers have no processor to spare for making pages ready.
+	isCrowded bool
 }
 
 func init() {
 	seam.ReadThrough = func(dir any, overlay vfs.FS) { dir.(*Dir).overlay = overlay }
+	seam.Crowd = func(dir any) { dir.(*Dir).isCrowded = true }
 }
 
 func (d *Dir) files() vfs.Dir {

@@ -21,6 +21,9 @@ const MaxSize = math.MaxInt32
 const (
 	// largeWrite is the size from which a system call beats a mapped copy.
 	largeWrite = 256 << 10
+	// largeInCrowd is the same where nobody else reserves space and takes the page faults. A
+	// write then fills each page once, and a mapped copy twice.
+	largeInCrowd = 2 << 10
 	// trickle is the most that a sync finds new in a log that is appended to slowly.
 	trickle = 64 << 10
 	// maxBuffered is the most that is held back for one system call.
@@ -105,7 +108,7 @@ func (d *Dir) openWriter(name string, mode vfs.Mode, capacity int64, state *tall
 	s.sent.Store(info.Size)
 	w.nextMark = max(info.Size, markInterval)
 	w.markIfDue()
-	w.pager = room.NewPager(d.files().FS, w.space)
+	w.pager = room.NewPager(d.files().FS, w.space, d.isCrowded)
 	return w, nil
 }
 
@@ -136,12 +139,13 @@ func (w *Writer) Stage(head record.Batch, rest []byte) error {
 		return fmt.Errorf("a batch of %d bytes at offset %d does not fit %s", size, head.BaseOffset(), w.segment.Path())
 	}
 	err := w.scrub()
-	if err == nil && size < largeWrite && position+size > w.space.End() {
+	isDirect := size >= w.directFrom()
+	if err == nil && !isDirect && position+size > w.space.End() {
 		err = w.space.Reserve(position + size)
 	}
 	switch {
 	case err != nil:
-	case w.Buffered && size < largeWrite:
+	case size < largeWrite && (w.Buffered || isDirect || w.buffer != nil):
 		err = w.gather(head, rest)
 	case size >= largeWrite || position < w.trickleEnd.Load():
 		err = w.writeThrough(head, rest)
@@ -152,6 +156,14 @@ func (w *Writer) Stage(head record.Batch, rest []byte) error {
 		w.staged.add(head)
 	}
 	return err
+}
+
+// directFrom returns the size from which a batch is written with no space reserved.
+func (w *Writer) directFrom() int64 {
+	if w.segment.dir.isCrowded {
+		return largeInCrowd
+	}
+	return largeWrite
 }
 
 // StageAbort notes that the batch just staged aborts a transaction.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"math"
+	"runtime"
 
 	"github.com/spf13/cobra"
 
@@ -110,6 +111,9 @@ func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 	if err := s.cluster.apply(cmd, &s.options); err != nil {
 		return err
 	}
+	// The broker's heap is so small that the collector would run many times a second. This is
+	// never touched, and so takes no memory itself.
+	defer runtime.KeepAlive(make([]byte, 32<<20))
 	nodes, err := s.start(cmd.Context(), dir)
 	switch {
 	case errors.Is(err, log.ErrInvalidOptions):

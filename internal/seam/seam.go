@@ -51,3 +51,12 @@ type Span struct {
 // the high watermark passes their markers. They ascend in both fields, and never change. The state
 // must not be staging. Package txn sets it.
 var Finished func(state any) []Span
+
+// Crowd tells a *segment.Dir, which has no writer yet, that it is one of many that share the
+// processors and whose appends are synced elsewhere. Package segment sets it.
+var Crowd func(dir any)
+
+// Cork holds back the appends that are submitted to a *log.Log in a volume until uncork is called,
+// so that they share a sync. Meanwhile the caller waits for nothing of the log's. It returns nil if
+// there is nothing to gain. Package log sets it.
+var Cork func(log any) (uncork func())

@@ -65,27 +65,31 @@ type production struct {
 }
 
 func (n *Node) produce(ctx context.Context, req *kmsg.ProduceRequest) (kmsg.Response, error) {
-	return n.beginProduce(ctx, req).finish(ctx)
+	return n.beginProduce(ctx, req, nil).finish(ctx)
 }
 
 // beginProduce submits many batches before it waits for any, so that their partitions
 // share a sync, or sync at once.
-func (n *Node) beginProduce(ctx context.Context, req *kmsg.ProduceRequest) production {
+func (n *Node) beginProduce(ctx context.Context, req *kmsg.ProduceRequest, held *corks) production {
 	count := 0
 	for _, t := range req.Topics {
 		count += len(t.Partitions)
 	}
 	submissions := make([]submission, 0, count)
 	settled, costly, limit := 0, 0, n.maxPending()
+	if req.TransactionID != nil { // The coordinator may be waiting for a marker.
+		held.release()
+	}
 	admitted := n.admit(ctx, req)
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			s := n.submit(req, producedTo(req, t), p, admitted)
+			s := n.submit(req, producedTo(req, t), p, admitted, held)
 			submissions = append(submissions, s)
 			if count > maxPending && s.isCostly() {
 				costly++
 			}
 			if len(submissions)-settled == limit || costly == maxPending {
+				held.release()
 				settle(ctx, submissions[settled:])
 				settled, costly = len(submissions), 0
 			}
@@ -137,7 +141,7 @@ func producedTo(req *kmsg.ProduceRequest, t kmsg.ProduceRequestTopic) lead.Topic
 	return lead.Topic{Name: t.Topic, ID: t.TopicID, ByID: req.Version >= 13}
 }
 
-func (n *Node) submit(req *kmsg.ProduceRequest, topic lead.Topic, p kmsg.ProduceRequestTopicPartition, admitted admission) submission {
+func (n *Node) submit(req *kmsg.ProduceRequest, topic lead.Topic, p kmsg.ProduceRequestTopicPartition, admitted admission, held *corks) submission {
 	if req.Version < 3 {
 		return submission{err: kerr.UnsupportedVersion}
 	}
@@ -164,6 +168,7 @@ func (n *Node) submit(req *kmsg.ProduceRequest, topic lead.Topic, p kmsg.Produce
 	if err := admitted.check(leader, batch); err != nil {
 		return submission{err: err}
 	}
+	held.add(leader.Log)
 	s := submission{log: leader.Log, transactional: batch.IsTransactional()}
 	switch fromFirst := isBeginning || admitted.needsFirstSequence(batch); {
 	case leader.IsReplicated() && fromFirst:

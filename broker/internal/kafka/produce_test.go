@@ -35,7 +35,7 @@ func TestPendingBatchesAreNotKeptDecompressed(t *testing.T) {
 	before := liveBytes()
 	var submissions []submission
 	for range batches {
-		submissions = append(submissions, n.submit(&kmsg.ProduceRequest{Version: 8}, lead.Named("t"), kmsg.ProduceRequestTopicPartition{Records: b}, admission{}))
+		submissions = append(submissions, n.submit(&kmsg.ProduceRequest{Version: 8}, lead.Named("t"), kmsg.ProduceRequestTopicPartition{Records: b}, admission{}, nil))
 	}
 	held := liveBytes() - before
 	settle(t.Context(), submissions)

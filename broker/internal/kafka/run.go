@@ -12,6 +12,8 @@ import (
 	"github.com/strake/strake/broker/internal/budget"
 	"github.com/strake/strake/broker/internal/inbound"
 	"github.com/strake/strake/broker/internal/wire"
+	"github.com/strake/strake/internal/seam"
+	"github.com/strake/strake/log"
 )
 
 // maxRun is above the five requests that a producer has in flight.
@@ -22,7 +24,34 @@ const maxRun = 8
 // answers them. A run never waits for a request, so a lone one is not held up.
 type run struct {
 	requests []runRequest
+	corks    corks
 	answers  bytes.Buffer
+}
+
+// corks hold back the logs that a run submits to. The first batch for a log would otherwise take a
+// sync by itself, and the others wait for the next. They are released before the run waits for
+// anything. With a nil receiver nothing is held.
+type corks struct{ uncork []func() }
+
+func (c *corks) add(l *log.Log) {
+	if c == nil {
+		return
+	}
+	if uncork := seam.Cork(l); uncork != nil {
+		c.uncork = append(c.uncork, uncork)
+	}
+}
+
+func (c *corks) release() {
+	if c == nil {
+		return
+	}
+	held := c.uncork
+	c.uncork = c.uncork[:0]
+	for _, uncork := range held {
+		uncork()
+	}
+	clear(held)
 }
 
 type runRequest struct {
@@ -45,9 +74,11 @@ func (c *connection) produceRun(ctx context.Context, first wire.Request) (err er
 	r := &c.run
 	defer r.clear()
 	for req, more := first, true; more; {
-		r.begin(ctx, c.node, req)
+		limited, cancel := c.node.scope.limit(ctx, req.Body)
+		r.requests = append(r.requests, runRequest{Request: req, ctx: limited, cancel: cancel})
 		req, more, err = c.readArrived()
 	}
+	r.begin(c.node)
 	var failure error
 	for _, req := range r.requests {
 		resp, err := req.finish(req.ctx)
@@ -60,9 +91,16 @@ func (c *connection) produceRun(ctx context.Context, first wire.Request) (err er
 	return cmp.Or(c.sendAnswers(), failure, err)
 }
 
-func (r *run) begin(ctx context.Context, n *Node, req wire.Request) {
-	ctx, cancel := n.scope.limit(ctx, req.Body)
-	r.requests = append(r.requests, runRequest{req, n.beginProduce(ctx, req.Body.(*kmsg.ProduceRequest)), ctx, cancel})
+func (r *run) begin(n *Node) {
+	var held *corks
+	if len(r.requests) > 1 {
+		held = &r.corks
+	}
+	defer held.release()
+	for i := range r.requests {
+		req := &r.requests[i]
+		req.production = n.beginProduce(req.ctx, req.Body.(*kmsg.ProduceRequest), held)
+	}
 }
 
 func (r *run) addAnswer(req wire.Request, resp kmsg.Response) error {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/strake/strake/internal/epoch"
 	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/commit"
 	"github.com/strake/strake/log/internal/cursor"
@@ -175,6 +176,7 @@ func Open(dir *load.Dir, found *load.Result, v *view.View, m *manifest.Manifest,
 	}
 	if seat.Journal != nil {
 		a.member = seat.Journal.Join(seat.Joins.Incarnation, a)
+		seam.Crowd(dir.Segments)
 	}
 	a.cursors = cursor.New(dir.Dir, v, m, a.member, events)
 	a.cursors.SetPolicy(config.Sync)

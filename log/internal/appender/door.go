@@ -110,17 +110,22 @@ func (a *Appender) commit(group []*request) {
 			r.err = r.change()
 			continue
 		}
-		if a.stage.added.Batches == 0 {
-			r.err = a.catchUp()
-		}
-		if r.err == nil {
-			r.err = a.stageRequest(r)
-		}
-		if r.err == nil {
-			a.stage.requests = append(a.stage.requests, r)
-		}
+		a.stageNext(r)
 	}
 	_ = a.settle()
+}
+
+// stageNext adds an append to the stage, or gives it its error.
+func (a *Appender) stageNext(r *request) {
+	if a.stage.added.Batches == 0 {
+		r.err = a.catchUp()
+	}
+	if r.err == nil {
+		r.err = a.stageRequest(r)
+	}
+	if r.err == nil {
+		a.stage.requests = append(a.stage.requests, r)
+	}
 }
 
 // leave releases the lock. It must be deferred.

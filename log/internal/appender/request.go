@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/strake/strake/log/internal/coarse"
 	"github.com/strake/strake/log/internal/latency"
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/txn"
@@ -35,7 +36,7 @@ const AnyOffset = -1
 type request struct {
 	job
 	buffer []byte
-	clock  coarseClock
+	clock  coarse.Clock
 	uses   uint
 }
 
@@ -77,7 +78,7 @@ func (a *Appender) newRequest(from origin) *request {
 	const latencySample = 64
 	r := requests.Get().(*request)
 	r.config, r.origin, r.expectedOffset = a.config.Load(), from, AnyOffset
-	r.now = r.clock.now(r.config)
+	r.now = r.clock.Now(r.config.Clock)
 	r.uses++
 	// Two more readings of the clock would slow an unsynced append by a third.
 	if r.config.Sync == 0 || r.uses%latencySample == 0 {
@@ -103,25 +104,6 @@ func (r *request) finish(durations *latency.Histogram) (Info, error) {
 	}
 	requests.Put(r)
 	return info, err
-}
-
-// A coarseClock is [Config.Now] for one goroutine in a hurry. Until the millisecond
-// ends it reads only the monotonic clock, where time.Now reads two.
-type coarseClock struct {
-	read  time.Time
-	holds time.Duration
-	ms    int64
-}
-
-func (c *coarseClock) now(config *Config) int64 {
-	if config.Clock != nil {
-		return config.Now()
-	}
-	if age := time.Since(c.read); age < 0 || age >= c.holds {
-		c.read = time.Now()
-		c.ms, c.holds = c.read.UnixMilli(), time.Millisecond-time.Duration(c.read.Nanosecond())%time.Millisecond
-	}
-	return c.ms
 }
 
 // Append adds records as one batch, if the log ends at offset or that is [AnyOffset].

@@ -2,6 +2,7 @@ package appender
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/strake/strake/log/internal/commit"
 	"github.com/strake/strake/log/internal/journal"
@@ -13,19 +14,52 @@ import (
 
 // trySuspend reports false, with nothing changed, unless the log is ready for that.
 func (a *Appender) trySuspend(r *request) (ticket commit.Ticket, taken bool) {
-	if !a.journals(r.config) || len(r.batch) >= maxDraft || !a.mu.TryLock() {
+	if !a.lockToSuspend(r) {
 		return 0, false
 	}
-	if !a.parked && !a.isBehind() && a.Err() == nil {
-		ticket, taken = a.queue.Hold()
-	}
-	if !taken {
+	ticket, taken = a.queue.Hold()
+	if taken {
+		a.suspend(r)
+	} else {
 		a.mu.Unlock()
-		return 0, false
 	}
+	return ticket, taken
+}
+
+// Cork is that of package seam.
+func (a *Appender) Cork() (uncork func()) {
+	if !a.journals(a.config.Load()) {
+		return nil
+	}
+	if _, isHeld := a.queue.Hold(); !isHeld {
+		return nil
+	}
+	return func() {
+		if group := a.queue.Advance(); a.lockToSuspend(group...) {
+			a.suspend(group...)
+		} else {
+			go a.queue.Finish()
+		}
+	}
+}
+
+func (a *Appender) lockToSuspend(group ...*request) bool {
+	isUnfit := func(r *request) bool { return r.change != nil || !a.journals(r.config) || len(r.batch) >= maxDraft }
+	if slices.ContainsFunc(group, isUnfit) || !a.mu.TryLock() {
+		return false
+	}
+	isReady := !a.parked && !a.isBehind() && a.Err() == nil
+	if !isReady {
+		a.mu.Unlock()
+	}
+	return isReady
+}
+
+// suspend has the lock, and the queue's present group.
+func (a *Appender) suspend(group ...*request) {
 	a.slot.Touch()
 	switch {
-	case !a.stageAlone(r):
+	case !a.stageAll(group):
 		a.reopenDoor()
 	case a.readyDraft():
 		a.suspended.Store(true)
@@ -33,14 +67,13 @@ func (a *Appender) trySuspend(r *request) (ticket commit.Ticket, taken bool) {
 	default:
 		go func() { a.resume(a.bypass()) }()
 	}
-	return ticket, true
 }
 
-// stageAlone stages and flushes a request, and reports whether it has yet to become durable.
-func (a *Appender) stageAlone(r *request) (staged bool) {
-	defer func() { a.failOnPanic(recover(), r) }()
-	if r.err = a.stageRequest(r); r.err == nil {
-		a.stage.requests = append(a.stage.requests, r)
+// stageAll stages and flushes appends, and reports whether they have yet to become durable.
+func (a *Appender) stageAll(group []*request) (staged bool) {
+	defer func() { a.failOnPanic(recover(), group...) }()
+	for _, r := range group {
+		a.stageNext(r)
 	}
 	if a.stage.added.Batches == 0 {
 		a.stage.clear()

@@ -85,8 +85,26 @@ func (q *Queue[R]) Hold() (ticket Ticket, held bool) {
 	return q.begun, true
 }
 
-// Release ends the group that Hold began.
+// Advance ends the group that Hold began, and begins one of those that have come since. The caller
+// commits them by other means and calls Release, or else calls Finish.
+func (q *Queue[R]) Advance() []R {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.through = q.begun
+	q.group, q.waiting = q.waiting, q.group[:0]
+	q.begun++
+	return q.group
+}
+
+// Finish commits the group that Advance began, and ends it.
+func (q *Queue[R]) Finish() {
+	q.commit(q.group)
+	q.Release()
+}
+
+// Release ends the group that Hold or Advance began.
 func (q *Queue[R]) Release() {
+	clear(q.group)
 	if q.endGroup() {
 		go q.drain()
 	}

@@ -152,7 +152,10 @@ func (j *Journal) Submit(r *Request, s Submitter) {
 }
 
 // Push writes what has been submitted, unless that is under way.
-func (j *Journal) Push() { j.queue.Push() }
+func (j *Journal) Push() {
+	j.lingering.Stop() // Its goroutine would only wake threads.
+	j.queue.Push()
+}
 
 func (j *Journal) commit(group []*Request) {
 	j.writeGroup(group)

@@ -11,7 +11,8 @@ const (
 	// pageStep is how much is appended between two rounds of paging. A log
 	// that gets less never starts one.
 	pageStep = 1 << 20
-	// pageAhead is how far beyond the batches pages are made ready.
+	// pageAhead is how far beyond the batches pages are made ready. One of many logs goes only a
+	// step, since it fills them slowly, and a sync writes their zeros to the disk.
 	pageAhead = 4 << 20
 	// releaseStep is how many finished bytes are let go of at once.
 	releaseStep = 32 << 20
@@ -23,6 +24,7 @@ const (
 type Pager struct {
 	fs        vfs.FS
 	space     *Space
+	ahead     int64
 	bytes     []byte
 	nextRound int64 // the position at which to ask for a round
 
@@ -37,8 +39,12 @@ type Pager struct {
 }
 
 // NewPager returns one that maps the file at the first Store.
-func NewPager(fs vfs.FS, space *Space) *Pager {
-	return &Pager{fs: fs, space: space, nextRound: space.End() + pageStep, released: space.End()}
+func NewPager(fs vfs.FS, space *Space, isOneOfMany bool) *Pager {
+	p := &Pager{fs: fs, space: space, ahead: pageAhead, nextRound: space.End() + pageStep, released: space.End()}
+	if isOneOfMany {
+		p.ahead = pageStep
+	}
+	return p
 }
 
 // IsMapped reports whether Store would make no system call.
@@ -83,7 +89,7 @@ func (p *Pager) round() {
 		return
 	}
 	position := p.position.Load()
-	goal := min(position+pageAhead, p.space.capacity)
+	goal := min(position+p.ahead, p.space.capacity)
 	// In steps, so that an append which has caught up waits for no more than one.
 	for p.populated = max(p.populated, position); p.populated < goal; {
 		from, to := p.populated, min(p.populated-p.populated%pageStep+pageStep, p.space.capacity)
