@@ -102,15 +102,6 @@ func (c *cluster) add(id int32) *node {
 	return n
 }
 
-// join starts a node that joins through another.
-func (c *cluster) join(id, through int32) *node {
-	n := c.add(id)
-	n.opts.Cluster.Join = c.nodes[through].ClusterAddr()
-	n.start()
-	n.awaitReady()
-	return n
-}
-
 func (c *cluster) awaitReady() {
 	for _, n := range c.nodes {
 		if n.Server != nil {

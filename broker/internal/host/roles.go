@@ -16,9 +16,8 @@ import (
 const (
 	// tick is how often the replicas are looked at that wait for something, and every so many ticks
 	// all are.
-	tick          = 50 * time.Millisecond
-	ticksPerRound = 20
-	restTime      = 2 * time.Second
+	tick     = 50 * time.Millisecond
+	restTime = 2 * time.Second
 	// proposeTimeout lets a newer proposal take the place of one that finds no controller.
 	proposeTimeout = 5 * time.Second
 )
@@ -65,7 +64,8 @@ func (r *roles) run(ctx context.Context) {
 			r.look(r.allSlots())
 		case <-ticker.C:
 			ticks++
-			if r.tripped.Swap(false) || ticks%ticksPerRound == 0 {
+			if r.tripped.Swap(false) || ticks >= r.ticksPerRound() {
+				ticks = 0
 				r.look(r.allSlots())
 			} else {
 				r.look(r.waitingSlots())
@@ -193,11 +193,24 @@ func (r *roles) step(s *slot, p *control.Partition) (unagreed control.Condition)
 }
 
 func (r *roles) noteWaiting(s *slot, p *control.Partition) {
-	if s.part.Load() == nil || p.Leader == r.Self && len(p.InSync) < len(p.Replicas) {
+	if s.part.Load() == nil || p.Leader == r.Self && r.hasStraggler(p) {
 		r.waiting[s] = true
 	} else {
 		delete(r.waiting, s)
 	}
+}
+
+// hasStraggler reports whether a replica is out of sync, and could be catching up.
+func (r *roles) hasStraggler(p *control.Partition) bool {
+	return len(p.InSync) < len(p.Replicas) &&
+		slices.ContainsFunc(p.Replicas, func(id int32) bool { return !slices.Contains(p.InSync, id) && r.image.CanServe(p, id) })
+}
+
+// ticksPerRound lets a node with thousands of replicas look at each less often, though still
+// several times within a follower's lag.
+func (r *roles) ticksPerRound() int {
+	const least, replicasPerTick = 20, 125
+	return max(least, min(len(r.slots)/replicasPerTick, int(r.MaxLag/3/tick)))
 }
 
 func (r *roles) apply(s *slot, state replica.State) {

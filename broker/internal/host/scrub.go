@@ -12,9 +12,11 @@ import (
 )
 
 const (
-	// scrubPause lies between two logs, and stands for the cost of opening one. Between two passes
-	// over them all lies the time that passBytes would take, up to passPause.
+	// scrubPause is the shortest pause. Opening a log counts as reading logBytes, up to logPause. Between
+	// two passes over them all lies the time that passBytes would take, up to passPause.
 	scrubPause = 50 * time.Millisecond
+	logBytes   = 512 << 10
+	logPause   = 250 * time.Millisecond
 	passBytes  = 20 << 20
 	passPause  = 5 * time.Second
 )
@@ -29,7 +31,7 @@ func (h *Host) scrub(ctx context.Context) {
 				continue
 			}
 			for _, l := range p.logs {
-				if pause.For(ctx, scrubPause) != nil {
+				if pause.For(ctx, min(max(h.scrubTime(logBytes), scrubPause), logPause)) != nil {
 					return
 				}
 				h.scrubLog(ctx, s, p, l)

@@ -120,8 +120,10 @@ func (a *Appender) stageNext(r *request) {
 	if a.stage.added.Batches == 0 {
 		r.err = a.catchUp()
 	}
-	if r.err == nil {
-		r.err = a.stageRequest(r)
+	if r.err == nil && r.origin == fromLeader {
+		r.err = a.stageReplica(r)
+	} else if r.err == nil {
+		r.err = a.stageBatch(r)
 	}
 	if r.err == nil {
 		a.stage.requests = append(a.stage.requests, r)

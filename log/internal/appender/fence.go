@@ -15,9 +15,13 @@ type role struct {
 	fenced bool
 }
 
-// BecomeLeader begins a leader epoch at the log's end.
+// BecomeLeader begins a leader epoch at the log's end. A parked log stays so, since a failover
+// may reach thousands.
 func (a *Appender) BecomeLeader(leaderEpoch int32) error {
-	return a.callEvenIfFull(func() error {
+	return a.callParked(func() error {
+		if err := a.catchUpIfRoom(); err != nil {
+			return err
+		}
 		if leaderEpoch < a.leaderEpoch {
 			return fmt.Errorf("%w: %d is below %d", ErrStaleEpoch, leaderEpoch, a.leaderEpoch)
 		}

@@ -25,13 +25,6 @@ type stage struct {
 	early, shown bool
 }
 
-func (a *Appender) stageRequest(r *request) error {
-	if r.origin == fromLeader {
-		return a.stageReplica(r)
-	}
-	return a.stageBatch(r)
-}
-
 // stageBatch gives one batch its offsets, as a leader.
 func (a *Appender) stageBatch(r *request) error {
 	b, first := r.batch, a.end()
@@ -235,7 +228,9 @@ func (a *Appender) publish() {
 	a.tail.Set(end, a.highWatermarkAt(end), a.producers, a.epochs)
 	a.tail.Journaled, a.tail.Growth = a.journaled, a.growth()
 	a.view.Publish(&a.tail, a.active, a.stage.added, a.appendedAt)
-	a.announce()
+	if !a.parked {
+		a.announce()
+	}
 }
 
 func (a *Appender) announce() {

@@ -28,10 +28,7 @@ func (a *Appender) trySuspend(r *request) (ticket commit.Ticket, taken bool) {
 
 // Cork is that of package seam.
 func (a *Appender) Cork() (uncork func()) {
-	if !a.journals(a.config.Load()) {
-		return nil
-	}
-	if _, isHeld := a.queue.Hold(); !isHeld {
+	if !a.journals(a.config.Load()) || !a.queue.TryHold() {
 		return nil
 	}
 	return func() {

@@ -85,6 +85,12 @@ func (q *Queue[R]) Hold() (ticket Ticket, held bool) {
 	return q.begun, true
 }
 
+// TryHold is Hold for a group that has no request.
+func (q *Queue[R]) TryHold() bool {
+	_, held := q.Hold()
+	return held
+}
+
 // Advance ends the group that Hold began, and begins one of those that have come since. The caller
 // commits them by other means and calls Release, or else calls Finish.
 func (q *Queue[R]) Advance() []R {
