@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math/rand/v2"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -50,6 +51,36 @@ func TestCorkedBatchesOfAnySizeShareASyncAndOutliveAPowerLoss(t *testing.T) {
 		requireValuesAfter(t, disk.Crash(random.Uint64()), opts, values)
 	}
 	require.Less(t, v.Stats().SyncLatency.Count, int64(rounds*3/2))
+}
+
+// A leader sets the high watermark under a lock that its producers need, and on a log that is in
+// trouble that call takes its turn among the appends.
+func TestACallThatWaitsForACorkedLogDoesNotWaitForTheUncorking(t *testing.T) {
+	disk := simfs.New(1)
+	defer disk.Mount()()
+	v, err := log.OpenVolume(disk.Path("v"), log.VolumeOptions{JournalBytes: 1 << 20})
+	require.NoError(t, err)
+	defer v.Close()
+	l, err := v.Open("p-0", log.Options{Mode: log.Replicated})
+	require.NoError(t, err)
+	uncork := seam.Cork(l)
+	require.NotNil(t, uncork)
+	defer uncork()
+
+	b, err := record.AppendBatch(nil, record.Encoding{}, record.Record{Value: []byte("held")})
+	require.NoError(t, err)
+	pending := l.SubmitBatch(b)
+	ended := make(chan error, 1)
+	go func() { ended <- l.SetHighWatermark(1) }() // which is above the log's end so far
+	select {
+	case err := <-ended:
+		require.NoError(t, err)
+	case <-time.After(30 * time.Second):
+		require.FailNow(t, "the call waits for the cork")
+	}
+	_, err = pending.Wait()
+	require.NoError(t, err)
+	require.EqualValues(t, 1, l.Offsets().HighWatermark)
 }
 
 func requireValuesAfter(t *testing.T, disk *simfs.FS, opts log.Options, values [][]byte) {

@@ -57,6 +57,6 @@ var Finished func(state any) []Span
 var Crowd func(dir any)
 
 // Cork holds back the appends that are submitted to a *log.Log in a volume until uncork is called,
-// so that they share a sync. Meanwhile the caller waits for nothing of the log's. It returns nil if
-// there is nothing to gain. Package log sets it.
+// so that they share a sync. Meanwhile the caller waits for none of them. A call that waits its turn at
+// the log ends the holding early. It returns nil if there is nothing to gain. Package log sets it.
 var Cork func(log any) (uncork func())

@@ -28,15 +28,17 @@ func (a *Appender) trySuspend(r *request) (ticket commit.Ticket, taken bool) {
 
 // Cork is that of package seam.
 func (a *Appender) Cork() (uncork func()) {
-	if !a.journals(a.config.Load()) || !a.queue.TryHold() {
+	if !a.journals(a.config.Load()) || !a.queue.Cork(a.startCorked) {
 		return nil
 	}
-	return func() {
-		if group := a.queue.Advance(); a.lockToSuspend(group...) {
-			a.suspend(group...)
-		} else {
-			go a.queue.Finish()
-		}
+	return a.queue.Uncork
+}
+
+func (a *Appender) startCorked() {
+	if group := a.queue.Advance(); a.lockToSuspend(group...) {
+		a.suspend(group...)
+	} else {
+		go a.queue.Finish()
 	}
 }
 

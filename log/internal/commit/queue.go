@@ -21,6 +21,8 @@ type Queue[R any] struct {
 	// ended wakes the odd groups or the even, since at most two are outstanding.
 	ended [2]sync.Cond
 	busy  atomic.Bool // some goroutine is committing, and will look at waiting again
+	// uncork is nil unless the queue is corked.
+	uncork func()
 
 	group []R // belongs to that goroutine
 }
@@ -36,9 +38,10 @@ func NewQueue[R any](commit func([]R)) *Queue[R] {
 func (q *Queue[R]) Busy() bool { return q.busy.Load() }
 
 // Do returns once r has been committed. If the queue is idle, that happens on
-// the calling goroutine.
+// the calling goroutine. It takes out any cork, whose owner may be waiting for the caller.
 func (q *Queue[R]) Do(r R) {
 	if ticket, lead := q.enter(r); !lead {
+		q.Uncork()
 		q.Wait(ticket)
 	} else if q.commitGroup() {
 		go q.drain() // the caller has its answer and should not serve the others
@@ -75,23 +78,38 @@ func (q *Queue[R]) Push() {
 
 // Hold begins a group that the caller commits by other means, if the queue is idle. Later
 // requests wait until some goroutine calls Release.
-func (q *Queue[R]) Hold() (ticket Ticket, held bool) {
+func (q *Queue[R]) Hold() (ticket Ticket, held bool) { return q.hold(nil) }
+
+// Cork is Hold for a group with no request, which lets the next one fill. The first Uncork or Do
+// then calls uncork, which goes on with Advance.
+func (q *Queue[R]) Cork(uncork func()) bool {
+	_, held := q.hold(uncork)
+	return held
+}
+
+func (q *Queue[R]) hold(uncork func()) (ticket Ticket, held bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if len(q.waiting) > 0 || q.busy.Swap(true) {
 		return 0, false
 	}
 	q.begun++
+	q.uncork = uncork
 	return q.begun, true
 }
 
-// TryHold is Hold for a group that has no request.
-func (q *Queue[R]) TryHold() bool {
-	_, held := q.Hold()
-	return held
+// Uncork takes out the cork, if there is one.
+func (q *Queue[R]) Uncork() {
+	q.mu.Lock()
+	uncork := q.uncork
+	q.uncork = nil
+	q.mu.Unlock()
+	if uncork != nil {
+		uncork()
+	}
 }
 
-// Advance ends the group that Hold began, and begins one of those that have come since. The caller
+// Advance ends the group that Cork began, and begins one of those that have come since. The caller
 // commits them by other means and calls Release, or else calls Finish.
 func (q *Queue[R]) Advance() []R {
 	q.mu.Lock()
