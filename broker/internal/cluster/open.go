@@ -194,19 +194,16 @@ func (m *Member) connect() (err error) {
 	m.link = link.New(link.Config{Listener: m.listener, TLS: m.config.TLS, Roster: roster, Logger: m.logger, Refused: m.refused})
 	q, err := quorum.Start(quorum.Config{
 		Dir: m.file.dir.Join(layout.RaftDir), Link: m.link, Voters: stored.FirstVoters, MustExist: stored.Registered,
-		Lease: m.config.Lease, PreferredInterval: m.config.PreferredInterval, Logger: m.logger, Fail: m.fail, WithRoom: m.file.spare.spendOn,
+		Lease: m.config.Lease, PreferredInterval: m.config.PreferredInterval, Logger: m.logger, WithRoom: m.file.spare.spendOn,
+		Fail: func(err error) { m.fail(m.adviseOnRaft(err)) },
 	})
 	if errors.Is(err, quorum.ErrForgotten) {
 		err = fmt.Errorf("%w, with its votes; remove node %d from the cluster, and have it --join", err, m.self.ID)
 		m.refused(err)
 	}
-	if errors.Is(err, log.ErrCorrupt) {
-		// As text, since no repair is the remedy.
-		return fmt.Errorf("%s; delete %s, remove node %d with 'strake cluster remove', and start it with --join",
-			err.Error(), m.file.dir.Join(layout.RaftDir), m.self.ID)
-	} else if err != nil {
+	if err != nil {
 		// Raft does not pass on why it could not restore a snapshot.
-		return cmp.Or(context.Cause(m.failed), err)
+		return cmp.Or(context.Cause(m.failed), m.adviseOnRaft(err))
 	}
 	m.quorum.Store(q)
 	m.Host = host.New(host.Config{
@@ -215,4 +212,13 @@ func (m *Member) connect() (err error) {
 	})
 	m.handleCalls()
 	return nil
+}
+
+// adviseOnRaft returns damage as text, since no repair is the remedy.
+func (m *Member) adviseOnRaft(err error) error {
+	if !errors.Is(err, log.ErrCorrupt) {
+		return err
+	}
+	return fmt.Errorf("%s; delete %s, remove node %d with 'strake cluster remove', and start it with --join",
+		err.Error(), m.file.dir.Join(layout.RaftDir), m.self.ID)
 }

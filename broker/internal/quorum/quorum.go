@@ -118,6 +118,9 @@ func (q *Quorum) startRaft() error {
 			return err
 		}
 	}
+	if err := store.checkReplay(snapshots); err != nil {
+		return err
+	}
 	q.raft, err = raft.NewRaft(c, q.machine, store, store, snapshots, q.transport)
 	q.transport.raft.Store(q.raft)
 	return err

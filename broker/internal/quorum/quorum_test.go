@@ -1,10 +1,14 @@
 package quorum
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"io"
 	"log/slog"
 	"net"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -24,16 +28,32 @@ type trio struct {
 	t     *testing.T
 	nodes map[int32]link.Identity
 	dirs  map[int32]string
+	fail  func(error)
 }
 
-func (c *trio) start(id int32) (q *Quorum, stop func()) {
+func newTrio(t *testing.T) *trio {
+	t.Parallel()
+	c := &trio{t, map[int32]link.Identity{}, map[int32]string{}, func(err error) { t.Error(err) }}
+	for id := int32(1); id <= 3; id++ {
+		c.nodes[id], c.dirs[id] = link.Identity{Node: id, Address: ports.Free(t)}, t.TempDir()
+	}
+	return c
+}
+
+func (c *trio) config(id int32) Config {
 	listener, err := net.Listen("tcp", c.nodes[id].Address)
 	require.NoError(c.t, err)
 	logger := slog.New(slog.DiscardHandler)
-	fail := func(err error) { c.t.Error(err) }
 	roster := link.NewRoster(c.nodes[id], c.nodes, func(map[int32]link.Identity) {})
-	l := link.New(link.Config{Listener: listener, Roster: roster, Logger: logger, Refused: fail})
-	q, err = Start(Config{Dir: c.dirs[id], Link: l, Voters: []int32{1, 2, 3}, Lease: time.Hour, PreferredInterval: time.Hour, Logger: logger, Fail: fail})
+	l := link.New(link.Config{Listener: listener, Roster: roster, Logger: logger, Refused: c.fail})
+	c.t.Cleanup(l.Close)
+	return Config{Dir: c.dirs[id], Link: l, Voters: []int32{1, 2, 3}, Lease: time.Hour, PreferredInterval: time.Hour, Logger: logger, Fail: c.fail}
+}
+
+func (c *trio) start(id int32) (q *Quorum, stop func()) {
+	config := c.config(id)
+	l := config.Link
+	q, err := Start(config)
 	require.NoError(c.t, err)
 	l.Serve()
 	stop = sync.OnceFunc(func() {
@@ -45,12 +65,9 @@ func (c *trio) start(id int32) (q *Quorum, stop func()) {
 }
 
 func TestANodeCatchesUpByASnapshotAndRestartsFromIt(t *testing.T) {
+	c := newTrio(t)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	c := &trio{t, map[int32]link.Identity{}, map[int32]string{}}
-	for id := int32(1); id <= 3; id++ {
-		c.nodes[id], c.dirs[id] = link.Identity{Node: id, Address: ports.Free(t)}, t.TempDir()
-	}
 	one, stopOne := c.start(1)
 	two, stopTwo := c.start(2)
 	reserve := func(q *Quorum) *control.Image {
@@ -75,6 +92,8 @@ func TestANodeCatchesUpByASnapshotAndRestartsFromIt(t *testing.T) {
 	require.Equal(t, "c", want.ClusterID)
 	require.GreaterOrEqual(t, want.NextProducerID, int64(30))
 	require.NotEqual(t, "0", three.raft.Stats()["last_snapshot_index"])
+	_, err = one.Sync(ctx) // so that it has entries after its snapshot
+	require.NoError(t, err)
 
 	stopOne()
 	stopTwo()
@@ -83,6 +102,45 @@ func TestANodeCatchesUpByASnapshotAndRestartsFromIt(t *testing.T) {
 	require.Equal(t, "c", three.Image().ClusterID, "before any other node is back")
 	c.start(2)
 	require.GreaterOrEqual(t, reserve(three).NextProducerID, want.NextProducerID+10)
+
+	require.NoError(t, os.RemoveAll(filepath.Join(c.dirs[1], snapshotDir)))
+	_, err = Start(c.config(1))
+	require.ErrorContains(t, err, "so is the snapshot")
+}
+
+func TestADamagedEntryStopsANodeWithTheReasonAndKeepsItFromStarting(t *testing.T) {
+	c := newTrio(t)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	failed, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	c.fail = fail
+	one, stopOne := c.start(1)
+	_, stopTwo := c.start(2)
+	_, err := one.Propose(ctx, control.Command{Forgotten: control.Forgotten{"to be damaged": {}}})
+	require.NoError(t, err)
+	_, err = one.Sync(ctx)
+	require.NoError(t, err)
+	stopOne()
+	stopTwo()
+
+	// After a start, Raft reads the entry again only once a majority is back.
+	_, stopOne = c.start(1)
+	paths, err := filepath.Glob(filepath.Join(c.dirs[1], "entries", "*.log"))
+	require.NoError(t, err)
+	stored, err := os.ReadFile(paths[0])
+	require.NoError(t, err)
+	file, err := os.OpenFile(paths[0], os.O_WRONLY, 0)
+	require.NoError(t, err)
+	_, err = file.WriteAt([]byte("X"), int64(bytes.Index(stored, []byte("to be damaged"))))
+	require.NoError(t, errors.Join(err, file.Close()))
+	c.start(2)
+	<-failed.Done()
+	require.ErrorIs(t, context.Cause(failed), log.ErrCorrupt)
+	stopOne()
+
+	_, err = Start(c.config(1))
+	require.ErrorIs(t, err, log.ErrCorrupt)
 }
 
 func TestANodeStopsAtAStateThatItCannotRead(t *testing.T) {

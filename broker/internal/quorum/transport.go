@@ -2,12 +2,10 @@ package quorum
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"net"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,8 +13,6 @@ import (
 
 	"github.com/strake/strake/broker/internal/link"
 	"github.com/strake/strake/internal/pause"
-	"github.com/strake/strake/log"
-	"github.com/strake/strake/log/raftstore"
 )
 
 const retryDelay = 100 * time.Millisecond
@@ -124,36 +120,4 @@ type notifyingConn struct {
 func (c notifyingConn) Close() error {
 	defer c.closed()
 	return c.Conn.Close()
-}
-
-// A steadyStore keeps trouble with the disk from Raft, which panics if it cannot store its term.
-type steadyStore struct {
-	*raftstore.Store
-	quorum *Quorum
-}
-
-// SetUint64 waits for room. Once the quorum is closing no answer leaves the node, so that a term
-// which is not stored is as if it had never come.
-func (s steadyStore) SetUint64(key []byte, value uint64) error {
-	warn := sync.OnceFunc(func() { s.quorum.config.Logger.Error("cannot store Raft's term, and will keep trying") })
-	for s.write(func() error { return s.Store.SetUint64(key, value) }) != nil && pause.For(s.quorum.ctx, retryDelay) == nil {
-		warn()
-	}
-	return nil
-}
-
-func (s steadyStore) Set(key, value []byte) error {
-	return s.write(func() error { return s.Store.Set(key, value) })
-}
-
-func (s steadyStore) StoreLogs(entries []*raft.Log) error {
-	return s.write(func() error { return s.Store.StoreLogs(entries) })
-}
-
-func (s steadyStore) write(write func() error) error {
-	err := s.quorum.config.WithRoom(write)
-	if errors.Is(err, log.ErrFailed) {
-		s.quorum.config.Fail(fmt.Errorf("store the cluster's state: %w", err))
-	}
-	return err
 }
