@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"errors"
-	"io"
 	"net"
 	"sync"
 	"time"
@@ -132,7 +131,7 @@ func (s *session) takeAnswers() {
 		if s.conn.SetReadDeadline(time.Now().Add(patience)) != nil {
 			return
 		}
-		key, a, err := s.readAnswer(in)
+		key, a, err := readAnswer(in, s.hub.Self, s.leader)
 		if err != nil {
 			return
 		}
@@ -152,15 +151,4 @@ func (s *session) takeAnswers() {
 		}
 		keys, roundBytes = keys[:0], 0
 	}
-}
-
-func (s *session) readAnswer(in *bufio.Reader) (Key, replica.Answer, error) {
-	frame, err := readFrame(in, answerBytes)
-	if err != nil {
-		return Key{}, replica.Answer{}, err
-	}
-	key, a, size := parseAnswer(&frame, s.hub.Self, s.leader)
-	a.Batches = make([]byte, size)
-	_, err = io.ReadFull(in, a.Batches)
-	return key, a, err
 }

@@ -2,6 +2,9 @@ package stream
 
 import (
 	"bufio"
+	"fmt"
+	"io"
+	"math"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -51,13 +54,32 @@ func appendAnswer(out []byte, key Key, a replica.Answer) []byte {
 	return kbin.AppendUint32(out, uint32(len(a.Batches)))
 }
 
-func parseAnswer(in *kbin.Reader, follower, leader int32) (key Key, a replica.Answer, batchBytes int) {
+func parseAnswer(in *kbin.Reader, follower, leader int32) (key Key, a replica.Answer, batchBytes uint32) {
 	key, fetch := parseFetch(in, follower, leader)
 	a = replica.Answer{
 		Fetch: fetch, Action: replica.Action(in.Int8()), LogStart: in.Int64(), HighWatermark: in.Int64(),
 		CommonEpoch: in.Int32(), CommonEnd: in.Int64(),
 	}
-	return key, a, int(in.Uint32())
+	return key, a, in.Uint32()
+}
+
+// readAnswer believes a size beyond the usual only as far as the bytes arrive.
+func readAnswer(in *bufio.Reader, follower, leader int32) (Key, replica.Answer, error) {
+	frame, err := readFrame(in, answerBytes)
+	if err != nil {
+		return Key{}, replica.Answer{}, err
+	}
+	key, a, size := parseAnswer(&frame, follower, leader)
+	if size > math.MaxInt32 {
+		return key, a, fmt.Errorf("an answer of %d bytes is larger than any segment", size)
+	}
+	for err == nil && len(a.Batches) < int(size) {
+		had := len(a.Batches)
+		more := min(int(size)-had, max(had, 2*maxAnswerBytes))
+		a.Batches = append(a.Batches, make([]byte, more)...)
+		_, err = io.ReadFull(in, a.Batches[had:])
+	}
+	return key, a, err
 }
 
 // readFrame returns bytes that are valid until the next read.
