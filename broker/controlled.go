@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/strake/strake/broker/internal/aside"
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/log"
 )
 
@@ -114,12 +115,18 @@ func (c *Catalog) shed(ctx context.Context, old *entry, t Topic) error {
 	return nil
 }
 
-// Renew gives a replica an empty log, so that it can be copied again from another broker. The old one
-// is closed, and its directory is moved to the place that Renew returns, below strake-internal/damaged.
+func init() {
+	seam.Renew = func(ctx context.Context, catalog any, topic string, partition int32) (string, error) {
+		return catalog.(*Catalog).renew(ctx, topic, partition)
+	}
+}
+
+// renew gives a replica an empty log, so that it can be copied again from another broker. The old one
+// is closed, and its directory is moved to the place that renew returns, below strake-internal/damaged.
 // That is empty if the directory was missing.
 //
 // The replica forgets what it has acknowledged, so it must first have left the in-sync set.
-func (c *Catalog) Renew(ctx context.Context, topic string, partition int32) (setAside string, err error) {
+func (c *Catalog) renew(ctx context.Context, topic string, partition int32) (setAside string, err error) {
 	c.changing.Lock()
 	defer c.changing.Unlock()
 	e, err := c.findPartition(topic, partition)

@@ -11,6 +11,7 @@ import (
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/placement"
 	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/internal/vfs/simfs"
 	"github.com/strake/strake/log"
@@ -151,7 +152,7 @@ func TestRenewSetsAReplicaAsideOrMakesAMissingOne(t *testing.T) {
 	for _, volume := range []*log.VolumeOptions{nil, {JournalBytes: 1 << 20}} {
 		c := fresh(t, broker.Options{Controlled: true, Volume: volume})
 		applyDecided(t, c)
-		setAside, err := c.Renew(t.Context(), "t", 0)
+		setAside, err := seam.Renew(t.Context(), c, "t", 0)
 		require.NoError(t, err)
 		old, err := log.Open(setAside, log.Options{ReadOnly: true})
 		require.NoError(t, err)
@@ -159,7 +160,7 @@ func TestRenewSetsAReplicaAsideOrMakesAMissingOne(t *testing.T) {
 		require.NoError(t, old.Close())
 
 		require.NoError(t, os.RemoveAll(filepath.Join(c.Dir(), "t-1")))
-		setAside, err = c.Renew(t.Context(), "t", 1)
+		setAside, err = seam.Renew(t.Context(), c, "t", 1)
 		require.NoError(t, err)
 		require.Empty(t, setAside)
 		write(t, logOf(t, c, "t", 1), "new")
@@ -167,9 +168,9 @@ func TestRenewSetsAReplicaAsideOrMakesAMissingOne(t *testing.T) {
 	}
 	c := fresh(t, controlled())
 	applyDecided(t, c)
-	_, err := c.Renew(t.Context(), "t", 2)
+	_, err := seam.Renew(t.Context(), c, "t", 2)
 	require.ErrorIs(t, err, broker.ErrNotHosted)
-	_, err = c.Renew(t.Context(), "t", 3)
+	_, err = seam.Renew(t.Context(), c, "t", 3)
 	require.ErrorIs(t, err, broker.ErrUnknownPartition)
 }
 
@@ -178,7 +179,7 @@ func TestAPowerLossDuringRenewLosesNoByteAndCanBeFollowedByAnother(t *testing.T)
 		opts := broker.Options{Controlled: true, Volume: volume}
 		disk, c := prepareControlled(t, opts)
 		renew := func(c *broker.Catalog) {
-			_, err := c.Renew(t.Context(), "t", 0)
+			_, err := seam.Renew(t.Context(), c, "t", 0)
 			require.NoError(t, err)
 			require.Equal(t, "t-0 0, t-1 1, ", logEnds(t, c))
 			require.EqualValues(t, 1, recordsSetAside(t, c))

@@ -45,18 +45,18 @@ func (w *Writer) markBefore(position int64) (mark, bool) {
 	return mark{tally: w.segment.dir.newTally(w.staged.Base)}, position < 2*markInterval
 }
 
-// A Cut is a plan to drop a writer's last batches from its file, without copying the rest.
-type Cut struct {
+// A cut is a plan to drop a writer's last batches from its file, without copying the rest.
+type cut struct {
 	writer *Writer
 	kept   tally
-	// segment has no handle until the cut is made.
+	// segment is the one that the writer has once the cut is made. It cannot be read before.
 	segment *Segment
 }
 
-// PlanCut plans to drop the batches from a position on, at which one must begin. It
+// planCut plans to drop the batches from a position on, at which one must begin. It
 // returns nil if they must stay as they are, since someone else has the file open or may
 // have been sent them, or if they are over 64 MiB. Nothing may be staged.
-func (w *Writer) PlanCut(ctx context.Context, position int64) (*Cut, error) {
+func (w *Writer) planCut(ctx context.Context, position int64) (*cut, error) {
 	w.publishExtended()
 	from, near := w.markBefore(position)
 	if !near || !w.mayCut(position) {
@@ -69,7 +69,7 @@ func (w *Writer) PlanCut(ctx context.Context, position int64) (*Cut, error) {
 	old := w.segment
 	s := &Segment{dir: old.dir, base: old.base, fileID: old.fileID, rules: NoRules(), life: growing, trust: surveyed, scan: scanned, indexes: new(index.Builder)}
 	s.publishLocked(&kept) // nobody else has it yet
-	return &Cut{writer: w, kept: kept, segment: s}, nil
+	return &cut{writer: w, kept: kept, segment: s}, nil
 }
 
 // mayCut reports whether the bytes from a position on are known to this writer alone, but
@@ -110,14 +110,11 @@ func (w *Writer) tallyAt(ctx context.Context, from mark, position int64) (tally,
 	return t, nil
 }
 
-// Segment returns the one that the writer has once the cut is made. It cannot be read before.
-func (c *Cut) Segment() *Segment { return c.segment }
-
-// Make retires the writer's segment and gives it the new one, unless someone is reading
+// carryOut retires the writer's segment and gives it the new one, unless someone is reading
 // that or has opened its file since. It changes no file: the writer's next Discard, Stage
-// or Trim erases the batches. The writer must have had no other call since PlanCut, and
+// or Trim erases the batches. The writer must have had no other call since planCut, and
 // Sync must not be running.
-func (c *Cut) Make() bool {
+func (c *cut) carryOut() bool {
 	w := c.writer
 	if !w.mayCut(c.kept.Size) || !w.segment.retireIfUnread(w.handle, c.kept.Size) {
 		return false

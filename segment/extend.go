@@ -2,12 +2,12 @@ package segment
 
 import "github.com/strake/strake/record"
 
-// Extend is Stage, Flush and Publish for one batch, which it shows to readers without
+// extend is Stage, Flush and Publish for one batch, which it shows to readers without
 // taking their lock if it changes no more than where the segment ends. Nothing may be staged.
 //
 // It reports false, and has added nothing, unless the batch can simply be copied into space
 // that is reserved and mapped. Stage then does what is needed, or says what is wrong.
-func (w *Writer) Extend(head record.Batch, rest []byte, modTime int64) bool {
+func (w *Writer) extend(head record.Batch, rest []byte, modTime int64) bool {
 	t := &w.staged
 	position, size := t.Size, int64(len(head)+len(rest))
 	if !w.pager.IsMapped() || w.littered || size >= w.directFrom() || position+size > w.space.End() || position < w.trickleEnd.Load() ||
@@ -31,14 +31,14 @@ func (w *Writer) Extend(head record.Batch, rest []byte, modTime int64) bool {
 	return true
 }
 
-// publishExtended publishes what Extend has left out, which is the hash of the headers.
+// publishExtended publishes what extend has left out, which is the hash of the headers.
 func (w *Writer) publishExtended() {
 	if w.extended {
 		w.Publish(w.staged.ModTime)
 	}
 }
 
-// summaryLocked returns the summary with the batches that Extend has added.
+// summaryLocked returns the summary with the batches that extend has added.
 func (s *Segment) summaryLocked() *Summary {
 	if reach := s.reach.Load(); reach != 0 {
 		s.summary.End, s.summary.Size = s.base+int64(reach>>32), int64(uint32(reach))

@@ -6,10 +6,10 @@ import (
 	"github.com/strake/strake/internal/vfs"
 )
 
-// Park syncs the batches, and gives up the writer's descriptor, mappings and reserved
+// park syncs the batches, and gives up the writer's descriptor, mappings and reserved
 // space. The segment can still be read. Nothing may be staged, and until
-// [Writer.Wake] has succeeded the writer takes no call but Staged, Sync and Close.
-func (w *Writer) Park() error {
+// wake has succeeded the writer takes no call but Staged, Sync and Close.
+func (w *Writer) park() error {
 	w.publishExtended()
 	w.syncing.Lock()
 	untouched := w.synced == w.staged.Size && w.space.End() == w.staged.Size && !w.littered && w.syncErr == nil
@@ -42,8 +42,8 @@ func (w *Writer) Park() error {
 	return nil
 }
 
-// Wake undoes [Writer.Park]. It does nothing to a writer that is awake.
-func (w *Writer) Wake() error {
+// wake undoes park. It does nothing to a writer that is awake.
+func (w *Writer) wake() error {
 	if w.handle != nil {
 		return nil
 	}

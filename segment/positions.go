@@ -13,10 +13,10 @@ const (
 	maxBlockSpan = 2 * blockOffsets * maxOffsetBytes
 )
 
-// Find is [Cursor.SeekOffset] for a reader that wants one batch, and others of the segment
+// find is [Cursor.SeekOffset] for a reader that wants one batch, and others of the segment
 // later. It goes by a table of positions, which it builds within a budget of 64 MiB that
 // the process shares.
-func (c *Cursor) Find(offset int64) error {
+func (c *Cursor) find(offset int64) error {
 	relative := offset - c.summary.Base
 	if relative < 0 || len(c.damage) > 0 {
 		return c.SeekOffset(offset)

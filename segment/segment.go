@@ -12,7 +12,6 @@ import (
 
 	"github.com/strake/strake/index"
 	"github.com/strake/strake/internal/layout"
-	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/txn"
 )
@@ -47,11 +46,6 @@ type Dir struct {
 	isCrowded bool
 }
 
-func init() {
-	seam.ReadThrough = func(dir any, overlay vfs.FS) { dir.(*Dir).overlay = overlay }
-	seam.Crowd = func(dir any) { dir.(*Dir).isCrowded = true }
-}
-
 func (d *Dir) files() vfs.Dir {
 	files := vfs.At(d.Path)
 	if d.overlay != nil {
@@ -80,7 +74,7 @@ type Segment struct {
 	base   int64
 	remote Remote
 	fileID uint64 // 0 if there is no local file
-	// reach, unless 0, has the summary's End and Size as [Writer.Extend] has left them: the
+	// reach, unless 0, has the summary's End and Size as Writer.extend has left them: the
 	// one relative to base in its upper half. So the summary is read by summaryLocked.
 	reach atomic.Uint64
 	// sent is the position below which bytes may have been handed to a socket, by this

@@ -48,7 +48,7 @@ type Writer struct {
 	pager   *room.Pager
 	// littered says that a failed write may have left bytes after the batches.
 	littered bool
-	// extended says that Extend has added batches since the last Publish.
+	// extended says that extend has added batches since the last Publish.
 	extended bool
 	marks    []mark // ascending
 	nextMark int64  // the size at which to add one

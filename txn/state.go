@@ -5,14 +5,15 @@ import (
 	"time"
 
 	"github.com/strake/strake/index"
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/record"
 )
 
 // State is the producer and transaction state of one partition. The zero value
 // is that of an empty log. A State must not be copied once used.
 //
-// Apply, SetAppendTime, Stage, Commit, Rollback, Advance, Expire and ExpireIdle need
-// exclusive access. The other methods write nothing, and may run concurrently with each other.
+// Apply, Stage, Commit, Rollback, Advance and Expire need exclusive access.
+// The other methods write nothing, and may run concurrently with each other.
 type State struct {
 	producers  table
 	open       openList
@@ -106,19 +107,17 @@ func (s *State) indexEntry(id int64, ended span) index.Aborted {
 // and also releases the memory that busier times left behind.
 func (s *State) Expire(before int64) { s.expire(before, math.MaxInt64, math.MaxInt64) }
 
-// ExpireIdle is [State.Expire] for the producers whose last timestamp and last append
-// both lie at least idle before now, which is in milliseconds. If idle is zero, none
-// expires. An append that seems to lie in the future counts as made now.
-func (s *State) ExpireIdle(now int64, idle time.Duration) {
-	if idle > 0 {
-		s.expire(now-idle.Milliseconds(), now-idle.Milliseconds(), now)
+func init() {
+	seam.SetAppendTime = func(state any, at int64) { state.(*State).appendTime = at }
+	seam.ExpireIdle = func(state any, now int64, idle time.Duration) {
+		if idle > 0 {
+			before := now - idle.Milliseconds()
+			state.(*State).expire(before, before, now)
+		}
 	}
 }
 
-// SetAppendTime says when the batches that are applied from now on were appended,
-// at the latest, in milliseconds.
-func (s *State) SetAppendTime(at int64) { s.appendTime = at }
-
+// expire counts an append that seems to lie in the future as made now.
 func (s *State) expire(stampedBy, appendedBy, now int64) {
 	for e := range s.producers.all() {
 		e.appendedAt = min(e.appendedAt, now)

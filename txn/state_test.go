@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/strake/strake/index"
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/txn"
 )
@@ -74,13 +75,13 @@ func TestExpirySparesOpenTransactionsAndRecentMarkers(t *testing.T) {
 
 func TestAnAppendTimeInTheFutureCountsFromWhenItIsNoticed(t *testing.T) {
 	l := leader{t: t}
-	l.SetAppendTime(1 << 50)
+	seam.SetAppendTime(&l.State, 1<<50)
 	l.write(data{id: 1, timestamp: 100})
-	l.ExpireIdle(5000, time.Second)
-	l.ExpireIdle(5999, time.Second)
-	l.ExpireIdle(9000, 0)
+	seam.ExpireIdle(&l.State, 5000, time.Second)
+	seam.ExpireIdle(&l.State, 5999, time.Second)
+	seam.ExpireIdle(&l.State, 9000, 0)
 	require.Equal(t, []int64{1}, producerIDs(&l.State))
-	l.ExpireIdle(6000, time.Second)
+	seam.ExpireIdle(&l.State, 6000, time.Second)
 	require.Empty(t, producerIDs(&l.State))
 }
 

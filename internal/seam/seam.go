@@ -3,7 +3,9 @@
 package seam
 
 import (
+	"context"
 	"sync/atomic"
+	"time"
 
 	"github.com/strake/strake/internal/vfs"
 )
@@ -60,3 +62,32 @@ var Crowd func(dir any)
 // so that they share a sync. Meanwhile the caller waits for none of them. A call that waits its turn at
 // the log ends the holding early. It returns nil if there is nothing to gain. Package log sets it.
 var Cork func(log any) (uncork func())
+
+// Package segment sets these. Each is described at the method that it calls.
+var (
+	// FindBatch is SeekOffset of a *segment.Cursor, by a table of positions.
+	FindBatch func(cursor any, offset int64) error
+	// Extend adds a batch to a *segment.Writer the short way, or reports false.
+	Extend func(writer any, head, rest []byte, modTime int64) bool
+	// Park has a *segment.Writer give up its file.
+	Park func(writer any) error
+	// Wake undoes Park.
+	Wake func(writer any) error
+	// PlanCut plans to shorten the file of a *segment.Writer in place. It returns the *segment.Segment
+	// that would be left and the function that makes the cut, or nil for both if there can be none.
+	PlanCut func(ctx context.Context, writer any, position int64) (left any, cut func() bool, err error)
+)
+
+// Package txn sets these, which need a *txn.State to themselves.
+var (
+	// SetAppendTime says when the batches that are applied from now on were appended, at the
+	// latest, in milliseconds.
+	SetAppendTime func(state any, at int64)
+	// ExpireIdle is Expire for the producers whose last timestamp and last append both lie at least
+	// idle before now, which is in milliseconds. If idle is zero, none expires.
+	ExpireIdle func(state any, now int64, idle time.Duration)
+)
+
+// Renew gives a replica in a *broker.Catalog an empty log, and returns where the old one is set
+// aside. Package broker sets it.
+var Renew func(ctx context.Context, catalog any, topic string, partition int32) (setAside string, err error)

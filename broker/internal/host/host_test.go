@@ -12,6 +12,7 @@ import (
 
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/control"
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs/simfs"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
@@ -110,7 +111,7 @@ func TestALogThatIsReplacedAsTheNodeStopsLeavesADoubt(t *testing.T) {
 	s.examine(h.keeper.logs(id))
 	s.hasUnsynced = true
 	require.False(t, h.HasDoubt())
-	_, err = catalog.Renew(t.Context(), id.Topic, 0)
+	_, err = seam.Renew(t.Context(), catalog, id.Topic, 0)
 	require.NoError(t, err)
 	require.True(t, h.HasDoubt())
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/control"
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/log"
 )
 
@@ -155,7 +156,7 @@ func (k *keeper) renewNow(ctx context.Context, image *control.Image, s *slot) {
 	if s.id == control.CoordinatorID {
 		aside, err = h.Own.renew(ctx)
 	} else {
-		aside, err = h.Catalog.Renew(ctx, s.id.Topic, s.id.Index)
+		aside, err = seam.Renew(ctx, h.Catalog, s.id.Topic, s.id.Index)
 	}
 	if k.note(s.id.String(), err) {
 		h.Logger.Warn("a replica is being copied again from its leader", "partition", s.id.String(), "set_aside", aside)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/log/internal/manifest"
 	"github.com/strake/strake/log/internal/view"
 	"github.com/strake/strake/record"
@@ -27,18 +28,19 @@ func (a *Appender) cutInPlace(now view.Snapshot, offset int64) error {
 	if err != nil {
 		return err
 	}
-	cut, err := a.active.PlanCut(ctx, position)
+	planned, cut, err := seam.PlanCut(ctx, a.active, position)
 	if err != nil {
 		return err
 	} else if cut == nil {
 		return manifest.ErrInUse
 	}
-	kept, _ := cut.Segment().Summary()
+	left := planned.(*segment.Segment)
+	kept, _ := left.Summary()
 	producers, err := a.producersBelow(ctx, now, kept.End)
 	if err != nil {
 		return err
 	}
-	edit := &manifest.Truncate{Planned: now, Segment: cut.Segment(), Cut: cut}
+	edit := &manifest.Truncate{Planned: now, Segment: left, Cut: cut}
 	edit.Tail.Set(offset, a.highWatermarkAt(offset), producers, a.epochs.Below(offset))
 	happened, err := a.syncer.Rewind(edit, a.active)
 	if !happened {
@@ -76,7 +78,7 @@ func (a *Appender) producersBelow(ctx context.Context, now view.Snapshot, end in
 	if err != nil {
 		return nil, err
 	}
-	producers.SetAppendTime(active.ModTime)
+	seam.SetAppendTime(producers, active.ModTime)
 	if end > from {
 		err = view.Each(ctx, source, from, func(b record.Batch) (more bool, _ error) {
 			producers.Apply(b)
@@ -84,6 +86,6 @@ func (a *Appender) producersBelow(ctx context.Context, now view.Snapshot, end in
 		})
 	}
 	config := a.config.Load()
-	producers.ExpireIdle(config.Now(), config.Policy.ProducerExpiry)
+	seam.ExpireIdle(producers, config.Now(), config.Policy.ProducerExpiry)
 	return producers, err
 }

@@ -3,6 +3,7 @@ package appender
 import (
 	"math"
 
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/log/internal/view"
 	"github.com/strake/strake/record"
@@ -62,12 +63,12 @@ func (a *Appender) extend(r *request) bool {
 	}
 	head.SetBaseOffset(first)
 	head.SetLeaderEpoch(a.leaderEpoch)
-	if !a.active.Extend(head, b[len(head):], r.now) {
+	if !seam.Extend(a.active, head, b[len(head):], r.now) {
 		head.SetBaseOffset(0) // from which stageBatch counts
 		return false
 	}
 	if head.ProducerID() >= 0 {
-		a.producers.SetAppendTime(r.now)
+		seam.SetAppendTime(a.producers, r.now)
 		a.producers.Apply(head)
 	}
 	end := a.end()

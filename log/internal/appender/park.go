@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/log/internal/replay"
 	"github.com/strake/strake/log/internal/steps"
 	"github.com/strake/strake/log/internal/syncer"
@@ -54,7 +55,7 @@ func (a *Appender) lockSoon() bool {
 }
 
 func (a *Appender) parkWriter() error {
-	err := a.active.Park()
+	err := seam.Park(a.active)
 	if syncer.IsFinal(a.active, err) {
 		return a.manifest.Fail(err)
 	}
@@ -71,7 +72,7 @@ func (a *Appender) wake() error {
 		return nil
 	}
 	a.slot.Take()
-	if err := steps.InOrder(a.manifest.Wake, a.active.Wake); err != nil {
+	if err := steps.InOrder(a.manifest.Wake, func() error { return seam.Wake(a.active) }); err != nil {
 		a.manifest.Park()
 		a.slot.Free()
 		if syncer.IsFinal(a.active, err) {

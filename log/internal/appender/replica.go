@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/strake/strake/internal/epoch"
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/log/internal/view"
 	"github.com/strake/strake/record"
@@ -132,7 +133,7 @@ func (a *Appender) checkReplica(r *request) (newest int64, err error) {
 func (a *Appender) tryProducers(r *request) error {
 	a.producers.Stage()
 	defer a.producers.Rollback()
-	a.producers.SetAppendTime(r.now)
+	seam.SetAppendTime(a.producers, r.now)
 	for b := range view.Batches(r.batch) {
 		if err := a.producers.CheckReplica(b); err != nil {
 			return err

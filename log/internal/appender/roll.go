@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/manifest"
 	"github.com/strake/strake/log/internal/replay"
@@ -126,7 +127,7 @@ func (a *Appender) activate(next *segment.Writer, rolled *replay.Rolled) {
 
 func (a *Appender) expireProducers() {
 	c := a.config.Load()
-	a.producers.ExpireIdle(c.Now(), c.Policy.ProducerExpiry)
+	seam.ExpireIdle(a.producers, c.Now(), c.Policy.ProducerExpiry)
 }
 
 // Tidy catches up with what needs no room, expires producers, and replaces the index

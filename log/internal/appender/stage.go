@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/log/internal/syncer"
 	"github.com/strake/strake/log/internal/view"
@@ -137,7 +138,7 @@ func (a *Appender) add(r *request, head record.Batch, rest []byte) error {
 	if err := a.active.Stage(head, rest); err != nil {
 		return a.discard(err)
 	}
-	a.producers.SetAppendTime(r.now)
+	seam.SetAppendTime(a.producers, r.now)
 	if aborted, ok := a.producers.Apply(head); ok {
 		a.active.StageAbort(aborted)
 	}

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/manifest"
 	"github.com/strake/strake/log/internal/replay"
@@ -126,7 +127,7 @@ func (a *Appender) copyPrefix(now view.Snapshot, offset int64, name string) (*se
 	}
 	summary, _ := source.Summary()
 	config := a.config.Load()
-	producers.SetAppendTime(summary.ModTime)
+	seam.SetAppendTime(producers, summary.ModTime)
 	err = tail.Read(ctx, summary.Rules(), math.MaxInt64, producers, nil)
 	if copied, _ := tail.Segment().Summary(); err == nil && (copied.Partial || copied.Size != prefix.Size()) {
 		err = cmp.Or(state.FirstDamage(ctx, source), fmt.Errorf("the copy of %s does not match it", source.Path()))
@@ -136,7 +137,7 @@ func (a *Appender) copyPrefix(now view.Snapshot, offset int64, name string) (*se
 		tail.Close()
 		return nil, nil, err
 	}
-	producers.ExpireIdle(config.Now(), config.Policy.ProducerExpiry)
+	seam.ExpireIdle(producers, config.Now(), config.Policy.ProducerExpiry)
 	writer, err := tail.Resume(a.capacity())
 	return writer, producers, err
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/strake/strake/internal/checkpoint"
 	"github.com/strake/strake/internal/epoch"
 	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/replay"
 	"github.com/strake/strake/log/internal/state"
@@ -198,7 +199,7 @@ func (l *loader) loadCopies() (err error) {
 func (l *loader) loadProducers() error {
 	err := l.replay.Reach(l.ctx, l.Segments, l.End)
 	l.Producers = l.replay.Producers
-	l.Producers.ExpireIdle(l.dir.Now(), l.dir.ProducerExpiry)
+	seam.ExpireIdle(l.Producers, l.dir.Now(), l.dir.ProducerExpiry)
 	return err
 }
 

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/strake/strake/internal/epoch"
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/log/internal/replay"
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/log/internal/view"
@@ -143,7 +144,7 @@ func (l *loader) scan(base, next int64) (due int64, err error) {
 	if summary != nil {
 		rules.MinEpoch, rules.MaxEpoch = summary.MinEpoch, summary.MaxEpoch
 	}
-	l.replay.Producers.SetAppendTime(l.lastAppendTo(tail.Segment(), summary))
+	seam.SetAppendTime(l.replay.Producers, l.lastAppendTo(tail.Segment(), summary))
 	if err := tail.Read(l.ctx, rules, l.VisibleEnd(), l.replay.Producers, l.noteBatch); err != nil {
 		return 0, err
 	}

@@ -114,7 +114,7 @@ func (c *Copier) seal(p *piece, rules segment.Rules, producers, better *txn.Stat
 	s := tail.Segment()
 	defer tail.Close()
 	defer s.Retire()
-	producers.SetAppendTime(p.ModTime)
+	seam.SetAppendTime(producers, p.ModTime)
 	if err := tail.Read(c.ctx, rules, math.MaxInt64, producers, nil); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/replay"
 	"github.com/strake/strake/log/internal/state"
@@ -125,7 +126,7 @@ func (m *Manifest) requireSnapshot(now view.Snapshot, offset int64) (*replay.Rol
 	if producers == nil {
 		return rolled, err
 	}
-	producers.ExpireIdle(m.dir.Now(), m.policy.ProducerExpiry)
+	seam.ExpireIdle(producers, m.dir.Now(), m.policy.ProducerExpiry)
 	rolled.SetProducers(producers, true)
 	return rolled, m.writeSnapshot(rolled)
 }
@@ -212,7 +213,8 @@ type Truncate struct {
 	Tail  view.Tail
 	Reset bool
 	// Cut, unless nil, makes Segment out of the active one's file, which the caller then shortens.
-	Cut *segment.Cut
+	// It reports false, with nothing changed, if the file is in use.
+	Cut func() bool
 }
 
 func (t *Truncate) commit(m *Manifest, now view.Snapshot) (view.Change, fileChange, error) {
@@ -236,7 +238,7 @@ func (t *Truncate) commit(m *Manifest, now view.Snapshot) (view.Change, fileChan
 		return view.Change{}, fileChange{}, err
 	}
 	// Only now do readers in other processes keep off, so only now can the file be claimed.
-	if t.Cut != nil && !t.Cut.Make() {
+	if t.Cut != nil && !t.Cut() {
 		m.file.Defer(func(s *state.Superblock) {
 			*s = before
 			s.EndChange()

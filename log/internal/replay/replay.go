@@ -11,6 +11,7 @@ import (
 	"sort"
 
 	"github.com/strake/strake/internal/layout"
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/internal/vfs"
 	"github.com/strake/strake/log/internal/state"
 	"github.com/strake/strake/segment"
@@ -109,7 +110,7 @@ func (r *Replay) apply(ctx context.Context, s *segment.Segment, until int64) err
 	if r.Offset >= until || known && (!summary.HasProducers || summary.End <= r.Offset) {
 		return nil
 	}
-	r.Producers.SetAppendTime(summary.ModTime)
+	seam.SetAppendTime(r.Producers, summary.ModTime)
 	return s.Scan(ctx, func(p segment.Piece) bool {
 		switch {
 		case p.Damage != nil:

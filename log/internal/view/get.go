@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/strake/strake/internal/seam"
 	"github.com/strake/strake/record"
 	"github.com/strake/strake/segment"
 	"github.com/strake/strake/txn"
@@ -25,7 +26,7 @@ func (now *Snapshot) Get(ctx context.Context, d *record.Decoder, position int64,
 	}
 	var undecodable error
 	err = now.At(offset).Read(ctx, func(c *segment.Cursor) error {
-		if err := c.Find(offset); err != nil {
+		if err := seam.FindBatch(c, offset); err != nil {
 			return err
 		}
 		b, err := c.Next()
