@@ -14,6 +14,15 @@ func isNodeDir(dir string) bool {
 	return has(dir, filepath.Join(layout.InternalDir, layout.MemberFile))
 }
 
+// checkNoWholeCluster refuses the directory of "serve --nodes", which would pass for an empty one.
+func checkNoWholeCluster(dir string) error {
+	first := filepath.Join(dir, "node-1")
+	if !isNodeDir(first) || isBrokerDir(dir) || isLogDir(dir) {
+		return nil
+	}
+	return fmt.Errorf("%s has a whole cluster; name a node's directory, such as %s, or a partition in that", dir, first)
+}
+
 // findOwner returns the directory of the cluster's node that uses a path, or would if it existed,
 // and the path's name in that. What the node has set aside is no longer its own.
 func findOwner(path string) (nodeDir, name string, found bool) {

@@ -93,7 +93,7 @@ func checkDir(dir string) error {
 	if !info.IsDir() {
 		return fmt.Errorf("%s is a file; name the directory of its log, or try 'strake dump'", dir)
 	}
-	return nil
+	return checkNoWholeCluster(dir)
 }
 
 // brokenLink takes a path that does not exist, and returns an error if it is a link.

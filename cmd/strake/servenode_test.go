@@ -388,5 +388,11 @@ func TestAWholeClustersDirectoryKeepsItsNumberOfNodes(t *testing.T) {
 	s.stop()
 	s.launch().exits(exitUsage, "give --nodes 2")
 	s.launch("--nodes", "3").exits(exitUsage, "a cluster of 2 nodes")
+	for _, command := range []string{"produce", "consume", "describe", "verify", "offsets"} {
+		p := startStrake(t, command, s.dir)
+		p.in.Close()
+		require.Equal(t, exitFailure, p.exitStatus(), command)
+		require.Contains(t, p.stderr.String(), "has a whole cluster", command)
+	}
 	s.launch("--nodes", "2").await("serving")
 }
