@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"runtime"
 	"sync/atomic"
+	"syscall"
 	"testing"
 )
 
@@ -32,10 +34,20 @@ func Free(t testing.TB) string {
 func Next() (string, error) {
 	for range count {
 		address := fmt.Sprint("127.0.0.1:", first+(start+int(taken.Add(1)))%count)
-		if l, err := net.Listen("tcp", address); err == nil {
-			l.Close()
+		if isFree(address) {
 			return address, nil
 		}
 	}
 	return "", errors.New("no port is free")
+}
+
+func isFree(address string) bool {
+	// A child that is forked meanwhile would keep the port until its exec. On other systems
+	// package net takes this lock itself, and to take it twice could deadlock.
+	if runtime.GOOS == "linux" {
+		syscall.ForkLock.RLock()
+		defer syscall.ForkLock.RUnlock()
+	}
+	l, err := net.Listen("tcp", address)
+	return err == nil && l.Close() == nil
 }

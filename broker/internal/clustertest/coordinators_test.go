@@ -29,6 +29,9 @@ func (c *cluster) committedOffset(client *kgo.Client, group, topic string) int64
 	var fetched kadm.OffsetResponses
 	require.NoError(c.t, c.persist(func() (err error) {
 		fetched, err = kadm.NewClient(client).FetchOffsets(soon(c.t), group)
+		if err != nil {
+			client.ForceMetadataRefresh() // For this request it would keep dialing a coordinator that has stopped.
+		}
 		return err
 	}))
 	if found, ok := fetched.Lookup(topic, 0); ok {
