@@ -53,7 +53,7 @@ The moves go on after an interrupt, and the command can be repeated.`,
 
 func adviseOnDrain(err error) error {
 	if errors.Is(err, kerr.InvalidReplicationFactor) {
-		return advised{err, "Nothing was changed. Join or uncordon another node first, or give the partition fewer replicas."}
+		return advised{err, "Nothing was changed. Join or uncordon another node first, or, if the partition is a topic's, give it fewer replicas."}
 	}
 	return err
 }
