@@ -199,12 +199,15 @@ func TestEveryRequestThatWritesIsRefusedToAReadOnlyUser(t *testing.T) {
 	requireHungUp(t, closed)
 	require.Equal(t, before, n.contents())
 
-	for s, allowed := range map[socket][]kmsg.Request{reader: reads, writer: writes} {
-		for _, req := range allowed {
+	requireAllowed := func(s socket, requests []kmsg.Request) {
+		for _, req := range requests {
 			codes := codesIn(reflect.ValueOf(ask[kmsg.Response](t, s, req)))
 			require.False(t, slices.ContainsFunc(codes, isUnauthorized), kmsg.NameForKey(req.Key()))
 		}
 	}
+	// The reader goes first: once the writer has deleted the topic, asking for it would create it.
+	requireAllowed(reader, reads)
+	requireAllowed(writer, writes)
 	require.NotEqual(t, before, n.contents())
 }
 
