@@ -4,6 +4,7 @@ import (
 	"context"
 	"io/fs"
 	"maps"
+	"net"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -176,11 +177,19 @@ func TestALiveConsumersCommitHoldsThroughARestart(t *testing.T) {
 	n := start(t, server.Options{})
 	n.create("t", 1, nil)
 	n.produce(n.client(), "t", 0, "before")
-	c := n.consumer()
+	// franz-go gives up its session if a heartbeat finds the port closed, so its dials wait out the restart.
+	var restarting sync.Mutex
+	c := n.consumer(kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+		restarting.Lock()
+		defer restarting.Unlock()
+		return new(net.Dialer).DialContext(ctx, network, address)
+	}))
 	require.Equal(t, []string{"before"}, n.poll(c, 1))
 	id, generation := c.GroupMetadata()
 
+	restarting.Lock()
 	n.restart()
+	restarting.Unlock()
 	require.NoError(t, c.CommitUncommittedOffsets(n.ctx))
 	n.produce(n.client(), "t", 0, "after")
 	require.Equal(t, []string{"after"}, n.poll(c, 1))
