@@ -197,6 +197,17 @@ func TestAFollowerThatStopsJustShortOfJoiningHoldsUpCommitsOnlyOnce(t *testing.T
 	require.Equal(t, ids("0"), c.state.InSync)
 }
 
+func TestAFollowerThatGoesDownAsItCatchesUpHoldsUpNoCommit(t *testing.T) {
+	for name, fetches := range map[string]int{"one answer short": 3, "level, and not yet proposed": 4} {
+		t.Run(name, func(t *testing.T) {
+			c := behindSteadyAppends(t, fetches)
+			require.EqualValues(t, 3, c.logs[0].Offsets().HighWatermark)
+			c.decide(c.state.Down(1))
+			require.EqualValues(t, fetches+1, c.logs[0].Offsets().HighWatermark)
+		})
+	}
+}
+
 func TestTooFewInSyncRefuseOrFailAnAppend(t *testing.T) {
 	c := newTrio(t, 2, nil)
 	pending := c.leader().Submit(replica.AcksAll, value("in doubt"))

@@ -55,9 +55,10 @@ func (s State) Accept(p Proposal, isUp func(id int32) bool) State {
 }
 
 // Down takes a replica that has stopped, or cannot be reached, out of the in-sync set. If it was
-// the leader, there is none until [State.Elect].
+// the leader, there is none until [State.Elect]. The version rises even if it was out of sync, since
+// the leader may be waiting for it to catch up. So call this when it goes down, and not while it is.
 func (s State) Down(id int32) State {
-	if !slices.Contains(s.InSync, id) {
+	if !slices.Contains(s.Replicas, id) {
 		return s
 	}
 	if s.Leader == id {

@@ -63,10 +63,10 @@ func (t *term) apply(s State) {
 	defer t.mu.Unlock()
 	if s.Epoch != t.state.Epoch {
 		clear(t.followers)
-		t.nearing = nil
 	}
-	if s.Version != t.state.Version {
+	if s.Version != t.state.Version { // Those that are still there will fetch again.
 		t.joining = nil
+		t.nearing = nil
 	}
 	t.state = s
 	t.advanceLocked()

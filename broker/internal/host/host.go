@@ -70,6 +70,7 @@ func New(config Config) *Host {
 	h.keeper = newKeeper(h)
 	h.hub = stream.New(stream.Config{
 		Self: h.Self, Trouble: h.streamTrouble,
+		IsUp: func(node int32) bool { return h.Quorum.Image().IsUp(node) },
 		Dial: func(ctx context.Context, leader int32) (net.Conn, error) { return h.Link.Dial(ctx, leader, link.Fetch) },
 	})
 	h.Link.Handle(link.Fetch, func(_ context.Context, conn net.Conn, from link.Identity) { h.hub.Feed(conn, from.Node) })

@@ -139,6 +139,12 @@ func (f *feed) answer(ctx context.Context, key Key, now time.Time) {
 	if fetch == nil || !leads {
 		return
 	}
+	// The high watermark would wait for a follower that is level, though this one cannot join the
+	// in-sync set, and may be about to stop.
+	if !f.hub.IsUp(f.follower) {
+		f.due.addLater(key, retryDelay)
+		return
+	}
 	if w.log == nil {
 		w = watch{log: r.Log, stop: r.Log.Watch(func() { f.due.add(key) })}
 		f.watched[key] = w

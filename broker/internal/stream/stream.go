@@ -33,6 +33,8 @@ type Replica struct {
 type Config struct {
 	Self int32
 	Dial func(ctx context.Context, leader int32) (net.Conn, error)
+	// IsUp reports whether the cluster counts a node as up. It must not lag behind the roles.
+	IsUp func(node int32) bool
 	// Trouble is told of each error of a replica's log. It must not block.
 	Trouble func(Key, *log.Log, error)
 }

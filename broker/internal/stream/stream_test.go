@@ -5,6 +5,7 @@ import (
 	"net"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -22,6 +23,8 @@ type pair struct {
 	hubs     [2]*Hub
 	replicas [2]Replica
 	feeding  sync.WaitGroup
+	// isDown has the cluster count followers as down, though they run.
+	isDown atomic.Bool
 
 	mu    sync.Mutex
 	conns []net.Conn
@@ -40,6 +43,7 @@ func newPair(t *testing.T) *pair {
 		p.replicas[id] = Replica{Key: someKey, Log: l, Partition: partition}
 		p.hubs[id] = New(Config{
 			Self: id, Trouble: func(_ Key, _ *log.Log, err error) { t.Error(err) },
+			IsUp: func(int32) bool { return !p.isDown.Load() },
 			Dial: func(_ context.Context, leader int32) (net.Conn, error) { return p.dial(id, leader), nil },
 		})
 		t.Cleanup(func() {
@@ -129,6 +133,32 @@ func TestAFollowerCopiesWhicheverNodeLearnsOfItsRoleFirst(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAFollowerThatIsDownButStillFetchesHoldsUpNoCommit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, state := newPair(t), ledByZero().WithMinInSync(1)
+		isProposed := func() bool {
+			_, proposes := p.replicas[0].Partition.Tick(time.Now(), time.Hour)
+			return proposes
+		}
+		p.apply(state, 0, 1)
+		require.NoError(t, p.append(0, "a"))
+
+		p.isDown.Store(true)
+		p.apply(state.Down(1), 0, 1)
+		require.False(t, isProposed())
+		p.hubs[1].Remove(someKey)
+		synctest.Wait()
+		require.NoError(t, p.append(0, "b"))
+
+		p.hubs[1].Put(p.replicas[1])
+		synctest.Wait()
+		p.isDown.Store(false)
+		time.Sleep(retryDelay)
+		p.requireCommitted("a", "b")
+		require.True(t, isProposed())
+	})
 }
 
 func TestAFollowerKeepsAnIdleConnectionAndReplacesOneThatIsBrokenOrSilent(t *testing.T) {
