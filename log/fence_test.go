@@ -2,6 +2,7 @@ package log_test
 
 import (
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -142,6 +143,27 @@ func TestTheHighWatermarkMovesWhileASyncIsStuck(t *testing.T) {
 		check(l.Sync())
 		requireOffsets(t, afterPowerCut(t, disk, l), 0, 4, 4, 4)
 	})
+}
+
+func TestTheHighWatermarkMovesWhileACheckpointWaitsForASync(t *testing.T) {
+	const records = 200
+	disk, v := newVolume(t, log.VolumeOptions{})
+	l := must(v.Open("orders-0", log.Options{Mode: log.Replicated}))
+	fill(l, records)
+	var waiting sync.WaitGroup
+	t.Cleanup(waiting.Wait)
+	resume := stallInSync(t, disk, layout.StateFile, l.Sync)
+	// First the storing of the high watermark queues behind that sync, and then the checkpoint.
+	queued := map[int64]func(){1: func() { disk.RunBackground() }, records / 2: disk.RunTimers}
+	for offset := int64(1); offset <= records; offset++ {
+		require.NoError(t, promptly(t, func() error { return l.SetHighWatermark(offset) }))
+		if work := queued[offset]; work != nil {
+			waiting.Go(work)
+		}
+		runtime.Gosched()
+	}
+	requireOffsets(t, l, 0, records, records, records)
+	check(resume())
 }
 
 func TestTheLastStableOffsetMovesWithTheHighWatermark(t *testing.T) {
