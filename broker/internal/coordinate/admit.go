@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/control"
 	"github.com/strake/strake/broker/internal/link"
 	"github.com/strake/strake/broker/internal/table"
@@ -35,7 +36,7 @@ type admitRequest struct {
 // epochs. The batches must then be appended in those. It asks the coordinator only about a
 // transaction's first batch in a partition.
 func (o *Office) Admit(ctx context.Context, id string, sender transaction.Producer, leaderEpochs map[table.Partition]int32, protocol transaction.Protocol) (absent []table.Partition, err error) {
-	asked := o.guards.post(sender, leaderEpochs)
+	asked := o.guards.post(sender, leaderEpochs, o.topicID)
 	if len(asked) == 0 {
 		return nil, nil
 	}
@@ -46,6 +47,14 @@ func (o *Office) Admit(ctx context.Context, id string, sender transaction.Produc
 		return err == nil && !isAbsent
 	})
 	return absent, err
+}
+
+// topicID returns the zero id for a topic that is gone.
+func (o *Office) topicID(name string) broker.ID {
+	if t := o.Member.Image().Topics[name]; t != nil {
+		return t.ID
+	}
+	return broker.ID{}
 }
 
 func (o *Office) askCoordinator(ctx context.Context, req admitRequest) ([]table.Partition, error) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/broker/internal/transaction"
 )
@@ -38,10 +39,16 @@ type producer struct {
 }
 
 type guard struct {
+	occasion
+	isVerified bool
+}
+
+// An occasion is what a guard was posted for. It holds for no other, since its transaction may have
+// ended with no marker here: under another leader, or while the topic was deleted.
+type occasion struct {
 	producerEpoch int16
-	// leaderEpoch is when it was posted. Markers that came under another leader have not voided it.
-	leaderEpoch int32
-	isVerified  bool
+	leaderEpoch   int32
+	topicID       broker.ID
 }
 
 // A serial orders the requests for markers, over all coordinators.
@@ -73,19 +80,19 @@ func (g *guards) producerLocked(id int64) *producer {
 }
 
 // post returns the guards that the coordinator has yet to be asked about.
-func (g *guards) post(sender transaction.Producer, leaderEpochs map[table.Partition]int32) map[table.Partition]*guard {
+func (g *guards) post(sender transaction.Producer, leaderEpochs map[table.Partition]int32, topicID func(name string) broker.ID) map[table.Partition]*guard {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	p := g.producerLocked(sender.ID)
 	var unverified map[table.Partition]*guard
 	for partition, leaderEpoch := range leaderEpochs {
-		posted := p.guards[partition]
-		if posted != nil && posted.producerEpoch == sender.Epoch && posted.leaderEpoch == leaderEpoch {
+		posted, now := p.guards[partition], occasion{sender.Epoch, leaderEpoch, topicID(partition.Topic)}
+		if posted != nil && posted.occasion == now {
 			if posted.isVerified {
 				continue
 			}
 		} else {
-			posted = &guard{producerEpoch: sender.Epoch, leaderEpoch: leaderEpoch}
+			posted = &guard{occasion: now}
 			p.guards[partition] = posted
 		}
 		if unverified == nil {

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/link"
 	"github.com/strake/strake/broker/internal/table"
 	"github.com/strake/strake/broker/internal/transaction"
@@ -19,7 +20,7 @@ var (
 )
 
 func (g *guards) postIn(leaderEpoch int32) map[table.Partition]*guard {
-	return g.post(sender, map[table.Partition]int32{orders: leaderEpoch})
+	return g.post(sender, map[table.Partition]int32{orders: leaderEpoch}, func(string) broker.ID { return broker.ID{1} })
 }
 
 func (g *guards) answer(asked map[table.Partition]*guard, isAllowed bool) {
@@ -91,6 +92,6 @@ func TestRefusedAndIdleProducersAreForgotten(t *testing.T) {
 	require.False(t, g.takesMarker(serial{1, 1}), "a refusal does not wipe out the order of markers")
 	g.sweptAt = time.Now().Add(-2 * guardLifetime)
 	g.producers[sender.ID].usedAt = g.sweptAt
-	g.post(transaction.Producer{ID: 8}, nil)
+	g.post(transaction.Producer{ID: 8}, nil, nil)
 	require.NotContains(t, g.producers, sender.ID)
 }
