@@ -26,6 +26,8 @@ type rig struct {
 	t    *testing.T
 	disk *simfs.FS
 	opts Options
+	// logOpts count from the next crash on.
+	logOpts log.Options
 }
 
 func inRig(t *testing.T, opts Options, test func(*rig)) {
@@ -40,7 +42,7 @@ func inRig(t *testing.T, opts Options, test func(*rig)) {
 func (r *rig) openOn(disk *simfs.FS) {
 	r.disk = disk
 	r.t.Cleanup(disk.Mount())
-	c, err := Open(table.Alone(disk.Path("offsets")), log.Options{}, r.opts)
+	c, err := Open(table.Alone(disk.Path("offsets")), r.logOpts, r.opts)
 	require.NoError(r.t, err)
 	r.Coordinator = c
 	synctest.Wait()

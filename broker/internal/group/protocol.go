@@ -47,9 +47,12 @@ func (c *Coordinator) apply(name string, a application) (w waiter[Joined], err e
 		if err != nil || a.InstanceID == nil || a.newID == "" {
 			return err
 		}
-		// The table must not keep the instance's former id once the client has the new one.
-		// The next coordinator would fence the client, which is the end of it.
-		return c.save(g)
+		// The table must not keep the instance's former id once the client has the new one, not
+		// even after a power loss. The next coordinator would fence the client, which is the end of it.
+		if err := c.save(g); err != nil {
+			return err
+		}
+		return c.SyncLog()
 	})
 	return w, err
 }

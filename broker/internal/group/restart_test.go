@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/strake/strake/internal/vfs/simfs"
+	"github.com/strake/strake/log"
 )
 
 func TestAStableGroupGoesOnAfterACrash(t *testing.T) {
@@ -77,6 +78,18 @@ func TestAStaticMemberGetsNoIDThatIsNotStored(t *testing.T) {
 		require.NoError(r.t, a.join().outcome(r.t))
 		r.crash()
 		require.NoError(r.t, a.sync().outcome(r.t))
+	})
+}
+
+func TestAStaticMemberIsNotFencedByAPowerLossWhateverTheSyncPolicy(t *testing.T) {
+	inRig(t, Options{}, func(r *rig) {
+		r.settle(r.static("a"))
+		r.logOpts.Sync = log.SyncNever
+		r.crash()
+		a := r.static("a")
+		require.NoError(r.t, a.join().outcome(r.t))
+		r.crash()
+		require.NoError(r.t, a.heartbeat())
 	})
 }
 
