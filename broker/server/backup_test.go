@@ -365,7 +365,7 @@ func TestAServedBackupLetsAProducerOfTheSecondProtocolAbortButNotCommit(t *testi
 
 	served := startIn(t, dir, server.Options{})
 	x.socket = served.dial()
-	require.ErrorIs(t, x.end(parts), kerr.InvalidTxnState)
+	require.ErrorIs(t, x.end(parts), kerr.ProducerFenced)
 	require.NoError(t, x.end(nil))
 	parts, err = x.begin([]int32{0, 0, 1})
 	require.NoError(t, errors.Join(err, x.end(parts)))

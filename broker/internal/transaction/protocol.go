@@ -181,8 +181,12 @@ func (c *Coordinator) end(s *session, p Producer, commit bool, protocol Protocol
 		}
 		isRetry = protocol == FirstProtocol
 	}
-	if isRetry && s.Phase == outcome(commit) {
+	switch {
+	case isRetry && s.Phase == outcome(commit):
 		return nil
+	case isRetry && protocol == SecondProtocol && s.Phase == aborted:
+		// No client commits what it has aborted, so the timeout came first (KAFKA-20785).
+		return kerr.ProducerFenced
 	}
 	return kerr.InvalidTxnState
 }

@@ -21,7 +21,7 @@ func TestEachEndingOfTheSecondProtocolGetsKafkasAnswer(t *testing.T) {
 	for reached, answers := range map[phase][4]error{
 		idle:      {kerr.ProducerFenced, nil, kerr.ProducerFenced, kerr.InvalidTxnState},
 		ongoing:   {kerr.ProducerFenced, nil, kerr.ProducerFenced, nil},
-		aborted:   {nil, nil, kerr.InvalidTxnState, kerr.InvalidTxnState},
+		aborted:   {nil, nil, kerr.ProducerFenced, kerr.InvalidTxnState},
 		committed: {kerr.InvalidTxnState, nil, nil, kerr.InvalidTxnState},
 	} {
 		for i, want := range answers {
@@ -45,6 +45,20 @@ func TestEachEndingOfTheSecondProtocolGetsKafkasAnswer(t *testing.T) {
 				require.Equal(t, next, got, "%s, case %d", reached, i)
 			}
 		}
+	}
+}
+
+// Kafka Streams starts afresh after PRODUCER_FENCED, and stops for good after INVALID_TXN_STATE.
+func TestACommitThatComesAfterTheTimeoutIsFenced(t *testing.T) {
+	c := newCluster(t)
+	for _, first := range []func() Producer{func() Producer { return c.init(nil) }, c.initAtLastEpoch} {
+		p := first()
+		c.begin(p)
+		require.NoError(t, c.Expire(time.Now().Add(2*time.Minute)))
+		_, err := c.End("x", p, true, SecondProtocol)
+		require.ErrorIs(t, err, kerr.ProducerFenced)
+		require.NotEqual(t, p, c.endSecond(p, false), "the producer may still abort and go on")
+		require.Equal(t, [2]int{0, 0}, c.visible())
 	}
 }
 
