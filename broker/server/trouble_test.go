@@ -366,3 +366,43 @@ func TestADeletionThatRanOutOfDescriptorsIsFinishedUnasked(t *testing.T) {
 		return errors.Is(err, os.ErrNotExist)
 	}, "its directory goes")
 }
+
+func TestARestartDoesNotBringBackTheOffsetsThatAnEndedTransactionFailedToCommit(t *testing.T) {
+	n := startTroubled(t, log.SyncAlways)
+	require.NoError(t, n.commitOffset(1))
+	c := n.txnClient()
+	n.disk.fail("sync", "offsets", syscall.EIO)
+	c.commitOffset(kerr.CoordinatorNotAvailable, 5, "g", 2)
+	abort := &kmsg.EndTxnRequest{Version: 5, TransactionalID: "x", ProducerID: c.producer.ID, ProducerEpoch: c.producer.Epoch}
+	ask[*kmsg.EndTxnResponse](t, c.socket, abort) // The retry below must do, whatever the answer.
+
+	_ = n.Close() // It may repeat the log's failure.
+	n.disk.heal()
+	n.open()
+	c.socket = n.dial()
+	c.end(nil, false)
+	require.Equal(t, 1, n.groupOffset(c.socket, "g"))
+}
+
+// librdkafka and Java 3 fail a transaction at KAFKA_STORAGE_ERROR here, and librdkafka also at
+// OPERATION_NOT_ATTEMPTED.
+func TestAddingAnOfflinePartitionToATransactionGetsACodeThatEveryClientRetries(t *testing.T) {
+	n := startTroubled(t, log.SyncAlways)
+	n.create("sound", 1, nil)
+	producer, err := n.initProducer("x")
+	require.NoError(t, err)
+	add := func() []kmsg.AddPartitionsToTxnResponseTopic {
+		return ask[*kmsg.AddPartitionsToTxnResponse](t, n.socket, &kmsg.AddPartitionsToTxnRequest{
+			TransactionalID: "x", ProducerID: producer,
+			Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: "sound", Partitions: []int32{0}}, {Topic: "t", Partitions: []int32{0}}},
+		}).Topics
+	}
+	n.restartWith(&fault{"open", "t-0", syscall.EMFILE})
+	refused := add()
+	require.Len(t, refused, 2)
+	for _, topic := range refused {
+		requireCode(t, kerr.CoordinatorNotAvailable, topic.Partitions[0].ErrorCode)
+	}
+	n.disk.heal()
+	n.retry(func() error { return kerr.ErrorForCode(add()[1].Partitions[0].ErrorCode) })
+}

@@ -98,13 +98,16 @@ func (n *Node) addPartitionsToTxn(req *kmsg.AddPartitionsToTxnRequest) kmsg.Resp
 // addPartitions adds all the partitions or none, or only says which have been added.
 func (n *Node) addPartitions(x kmsg.AddPartitionsToTxnRequestTransaction, knowsFenced bool) kmsg.AddPartitionsToTxnResponseTransaction {
 	var partitions []table.Partition
+	var offline error
 	refused := map[table.Partition]int16{}
 	for _, t := range x.Topics {
 		for _, index := range t.Partitions {
 			p := table.Partition{Topic: t.Topic, Index: index}
 			partitions = append(partitions, p)
-			if err := n.scope.checkPartition(p); err != nil {
+			if err := n.scope.checkPartition(p); isGone(err) {
 				refused[p] = n.code(err)
+			} else {
+				offline = cmp.Or(offline, err)
 			}
 		}
 	}
@@ -113,6 +116,9 @@ func (n *Node) addPartitions(x kmsg.AddPartitionsToTxnRequestTransaction, knowsF
 	switch {
 	case len(refused) > 0:
 		outcome = kerr.OperationNotAttempted
+	case offline != nil:
+		// Most clients retry only a coordinator's code here, and only if every partition has it.
+		outcome = offline
 	case x.VerifyOnly:
 		var absent []table.Partition
 		absent, outcome = n.transactions().Admit(x.TransactionalID, producer, partitions, transaction.FirstProtocol)

@@ -24,8 +24,14 @@ func Alone(dir string) Opener {
 }
 
 func (o Opener) open(opts log.Options) (*log.Log, error) { return o(opts) }
-func (Opener) sync(l *log.Log) error                     { return Sync(l) }
 func (Opener) close(l *log.Log) error                    { return l.Close() }
+
+func (Opener) sync(l *log.Log) error {
+	if err := l.Stats().Err; err != nil {
+		return err
+	}
+	return Sync(l)
+}
 
 func (Opener) append(l *log.Log, records []record.Record) error {
 	_, err := l.Append(records...)

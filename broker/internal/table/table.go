@@ -44,7 +44,8 @@ type Storage interface {
 	Log() *log.Log
 	// Err returns why the table takes no writes, or nil.
 	Err() error
-	// SyncLog makes every Write that has succeeded durable.
+	// SyncLog makes every Write that has succeeded durable. It fails if the log has, even with
+	// nothing to sync, since a restart might then show a Write that the owner takes for undone.
 	SyncLog() error
 	// Reopen opens the log again if it has failed or is offline. What it holds is then
 	// made to agree with the owner, so that a Write which failed has no effect and one
