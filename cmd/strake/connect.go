@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -54,8 +54,16 @@ func (c *connectFlags) addFlags(cmd *cobra.Command, prefix string) {
 	c.prefix = prefix
 	cmd.Flags().BoolVar(&c.tls, prefix+"tls", false, "use TLS, and trust the system's authorities")
 	for _, text := range c.texts() {
-		cmd.Flags().StringVar(text.target, prefix+text.name, "", fmt.Sprintf(text.usage, "`"+text.value+"`"))
+		cmd.Flags().Var(&parsedFlag[string]{target: text.target, parse: parseGiven}, prefix+text.name, fmt.Sprintf(text.usage, "`"+text.value+"`"))
 	}
+}
+
+// parseGiven keeps a variable that is not set from turning TLS or SASL off.
+func parseGiven(text string) (string, error) {
+	if text == "" {
+		return "", errors.New("the value is empty")
+	}
+	return text, nil
 }
 
 // given reports whether any of the flags is set.
@@ -98,25 +106,13 @@ func (c *connectFlags) tlsConfig() (*tls.Config, error) {
 		return nil, usagef("%s needs %s", c.flag("tls-key"), c.flag("tls-cert"))
 	}
 	if c.cert != "" {
-		pair, err := tls.LoadX509KeyPair(c.cert, cmp.Or(c.key, c.cert))
+		pair, err := readKeyPair(c.cert, cmp.Or(c.key, c.cert))
 		if err != nil {
 			return nil, usagef("%s and %s: %w", c.flag("tls-cert"), c.flag("tls-key"), err)
 		}
 		config.Certificates = []tls.Certificate{pair}
 	}
 	return config, nil
-}
-
-func readAuthorities(path string) (*x509.CertPool, error) {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	authorities := x509.NewCertPool()
-	if !authorities.AppendCertsFromPEM(text) {
-		return nil, fmt.Errorf("%s holds no certificate in PEM", path)
-	}
-	return authorities, nil
 }
 
 func (c *connectFlags) saslMechanism(secure bool) (sasl.Mechanism, error) {

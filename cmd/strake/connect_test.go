@@ -1,11 +1,15 @@
 package main
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
+
+	"github.com/strake/strake/internal/certtest"
 )
 
 func TestAPasswordIsTheOnlyLineOfItsInput(t *testing.T) {
@@ -35,4 +39,45 @@ func TestPlainWithoutTLSGoesOnlyToLoopback(t *testing.T) {
 		_, _, err := mechanism.Authenticate(t.Context(), address)
 		require.ErrorContains(t, err, "in clear")
 	}
+}
+
+func TestPEMIsReadWholeAsEditorsSaveItOrElseRefused(t *testing.T) {
+	t.Parallel()
+	own, other := certtest.New(t), certtest.New(t)
+	var parts []string
+	for _, path := range []string{own.CertFile, other.CertFile, own.KeyFile} {
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		parts = append(parts, string(text))
+	}
+	save := func(text string) string {
+		path := filepath.Join(t.TempDir(), "all.pem")
+		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+		return path
+	}
+	clean, both := strings.Join(parts, ""), own.Config.RootCAs.Clone()
+	both.AddCert(other.Config.Certificates[0].Leaf)
+	for name, saved := range map[string]string{
+		"CRLF":                       strings.ReplaceAll(clean, "\n", "\r\n"),
+		"CR":                         strings.ReplaceAll(clean, "\n", "\r"),
+		"byte order marks":           "\uFEFF" + strings.Join(parts, "\uFEFF"),
+		"joined with no end of line": strings.TrimSpace(parts[0]) + parts[1] + parts[2],
+		"a block that is a comment":  "# -----BEGIN CERTIFICATE-----\n" + clean,
+	} {
+		path := save(saved)
+		authorities, err := readAuthorities(path)
+		require.NoError(t, err, name)
+		require.True(t, both.Equal(authorities), name)
+		pair, err := readKeyPair(path, path)
+		require.NoError(t, err, name)
+		require.Len(t, pair.Certificate, 2, name)
+	}
+
+	cut := save(parts[0] + parts[1][:100] + "\n" + parts[2])
+	_, err := readAuthorities(cut)
+	require.ErrorContains(t, err, "damaged or cut short")
+	_, err = readKeyPair(cut, cut)
+	require.ErrorContains(t, err, "damaged or cut short")
+	_, err = readKeyPair(own.CertFile, save("-----BEGIN ENCRYPTED PRIVATE KEY-----\nAAAA\n-----END ENCRYPTED PRIVATE KEY-----\n"))
+	require.ErrorContains(t, err, "is encrypted")
 }

@@ -60,7 +60,7 @@ func (s *securityFlags) apply(opts *server.Options) error {
 }
 
 func (s *securityFlags) readTLS() (*tls.Config, error) {
-	pair, err := tls.LoadX509KeyPair(s.cert, s.key)
+	pair, err := readKeyPair(s.cert, s.key)
 	if err != nil {
 		return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
 	}

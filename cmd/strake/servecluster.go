@@ -65,7 +65,7 @@ func (c *clusterFlags) apply(cmd *cobra.Command, opts *server.Options) error {
 	if err != nil {
 		return fmt.Errorf("--cluster-ca: %w", err)
 	}
-	certificate, err := tls.LoadX509KeyPair(c.cert, c.key)
+	certificate, err := readKeyPair(c.cert, c.key)
 	if err != nil {
 		return fmt.Errorf("--cluster-cert and --cluster-key: %w", err)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -65,6 +66,9 @@ A read-only user may consume, describe, join groups and commit offsets.`,
 			password, err := askPassword(cmd)
 			if err != nil {
 				return err
+			}
+			if password != strings.TrimSpace(password) {
+				notef(cmd, "warning: the password begins or ends with a space, which is part of it")
 			}
 			user, err := users.New(args[1], password, readOnly)
 			if err != nil {

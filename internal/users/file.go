@@ -24,6 +24,7 @@ const (
 
 var (
 	errNoHeading = errors.New("not a users file in UTF-8: it must begin with \"" + magic + "\", as 'strake user add' writes it")
+	errEmpty     = errors.New("the users file is empty: 'strake user add' writes its first user")
 	errTooLarge  = fmt.Errorf("a users file has at most %d MiB", maxFileBytes>>20)
 )
 
@@ -60,13 +61,18 @@ func Read(path string) (*File, error) {
 	return file, nil
 }
 
+var toLF = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
 func parse(text string) (*File, error) {
+	if text == "" {
+		return nil, errEmpty
+	}
 	if len(text) > maxFileBytes {
 		return nil, errTooLarge
 	}
 	f := &File{users: map[string]User{}}
-	for line := range strings.Lines(strings.TrimPrefix(text, "\uFEFF")) {
-		f.lines = append(f.lines, strings.TrimRight(line, "\r\n"))
+	for line := range strings.Lines(toLF.Replace(strings.TrimPrefix(text, "\uFEFF"))) {
+		f.lines = append(f.lines, strings.TrimSuffix(line, "\n"))
 		if err := f.parseLine(strings.Fields(line)); err != nil {
 			return nil, fmt.Errorf("line %d: %w", len(f.lines), err)
 		}

@@ -50,6 +50,7 @@ func TestAFileIsReadAsEditorsSaveIt(t *testing.T) {
 	for _, saved := range []string{
 		strings.ReplaceAll(text, "\n", "\r\n"), "\uFEFF" + text, strings.TrimSpace(text),
 		"# ours\n\n" + strings.ReplaceAll(text, "\n", " \n\n\t\n"), strings.ReplaceAll(text, " ", " \t"),
+		strings.ReplaceAll(text, "\n", "\r"), strings.Replace(text, "\nbob", "\n# reads only\rbob", 1),
 	} {
 		got, err := parse(saved)
 		require.NoError(t, err)
@@ -61,7 +62,9 @@ func TestAFileIsReadAsEditorsSaveIt(t *testing.T) {
 func TestABadLineIsNamedAndNotQuoted(t *testing.T) {
 	text := sample(t)
 	for bad, reason := range map[string]string{
-		"":                                  "not a users file",
+		"":                                  "the users file is empty",
+		"# ours\n":                          "not a users file",
+		"#\r\n#\rann:hunter2\n":             "line 3: not a users file",
 		"ann:hunter2\n":                     "line 1: not a users file",
 		text + "eve hunter2\n":              "line 4: want a name",
 		text + "eve hunter2 x y\n":          "line 4: the rights must be",
