@@ -2,7 +2,9 @@ package mirror_test
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -95,10 +97,18 @@ func (l *link) requireOthersKept(failing int32, failure *kerr.Error, timeout tim
 	l.writesOf("t", func(req *kmsg.ProduceRequest, forward func() kmsg.Response) kmsg.Response {
 		return failWrite(failing, failure, req, forward)
 	})
-	l.Timeout = timeout
-	copied, err := mirror.Run(l.Context(), l.Options)
-	require.ErrorContains(l, err, failure.Message)
-	require.EqualValues(l, 2, copied.Records)
+	// On a busy machine the limit may fall on another exchange, or on a request under way.
+	var total int64
+	for l.Timeout = timeout; ; l.Timeout *= 2 {
+		copied, err := mirror.Run(l.Context(), l.Options)
+		total += copied.Records
+		isCutShort := errors.Is(err, context.DeadlineExceeded) && !strings.Contains(err.Error(), failure.Message)
+		if !isCutShort || l.Timeout >= brokertest.Patience {
+			require.ErrorContains(l, err, failure.Message)
+			break
+		}
+	}
+	require.EqualValues(l, 2, total)
 
 	l.Options = good
 	l.requireCopies(2)

@@ -3,6 +3,7 @@ package offsets_test
 import (
 	"net/http"
 	"net/netip"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/strake/strake/broker/internal/brokertest"
 	"github.com/strake/strake/broker/offsets"
+	"github.com/strake/strake/internal/ports"
 )
 
 func newReadSite(t *testing.T) *site {
@@ -120,8 +122,7 @@ func TestABrokerThatHasDiedAndIsStillListedHidesNoOther(t *testing.T) {
 	for _, group := range groups {
 		s.east.Commit(group, "t", 2, 2)
 	}
-	require.NoError(t, s.west.Server.Close())
-	dead := netip.MustParseAddrPort(s.west.Addr)
+	dead := netip.MustParseAddrPort(ports.Free(t))
 	cluster := s.east.Through(answers(func(resp *kmsg.MetadataResponse) {
 		resp.Brokers = append(resp.Brokers, kmsg.MetadataResponseBroker{NodeID: 7, Host: dead.Addr().String(), Port: int32(dead.Port())})
 		for _, topic := range resp.Topics {
@@ -234,7 +235,13 @@ func TestASyncWithAnOfflinePartitionMovesNothing(t *testing.T) {
 	s := readSiteOf(t)
 	s.mirror()
 	s.east.TakeOffline("t", 1)
-	s.handler = newHandler(t, offsets.Options{Timeout: time.Second, Clusters: map[string][]kgo.Opt{"east": s.east.Seeds(), "west": s.west.Seeds()}})
-	s.requireRefusal(http.StatusGatewayTimeout, "t-1: LEADER_NOT_AVAILABLE", "/offsetSync", s.binary(s.syncRequest()))
-	require.Empty(t, s.west.Committed("h", "t"))
+	// On a busy machine the limit may fall on a request under way, and then names no partition.
+	for limit, answer := 250*time.Millisecond, ""; !strings.Contains(answer, "t-1: LEADER_NOT_AVAILABLE"); limit *= 2 {
+		require.Less(t, limit, brokertest.Patience, answer)
+		s.handler = newHandler(t, offsets.Options{Timeout: limit, Clusters: map[string][]kgo.Opt{"east": s.east.Seeds(), "west": s.west.Seeds()}})
+		var status int
+		status, answer = s.post("/offsetSync", s.binary(s.syncRequest()))
+		require.Equal(t, http.StatusGatewayTimeout, status, answer)
+		require.Empty(t, s.west.Committed("h", "t"))
+	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/strake/strake/broker/internal/brokertest"
 	"github.com/strake/strake/broker/offsets"
 	pb "github.com/strake/strake/broker/offsets/offsetspb"
+	"github.com/strake/strake/internal/ports"
 	"github.com/strake/strake/log"
 )
 
@@ -159,11 +160,9 @@ func TestANegativeTimeoutIsRefused(t *testing.T) {
 }
 
 func TestAClusterThatIsDownIsAServerError(t *testing.T) {
-	stopped := brokertest.Start(t)
-	require.NoError(t, stopped.Server.Close())
 	s := &site{T: t, handler: newHandler(t, offsets.Options{Timeout: 100 * time.Millisecond, Clusters: map[string][]kgo.Opt{
 		"silent":  {kgo.SeedBrokers(brokertest.Silent(t))},
-		"stopped": stopped.Seeds(),
+		"stopped": {kgo.SeedBrokers(ports.Free(t))},
 	}})}
 	s.requireRefusal(http.StatusGatewayTimeout, `cluster "silent": no answer within 100ms`, "/listGroup", `{"cluster_name": "silent"}`)
 	status, answer := s.post("/listGroup", `{"cluster_name": "stopped"}`)

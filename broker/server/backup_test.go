@@ -393,8 +393,11 @@ func TestABackupOfABrokerThatDiedDuringACommitHasAllOfItOrNone(t *testing.T) {
 		require.NoError(t, x.end(parts))
 		disk.BeforeStep(nil)
 
+		mu.Lock()
+		taken := images // A step in the background may still be in the hook.
+		mu.Unlock()
 		supplied := 0
-		for _, image := range images {
+		for _, image := range taken {
 			t.Cleanup(image.Mount())
 			report, err := seam.Copy(n.ctx, image.Path("data"), image.Path("backup"), log.Options{}, seam.CopyOptions{})
 			require.NoError(t, err)

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -95,9 +96,9 @@ func TestEveryAdvertisedVersionIsAnsweredInItsOwnLayout(t *testing.T) {
 func (n *node) neverRead(topic string) {
 	s := n.dial()
 	require.NoError(n.t, s.Conn.(*net.TCPConn).SetReadBuffer(4096))
-	for range 200 {
-		require.NoError(n.t, s.send(fetchRequest(topic, 0, 0)))
-	}
+	// The requests go in one write, since the server may hang up before a later one.
+	_, err := s.Write(slices.Repeat(frames(fetchRequest(topic, 0, 0)), 200))
+	require.NoError(n.t, err)
 }
 
 func (n *node) fill(topic string) {

@@ -51,15 +51,24 @@ func startIn(t *testing.T, dir string, opts server.Options) *node {
 	return n
 }
 
-func (n *node) open() {
-	s, err := server.Start(n.dir, n.opts)
+// open takes a new port, since another test may have got the last one.
+func (n *node) open() { n.openAt(n.opts.Listen) }
+
+func (n *node) openAt(address string) {
+	opts := n.opts
+	opts.Listen = address
+	s, err := server.Start(n.dir, opts)
 	require.NoError(n.t, err)
-	n.Server, n.opts.Listen = s, s.Addr()
+	n.Server = s
 }
 
+// restart keeps the port. The kernel gives that to nobody else while it has a connection.
 func (n *node) restart() {
+	held := n.dial()
+	defer held.Close()
+	require.NoError(n.t, askVersions(held))
 	require.NoError(n.t, n.Close())
-	n.open()
+	n.openAt(n.Addr())
 }
 
 func (n *node) create(name string, partitions int, settings map[string]string) {

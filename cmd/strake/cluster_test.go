@@ -60,7 +60,8 @@ func startOperated(t *testing.T) *operated {
 	}
 	var err error
 	c.client, err = kgo.NewClient(kgo.SeedBrokers(c.opts[1].Listen), kgo.MetadataMinAge(10*time.Millisecond), kgo.ProducerLinger(0),
-		kgo.RetryBackoffFn(func(int) time.Duration { return 20 * time.Millisecond }), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+		kgo.RetryBackoffFn(func(int) time.Duration { return 20 * time.Millisecond }), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.RequestRetries(1000), kgo.UnknownTopicRetries(1000)) // At that pace the defaults would not outlast a change of leader.
 	require.NoError(t, err)
 	t.Cleanup(c.client.Close)
 	c.admin = kadm.NewClient(c.client)
@@ -109,12 +110,19 @@ func (c *operated) status() (status operate.Status) {
 	return status
 }
 
-func (c *operated) awaitCalm() {
+// awaitStatus asks node 1, and outlasts an election.
+func (c *operated) awaitStatus(holds func(operate.Status) bool) {
+	c.t.Helper()
 	o := operator{client: c.client, timeout: time.Minute}
 	require.Eventually(c.t, func() bool {
 		status, err := o.status(c.ctx)
-		return err == nil && status.Quorum && len(status.Troubled) == 0
+		return err == nil && status.Quorum && holds(status)
 	}, time.Minute, 20*time.Millisecond)
+}
+
+func (c *operated) awaitCalm() {
+	c.t.Helper()
+	c.awaitStatus(func(s operate.Status) bool { return len(s.Troubled) == 0 })
 }
 
 func (c *operated) createOn(topic string, replicas ...int32) {
@@ -233,7 +241,7 @@ func TestAnOperatorSeesTroubleAndAcceptsALoss(t *testing.T) {
 	require.Regexp(t, `\n2 .* down `, c.says(exitFailure, "node 1 reaches no quorum", "status"))
 	c.start(2)
 	require.NoError(t, c.running[2].AwaitReady(c.ctx))
-	require.Eventually(t, func() bool { return c.status().Nodes[2].State == operate.Down }, time.Minute, 50*time.Millisecond)
+	c.awaitStatus(func(s operate.Status) bool { return s.Nodes[2].State == operate.Down })
 	require.Regexp(t, `\nt-0 +- +3,2 +- +no leader: waits for node 3\n`, c.says(exitOK, "", "status"))
 
 	c.says(exitFailure, `do not exist: ["t-1"]`, "elect t-0 t-1")
@@ -270,7 +278,7 @@ func TestAClusterGoesOnWithoutTheNodesThatHadTheCoordinatorsLogs(t *testing.T) {
 	c.stop(5)
 	c.start(3)
 	require.NoError(t, c.running[3].AwaitReady(c.ctx))
-	require.Eventually(t, func() bool { return c.status().Coordinator == operate.None }, time.Minute, 50*time.Millisecond)
+	c.awaitStatus(func(s operate.Status) bool { return s.Coordinator == operate.None })
 
 	c.says(exitOK, "node 3 is to lead, which drops whatever it lacks of groups' offsets", "elect (coordinator)")
 	c.says(exitOK, "warning: the cluster lacks its 1 replica", "remove 4")
@@ -287,9 +295,9 @@ func TestAClusterGoesOnWithoutTheNodesThatHadTheCoordinatorsLogs(t *testing.T) {
 	require.NoError(t, os.RemoveAll(filepath.Join(c.dir, "5")))
 	c.add(5, server.ClusterOptions{Listen: ports.Free(t), Join: c.running[1].ClusterAddr()})
 	require.NoError(t, c.running[5].AwaitReady(c.ctx))
-	require.Eventually(t, func() bool {
-		return slices.ContainsFunc(c.status().Troubled, func(p operate.Partition) bool { return p.Candidate != nil })
-	}, time.Minute, 50*time.Millisecond)
+	c.awaitStatus(func(s operate.Status) bool {
+		return slices.ContainsFunc(s.Troubled, func(p operate.Partition) bool { return p.Candidate != nil })
+	})
 	c.says(exitOK, "lone-0 has a leader", "elect lone-0")
 	require.NoError(t, c.produce("lone", 0, "anew"))
 }

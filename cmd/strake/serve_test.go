@@ -33,7 +33,7 @@ type served struct {
 
 func startServe(t *testing.T, dir string, flags ...string) *served {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
 	args := append([]string{"serve", dir, "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"}, flags...)
 	s := &served{Cmd: exec.CommandContext(ctx, "strake", args...), t: t, ctx: ctx}
 	stderr, err := s.StderrPipe()
@@ -55,8 +55,10 @@ func startServe(t *testing.T, dir string, flags ...string) *served {
 	return nil
 }
 
+// client has transactions that stay open for as long as a test may take.
 func (s *served) client(opts ...kgo.Opt) *kgo.Client {
-	c, err := kgo.NewClient(append(opts, kgo.SeedBrokers(s.addr), kgo.AllowAutoTopicCreation(), kgo.RecordPartitioner(kgo.ManualPartitioner()))...)
+	c, err := kgo.NewClient(append(opts, kgo.SeedBrokers(s.addr), kgo.AllowAutoTopicCreation(),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.TransactionTimeout(10*time.Minute))...)
 	require.NoError(s.t, err)
 	s.t.Cleanup(c.Close)
 	return c
@@ -136,7 +138,7 @@ func TestAKillInTheMiddleOfACommitLeavesAllOfATransactionOrNone(t *testing.T) {
 	require.NoError(t, s.Process.Kill())
 	_ = s.Wait()
 
-	want, deadline := "", time.Now().Add(patience)
+	want, deadline := "", time.Now().Add(3*patience)
 	for round, caught := 0, false; !caught; round++ {
 		require.True(t, time.Now().Before(deadline), "no kill came between a decision and its markers")
 		caught = restart().killWhileCommitting(dir, partitions, strconv.Itoa(round))

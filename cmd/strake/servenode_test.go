@@ -162,7 +162,7 @@ func testGrowing(t *testing.T, program string, isKilled bool) {
 	ctx, admin := first.ctx, kadm.NewClient(first.client())
 	before, err := admin.BrokerMetadata(ctx)
 	require.NoError(t, err)
-	open := first.client(kgo.TransactionalID("open"), kgo.TransactionTimeout(10*time.Minute), kgo.MetadataMinAge(10*time.Millisecond))
+	open := first.client(kgo.TransactionalID("open"), kgo.MetadataMinAge(10*time.Millisecond))
 	first.begin(open, partitions, "open")
 	idle := first.client()
 	oldID, _, err := idle.ProducerID(ctx)
