@@ -22,6 +22,9 @@ const (
 	attemptDelay   = 20 * time.Millisecond
 )
 
+// controllerCall asks any node who the controller is.
+const controllerCall = link.Method[struct{}, link.Identity]("controller")
+
 // The calls that the controller answers.
 const (
 	proposeCall   = link.Method[control.Command, Outcome]("propose")
@@ -34,6 +37,7 @@ var errNotController = fmt.Errorf("no controller has answered, which needs a maj
 
 func (q *Quorum) handleCalls() {
 	l := q.config.Link
+	controllerCall.Handle(l, q.nameController)
 	proposeCall.Handle(l, q.take)
 	barrierCall.Handle(l, func(ctx context.Context, _ link.Identity, _ struct{}) (uint64, error) { return q.barrier(ctx) })
 	heartbeatCall.Handle(l, q.controller.hear)
@@ -85,23 +89,51 @@ type heartbeat struct {
 	Index uint64 `json:"index"`
 }
 
-// Heartbeat renews the node's lease. If it knows of no controller it asks any node, since one that
-// has been removed learns that only so.
+// Heartbeat renews the node's lease.
 func (q *Quorum) Heartbeat(ctx context.Context) error {
-	to, known := q.Controller()
-	if others := q.roster.Others(); !known && len(others) > 0 {
-		to = others[rand.IntN(len(others))]
-	} else if !known {
-		return errNotController
-	}
 	ctx, cancel := context.WithTimeout(ctx, 2*electionTimeout)
 	defer cancel()
-	_, err := heartbeatCall.Call(ctx, q.config.Link, to, heartbeat{q.Image().Index})
+	to, err := q.findController(ctx)
+	if err == nil {
+		_, err = heartbeatCall.Call(ctx, q.config.Link, to, heartbeat{q.Image().Index})
+	}
 	return err
+}
+
+// findController asks any node if Raft has not heard from one. A node that has been removed learns
+// that only so. And a controller that has joined while this node was away may not know where it is.
+func (q *Quorum) findController(ctx context.Context) (int32, error) {
+	if controller, known := q.Controller(); known {
+		return controller, nil
+	}
+	others := q.roster.Others()
+	if len(others) == 0 {
+		return 0, errNotController
+	}
+	controller, err := controllerCall.Call(ctx, q.config.Link, others[rand.IntN(len(others))], struct{}{})
+	if err != nil {
+		return 0, err
+	}
+	q.roster.Learn(controller)
+	return controller.Node, nil
+}
+
+func (q *Quorum) nameController(context.Context, link.Identity, struct{}) (link.Identity, error) {
+	controller, known := q.Controller()
+	if image := q.Image(); known && image.IsMember(controller) {
+		return identity(image.Nodes[controller]), nil
+	}
+	return link.Identity{}, errNotController
 }
 
 // take has a change of the voters in force when it answers, since the operator may then stop a node.
 func (q *Quorum) take(ctx context.Context, _ link.Identity, c control.Command) (Outcome, error) {
+	if c.Remove != nil && c.Remove.Node == q.self {
+		if _, refusal := q.Image().Apply(0, c); refusal == nil { // see reconcile
+			q.StepDown()
+			return Outcome{}, errNotController
+		}
+	}
 	outcome, err := q.apply(ctx, c)
 	if err == nil && (c.Promote != nil || c.Remove != nil) {
 		_ = q.controller.reconcile(ctx) // The next tick tries again.

@@ -194,15 +194,18 @@ func (c *controller) suffrages() map[int32]raft.ServerSuffrage {
 }
 
 // reconcile makes Raft's members those of the image. It leaves a first voter that has yet to register.
+//
+// A controller leaves its own removal to its successor. Were it one of two voters, and the other
+// missed that entry, it would neither stand for election nor vote for the other's shorter log.
 func (c *controller) reconcile(ctx context.Context) error {
 	c.reconciling.Lock()
 	defer c.reconciling.Unlock()
-	suffrages := c.suffrages()
-	for id, n := range c.Image().Nodes {
+	suffrages, image := c.suffrages(), c.Image()
+	for id, n := range image.Nodes {
 		suffrage, isKnown := suffrages[id]
 		var change raft.Future
 		switch {
-		case n.Removed && isKnown:
+		case n.Removed && isKnown && id != c.self:
 			change = c.raft.RemoveServer(serverID(id), 0, attemptTimeout)
 		case n.Removed:
 			continue
@@ -216,6 +219,10 @@ func (c *controller) reconcile(ctx context.Context) error {
 		if err := c.wait(ctx, change); err != nil {
 			return err
 		}
+	}
+	if self := image.Nodes[c.self]; self != nil && self.Removed {
+		c.StepDown()
+		return errNotController
 	}
 	return nil
 }

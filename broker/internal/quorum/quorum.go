@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -25,6 +26,8 @@ const (
 	// commitDelay is how often an idle leader repeats what is committed.
 	commitDelay = 250 * time.Millisecond
 	raftTimeout = 10 * time.Second
+	// hangTimeout is how long the controller may wait for its disk before it lets another take over.
+	hangTimeout = 2 * time.Second
 	// snapshotEvery keeps the replay at a start short.
 	snapshotEvery = 1024
 )
@@ -60,6 +63,8 @@ type Quorum struct {
 	transport  *transport
 	raft       *raft.Raft
 	controller controller
+	// writingSince is nil unless Raft is waiting for the disk.
+	writingSince atomic.Pointer[time.Time]
 
 	ctx     context.Context
 	cancel  context.CancelFunc

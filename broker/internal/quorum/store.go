@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -40,6 +41,8 @@ func (s steadyStore) StoreLogs(entries []*raft.Log) error {
 }
 
 func (s steadyStore) write(write func() error) error {
+	s.quorum.writingSince.Store(new(time.Now()))
+	defer s.quorum.writingSince.Store(nil)
 	err := s.quorum.config.WithRoom(write)
 	if errors.Is(err, log.ErrFailed) {
 		s.quorum.config.Fail(fmt.Errorf("store the cluster's state: %w", err))

@@ -2,6 +2,7 @@ package quorum
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -15,7 +16,13 @@ import (
 	"github.com/strake/strake/internal/pause"
 )
 
-const retryDelay = 100 * time.Millisecond
+const (
+	retryDelay = 100 * time.Millisecond
+	// pooled is how many idle connections to each node are kept.
+	pooled = 2
+)
+
+var errDiskHangs = errors.New("this node's disk does not answer")
 
 // A transport is Raft's, over the link.
 type transport struct {
@@ -28,7 +35,6 @@ type transport struct {
 func newTransport(q *Quorum) *transport {
 	layer := &streamLayer{quorum: q, accepted: make(chan net.Conn)}
 	q.config.Link.Handle(link.Raft, layer.serve)
-	const pooled = 2
 	return &transport{NetworkTransport: raft.NewNetworkTransport(layer, pooled, raftTimeout, q.raftOutput()), quorum: q}
 }
 
@@ -50,11 +56,39 @@ func (*transport) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (raft
 // back off for up to ten seconds, for which a node that has restarted would have to wait.
 func (t *transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	for {
-		err := t.NetworkTransport.AppendEntries(id, target, request, response)
+		err := t.appendOnce(id, target, request, response)
 		if err == nil || pause.For(t.quorum.ctx, retryDelay) != nil || !t.replicatesTo(id, request.Term) {
 			return err
 		}
 	}
+}
+
+// appendOnce is silent while the disk hangs. Raft's heartbeats would go on, and keep a leader in
+// office that can commit nothing.
+func (t *transport) appendOnce(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+	if since := t.quorum.writingSince.Load(); since != nil && time.Since(*since) > hangTimeout {
+		return errDiskHangs
+	}
+	return t.NetworkTransport.AppendEntries(id, target, request, response)
+}
+
+func (t *transport) RequestPreVote(id raft.ServerID, target raft.ServerAddress, request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse) error {
+	return pastPool(func() error { return t.NetworkTransport.RequestPreVote(id, target, request, response) })
+}
+
+func (t *transport) RequestVote(id raft.ServerID, target raft.ServerAddress, request *raft.RequestVoteRequest, response *raft.RequestVoteResponse) error {
+	return pastPool(func() error { return t.NetworkTransport.RequestVote(id, target, request, response) })
+}
+
+// pastPool repeats a request until it has had a new connection. Those in the pool are broken if the
+// other node has restarted, and each would cost a round of the election.
+func pastPool(request func() error) (err error) {
+	for range pooled + 1 {
+		if err = request(); err == nil {
+			break
+		}
+	}
+	return err
 }
 
 func (t *transport) replicatesTo(id raft.ServerID, term uint64) bool {
