@@ -222,14 +222,17 @@ func (m *Member) Leave(handOver bool) {
 
 // hasSuccessor spares the wait for a majority that is known to be gone.
 func (m *Member) hasSuccessor() bool {
-	image, voters := m.Image(), m.Quorum().Voters()
-	up := 0
-	for _, id := range voters {
+	voters := m.Quorum().Voters()
+	return 2*countUp(m.Image(), voters) > len(voters)
+}
+
+func countUp(image *control.Image, nodes []int32) (up int) {
+	for _, id := range nodes {
 		if image.IsUp(id) {
 			up++
 		}
 	}
-	return 2*up > len(voters)
+	return up
 }
 
 // Close closes every log. It comes after [Member.Leave], when nothing else uses them.

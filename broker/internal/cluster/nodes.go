@@ -33,10 +33,25 @@ func (m *Member) Remove(ctx context.Context, node int32) error {
 		case err != nil && (image.Nodes[node] != nil || !slices.Contains(m.Quorum().Voters(), node)):
 			return nil, err
 		}
+		if err := m.checkRemovable(image, node); err != nil {
+			return nil, err
+		}
 		hasProposed = true
 		return &control.Command{Remove: &control.Remove{Node: node}}, nil
 	})
 	return err
+}
+
+// checkRemovable goes by what an image lacks, such as the first voters that have yet to start.
+func (m *Member) checkRemovable(image *control.Image, node int32) error {
+	if m.config.Listener != nil {
+		return fmt.Errorf("the nodes of one process start together, so none can be removed: %w", kerr.InvalidRequest)
+	}
+	voters := slices.DeleteFunc(m.Quorum().Voters(), func(id int32) bool { return id == node })
+	if up := countUp(image, voters); 2*up <= len(voters) {
+		return fmt.Errorf("without node %d, %d of %d voters would be up, which is no majority: %w", node, up, len(voters), kerr.InvalidRequest)
+	}
+	return nil
 }
 
 func (m *Member) command(ctx context.Context, c control.Command) error {
@@ -161,10 +176,14 @@ func (m *Member) Reassign(ctx context.Context, plan func(*control.Image) control
 
 // Elect holds the elections that plan returns for the latest image, and returns an image after them.
 func (m *Member) Elect(ctx context.Context, plan func(*control.Image) control.Elect) (*control.Image, error) {
-	return m.change(ctx, func(image *control.Image) (*control.Command, error) {
-		if elect := plan(image); len(elect.Partitions) > 0 {
-			return &control.Command{Elect: &elect}, nil
+	return m.change(ctx, func(image *control.Image) (_ *control.Command, err error) {
+		elect := plan(image)
+		if len(elect.Partitions) == 0 {
+			return nil, nil
 		}
-		return nil, nil
+		if elect.Unclean {
+			elect.Fullest, err = m.findFullest(ctx, image, elect.Partitions)
+		}
+		return &control.Command{Elect: &elect}, err
 	})
 }

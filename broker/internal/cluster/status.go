@@ -5,15 +5,11 @@ import (
 	"context"
 	"maps"
 	"net"
-	"os"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/strake/strake/broker/internal/control"
-	"github.com/strake/strake/broker/internal/host"
-	"github.com/strake/strake/broker/internal/link"
 	"github.com/strake/strake/internal/operate"
 	"github.com/strake/strake/log/replica"
 )
@@ -59,7 +55,7 @@ func Describe(image *control.Image) operate.Status {
 			status.Coordinator = p.Leader
 		}
 		if p.Leader == replica.None || len(p.InSync) < len(p.Replicas) || p.Move != nil {
-			status.Troubled = append(status.Troubled, describeTroubled(image, id, p))
+			status.Troubled = append(status.Troubled, describeTroubled(id, p))
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(image.Nodes)) {
@@ -86,7 +82,7 @@ func describeNode(n *control.Node) operate.Node {
 	return described
 }
 
-func describeTroubled(image *control.Image, id control.PartitionID, p *control.Partition) operate.Partition {
+func describeTroubled(id control.PartitionID, p *control.Partition) operate.Partition {
 	described := operate.Partition{
 		Topic: id.Topic, Index: id.Index, Leader: p.Leader, Replicas: p.Replicas, InSync: append([]int32{}, p.InSync...),
 		Safe:      slices.DeleteFunc(slices.Clone(p.Replicas), func(node int32) bool { return !p.IsSafe(node) }),
@@ -95,20 +91,7 @@ func describeTroubled(image *control.Image, id control.PartitionID, p *control.P
 	if p.Move != nil {
 		described.MovingTo = p.Move.To
 	}
-	if p.Leader == replica.None {
-		described.Candidate = image.UncleanCandidate(id)
-	}
 	return described
-}
-
-// holdingsCall asks for the ends of some partitions' logs too.
-const holdingsCall = link.Method[[]control.PartitionID, holdings]("holdings")
-
-// Holdings are what a node has on its disk.
-type holdings struct {
-	Stored int `json:"stored"`
-	// Ends has an offset for each partition that was asked about, which is -1 if its log is not open.
-	Ends []int64 `json:"ends"`
 }
 
 func (m *Member) addHoldings(ctx context.Context, image *control.Image, status *operate.Status) {
@@ -116,85 +99,26 @@ func (m *Member) addHoldings(ctx context.Context, image *control.Image, status *
 	var asked []control.PartitionID
 	for i, p := range status.Troubled {
 		if p.Leader == operate.None {
-			status.Troubled[i].LogEnds = map[int32]int64{}
 			leaderless = append(leaderless, &status.Troubled[i])
 			asked = append(asked, image.Topics[p.Topic].PartitionID(p.Index))
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
-	defer cancel()
-	answers := make([]*holdings, len(status.Nodes))
-	var calls sync.WaitGroup
-	for i, n := range status.Nodes {
-		if n.State == operate.Up {
-			calls.Go(func() {
-				if held, err := holdingsCall.Call(ctx, m.link, n.ID, asked); err == nil && len(held.Ends) == len(asked) {
-					answers[i] = &held
-				}
-			})
-		}
-	}
-	calls.Wait()
-	for i, held := range answers {
-		switch n := &status.Nodes[i]; {
-		case held != nil:
+	answers := m.askHoldings(ctx, image, asked)
+	for i := range status.Nodes {
+		n := &status.Nodes[i]
+		if held, hasAnswered := answers[n.ID]; hasAnswered {
 			n.Stored = &held.Stored
-			for j, end := range held.Ends {
-				if end >= 0 {
-					leaderless[j].LogEnds[n.ID] = end
-				}
-			}
-		case n.State == operate.Up:
+		} else if n.State == operate.Up {
 			n.State = operate.Unreachable
 		}
 	}
-}
-
-func (m *Member) describeHoldings(_ context.Context, _ link.Identity, asked []control.PartitionID) (held holdings, err error) {
-	for _, id := range asked {
-		held.Ends = append(held.Ends, m.logEnd(id))
-	}
-	held.Stored, err = m.countStored()
-	return held, err
-}
-
-// logEnd returns for the coordinator the sum of its logs' ends.
-func (m *Member) logEnd(id control.PartitionID) (end int64) {
-	if id != control.CoordinatorID {
-		l, err := m.catalog.Log(id.Topic, id.Index)
-		if err != nil {
-			return -1
+	for i, p := range leaderless {
+		p.LogEnds = map[int32]int64{}
+		for node, held := range answers {
+			if end := held.Ends[i].Offset; end >= 0 {
+				p.LogEnds[node] = end
+			}
 		}
-		return l.Offsets().LogEnd
+		p.Candidate = answers.fullest(image, asked[i], i)
 	}
-	logs, err := m.own.Logs()
-	if err != nil {
-		return -1
-	}
-	for _, l := range logs {
-		end += l.Offsets().LogEnd
-	}
-	return end
-}
-
-// countStored goes by directories, since a log is closed before it is removed, which may fail.
-func (m *Member) countStored() (count int, err error) {
-	entries, err := os.ReadDir(m.catalog.Dir())
-	if err != nil {
-		return 0, err
-	}
-	present := make(map[string]bool, len(entries))
-	for _, entry := range entries {
-		present[entry.Name()] = true
-	}
-	present[control.Coordinator] = slices.ContainsFunc(host.OwnNames[:], func(name string) bool {
-		_, err := os.Lstat(m.catalog.InternalDir(name))
-		return err == nil
-	})
-	for id := range m.Image().Partitions() {
-		if present[id.String()] {
-			count++
-		}
-	}
-	return count, nil
 }

@@ -62,7 +62,7 @@ func (c commander) next() Command {
 		c.register(node, known.Run+1),
 		Command{SetUp: &SetUp{Node: node, Run: known.Run, Up: c.IntN(2) == 0}},
 		Command{Report: &Report{Node: node, Findings: []Finding{{id, p.Epoch, condition}}}},
-		Command{Elect: &Elect{Partitions: []PartitionID{id}, Unclean: c.IntN(3) == 0}},
+		Command{Elect: &Elect{Partitions: []PartitionID{id}, Unclean: c.IntN(3) == 0, Fullest: map[string]int32{id.String(): node}}},
 		Command{Moves: Moves{{id, oneOf(c, c.nodes(), c.nodes(), nil)}}},
 		Command{Layout: c.image.Layout, PutTopic: put},
 		oneOf(c,

@@ -107,12 +107,17 @@ func (p *Partition) setOffline(id int32, offline bool) {
 type Elect struct {
 	Partitions []PartitionID `json:"partitions"`
 	Unclean    bool          `json:"unclean,omitempty"`
+	// Fullest has, by a partition's name, the replica to be preferred with Unclean.
+	Fullest map[string]int32 `json:"fullest,omitempty"`
 }
 
 func (e *edit) elect(elect Elect) {
 	for _, id := range elect.Partitions {
 		e.change(id, func(p *Partition) {
 			if elect.Unclean {
+				if fullest, isNamed := elect.Fullest[id.String()]; isNamed && p.Leader == replica.None && e.CanServe(p, fullest) {
+					p.LastLeader = fullest
+				}
 				e.electUnclean(p)
 			} else if preferred := p.Target()[0]; e.CanServe(p, preferred) {
 				p.State = p.HandOver(preferred)

@@ -137,7 +137,8 @@ func (im *Image) CheckReplicas(replicas, existing []int32) error {
 	return nil
 }
 
-// UncleanCandidate returns the leader that a partition would have after an unclean election, or nil.
+// UncleanCandidate returns the leader that a partition would have after an unclean election that names no
+// replica, or nil.
 func (im *Image) UncleanCandidate(id PartitionID) *int32 {
 	p := *im.Partition(id)
 	(&edit{Image: im}).electUnclean(&p)

@@ -53,8 +53,5 @@ func (n *alone) status(context.Context) operate.Status {
 	status.AnsweredBy, status.Controller, status.Coordinator = n.self.ID, n.self.ID, n.self.ID
 	status.DefaultFactor = 1
 	status.Nodes[0].Stored = new(status.Nodes[0].Replicas)
-	for i := range status.Troubled {
-		status.Troubled[i].Candidate = nil // It is the log that does not open.
-	}
 	return status
 }
