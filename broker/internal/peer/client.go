@@ -71,11 +71,16 @@ func Transient(err error) bool {
 
 // Retry repeats attempt while it fails in a transient way and ctx lasts.
 func Retry(ctx context.Context, attempt func() error) error {
+	var last error
 	for {
 		err := attempt()
+		if last != nil && ctx.Err() != nil && (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, kgo.ErrClientClosed)) {
+			return last // This attempt was only cut short, and that one has the reason.
+		}
 		if err == nil || !Transient(err) {
 			return err
 		}
+		last = err
 		select {
 		case <-ctx.Done():
 			return err

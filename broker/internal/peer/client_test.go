@@ -3,9 +3,11 @@ package peer
 import (
 	"context"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -29,4 +31,21 @@ func TestWorkThatEndsAtItsLimitIsATimeout(t *testing.T) {
 		client.Close()
 		require.ErrorContains(t, err, "no answer within")
 	}
+}
+
+func TestALimitThatFallsOnAnAttemptKeepsTheReasonOfTheOneBefore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		attempts := 0
+		err := Retry(ctx, func() error {
+			attempts++
+			if attempts == 1 {
+				return kerr.LeaderNotAvailable
+			}
+			<-ctx.Done()
+			return ctx.Err()
+		})
+		require.ErrorIs(t, err, kerr.LeaderNotAvailable)
+	})
 }
