@@ -66,6 +66,7 @@ func (m *machine) open() {
 		Compaction: log.Compaction{Enabled: m.ledger.compacted, KeyMapBytes: 4 << 10},
 	})
 	require.NoError(m.t, err)
+	m.opened = append(m.opened, m.log)
 	m.partition, err = replica.New(m.log, m.id)
 	require.NoError(m.t, err)
 }

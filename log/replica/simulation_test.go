@@ -42,8 +42,10 @@ type history struct {
 	ledger   ledger
 	// producers are those with an id, if the history has any.
 	producers []*producer
-	story     []string
-	tally     map[string]int
+	// opened has the logs of killed processes too, which keep their mappings until they are closed.
+	opened []*log.Log
+	story  []string
+	tally  map[string]int
 }
 
 // A message runs at the machine that it is for, or with none at the controller.
@@ -69,6 +71,9 @@ func TestNoAcknowledgedRecordIsLostAndReplicasEndEqual(t *testing.T) {
 func simulate(t *testing.T, seed uint64, tally map[string]int) {
 	h := &history{t: t, random: rand.New(rand.NewPCG(seed, 0)), down: map[int32]bool{}, ledger: newLedger(), tally: tally}
 	defer func() {
+		for _, l := range h.opened {
+			_ = l.Close() // Its disk may be dead.
+		}
 		for _, m := range h.machines {
 			m.unmount()
 		}
