@@ -270,7 +270,7 @@ func (l *lab) idleShare(s *site) (share float64, _ error) {
 	err := l.profileNodes(s, func() error {
 		started := time.Now()
 		before, firstErr := read()
-		sleepErr := sleep(l.ctx, l.span)
+		sleepErr := sleep(l.ctx, l.brokers.idle)
 		after, err := read()
 		for i := range after {
 			share = max(share, (after[i]-before[i]).Seconds()/time.Since(started).Seconds())

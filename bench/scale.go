@@ -51,6 +51,8 @@ type brokerScale struct {
 	// rest is how long a cluster is left alone before it counts as idle. It outlasts the 30 s
 	// after which a volume checkpoints.
 	rest time.Duration
+	// idle is how long it is then watched. Go collects garbage once in two minutes, even when idle.
+	idle time.Duration
 	// watched partitions have one consumer, and held ones are in an idle cluster.
 	watched, held int
 }
@@ -64,7 +66,7 @@ var (
 		span: 5 * time.Second, settle: checkpointPatience, fewLogs: 64, busyLogs: 1000, manyLogs: 100_000,
 		brokers: brokerScale{
 			rounds: 3, trial: 1500 * time.Millisecond, warmUp: 8 * time.Second, busy: 12 * time.Second, rest: 40 * time.Second,
-			watched: 1000, held: 10_000,
+			idle: 2 * time.Minute, watched: 1000, held: 10_000,
 		},
 	}
 	quickScale = scale{
@@ -75,7 +77,7 @@ var (
 		span: 10 * time.Millisecond, journalBytes: 32 << 10, fewLogs: 4, busyLogs: 10, manyLogs: 20,
 		brokers: brokerScale{
 			rounds: 1, trial: 50 * time.Millisecond, warmUp: time.Millisecond, busy: 200 * time.Millisecond, rest: time.Millisecond,
-			watched: 10, held: 30,
+			idle: 10 * time.Millisecond, watched: 10, held: 30,
 		},
 	}
 )
