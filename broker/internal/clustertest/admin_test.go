@@ -150,7 +150,12 @@ func TestAnyNodeAdministersTopics(t *testing.T) {
 	}
 
 	for i, d := range desks {
-		require.Len(t, d.describe(fmt.Sprint("auto", i)).Partitions[0].Replicas, 2)
+		var auto kmsg.MetadataResponseTopic
+		require.NoError(t, c.persist(func() error {
+			auto = d.describe(fmt.Sprint("auto", i))
+			return kerr.ErrorForCode(auto.ErrorCode)
+		}))
+		require.Len(t, auto.Partitions[0].Replicas, 2)
 		require.Equal(t, "2", d.config(kmsg.ConfigResourceTypeBroker, fmt.Sprint(i+1), "default.replication.factor"))
 		require.Equal(t, "2", d.config(kmsg.ConfigResourceTypeBroker, fmt.Sprint(i+1), "min.insync.replicas"))
 		grown := d.ask(&kmsg.CreatePartitionsRequest{TimeoutMillis: patienceMillis, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: "own0", Count: int32(3 + i)}}})

@@ -171,7 +171,8 @@ func (c *cluster) client(opts ...kgo.Opt) *kgo.Client {
 	}
 	client, err := kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(seeds...), kgo.MetadataMinAge(10 * time.Millisecond), kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		kgo.RetryBackoffFn(func(int) time.Duration { return 20 * time.Millisecond }), kgo.RequestRetries(1000), kgo.ProducerLinger(0),
+		kgo.RetryBackoffFn(func(int) time.Duration { return 20 * time.Millisecond }), kgo.RequestRetries(1000), kgo.UnknownTopicRetries(1000),
+		kgo.ProducerLinger(0),
 	}, opts...)...)
 	require.NoError(c.t, err)
 	c.t.Cleanup(client.Close)
