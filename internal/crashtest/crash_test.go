@@ -28,6 +28,10 @@ func share(plain, all int) int {
 	return plain
 }
 
+// isSpared leaves two workloads in three out of a short run, which is the race detector's. That
+// makes them ten times as slow, and they have few goroutines for it to watch.
+func isSpared(workload int) bool { return testing.Short() && workload%3 != 0 }
+
 // eachRun runs a test for each profile and seed, in parallel, and returns the
 // sum of their counts.
 func eachRun(t *testing.T, seeds int, test func(t *testing.T, profile *profile, seed uint64) int) int64 {
@@ -39,6 +43,9 @@ func eachRunOf(t *testing.T, profiles []profile, seeds int, test func(t *testing
 	t.Run("seeds", func(t *testing.T) {
 		for seed := range uint64(seeds) {
 			for i := range profiles {
+				if isSpared(i) {
+					continue
+				}
 				t.Run(fmt.Sprintf("%s-%d", profiles[i].name, seed), func(t *testing.T) {
 					t.Parallel()
 					total.Add(int64(test(t, &profiles[i], seed*uint64(len(profiles))+uint64(i))))

@@ -25,6 +25,9 @@ func eachPlanOf(t *testing.T, plans []plan, seeds int, test func(t *testing.T, p
 	t.Run("seeds", func(t *testing.T) {
 		for seed := range uint64(seeds) {
 			for i := range plans {
+				if isSpared(i) {
+					continue
+				}
 				t.Run(fmt.Sprintf("%s-%d", plans[i].name, seed), func(t *testing.T) {
 					t.Parallel()
 					total.Add(int64(test(t, &plans[i], seed*uint64(len(plans))+uint64(i))))
