@@ -118,15 +118,26 @@ func (m *Member) mayHost(n *control.Node) bool {
 	return !n.Cordoned && (embedders == nil || embedders(n.Broker()))
 }
 
-// place uses nodes that are down only if too few are up.
+// preferUp returns the nodes that are up, with as many others as a replication factor needs.
+func preferUp(nodes []*control.Node, factor int) (chosen []*control.Node) {
+	var down []*control.Node
+	for _, n := range nodes {
+		if n.Up {
+			chosen = append(chosen, n)
+		} else {
+			down = append(down, n)
+		}
+	}
+	lacking := max(factor-len(chosen), 0)
+	return append(chosen, down[:min(lacking, len(down))]...)
+}
+
 func (m *Member) place(image *control.Image, existing placement.Assignment, count, factor int, explicit placement.Assignment) (placement.Assignment, error) {
 	if len(explicit) > 0 {
 		return explicit, checkAssignment(image, explicit, count, factor)
 	}
 	allowed := slices.DeleteFunc(image.Members(), func(n *control.Node) bool { return !m.mayHost(n) })
-	if up := slices.DeleteFunc(slices.Clone(allowed), func(n *control.Node) bool { return !n.Up }); len(up) >= factor {
-		allowed = up
-	}
+	allowed = preferUp(allowed, factor)
 	req := placement.Request{Partitions: count, ReplicationFactor: factor, StartIndex: placement.RandomStart, Existing: existing}
 	for _, n := range image.Members() {
 		// The prefix makes one rack of the nodes that name none. A mixture would be refused, and
