@@ -65,7 +65,7 @@ var (
 		recordsReadOnce: 3_000_000, shortCut: 5 << 20, longCut: 512 << 20, slowAppends: 300, keys: 10_000_000,
 		span: 5 * time.Second, settle: checkpointPatience, fewLogs: 64, busyLogs: 1000, manyLogs: 100_000,
 		brokers: brokerScale{
-			rounds: 3, trial: 1500 * time.Millisecond, warmUp: 8 * time.Second, busy: 12 * time.Second, rest: 40 * time.Second,
+			rounds: 3, trial: 1500 * time.Millisecond, warmUp: 30 * time.Second, busy: 12 * time.Second, rest: 40 * time.Second,
 			idle: 2 * time.Minute, watched: 1000, held: 10_000,
 		},
 	}
