@@ -30,7 +30,8 @@ type Options struct {
 	Controlled bool
 	// MayHost, unless nil, says whether a live broker may be given new partitions. It is
 	// not asked about existing ones, or about explicit assignments. It is called during a
-	// change, and so must neither change nor close the catalog.
+	// change, and so must neither change nor close the catalog. A cluster's node also asks
+	// about itself as it starts, for the sake of the logs of groups and transactions.
 	MayHost func(Node) bool
 
 	// NoAutoCreate is auto.create.topics=false.

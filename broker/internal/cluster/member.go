@@ -153,7 +153,7 @@ func (m *Member) register() error {
 	outcome, err := q.Propose(m.ctx, control.Command{Register: &control.Register{
 		Node: control.Node{
 			ID: m.self.ID, Host: m.self.Host, Port: m.self.Port, Rack: m.self.Rack,
-			Address: self.Address, Directory: self.Directory, Run: self.Run,
+			Address: self.Address, Directory: self.Directory, Run: self.Run, Shunned: m.shuns(m.self),
 		},
 		Unsynced: m.wasUnsynced, Founding: m.founding,
 	}})

@@ -147,14 +147,8 @@ func (pool hostPool) replace(replicas []int32, place int) bool {
 	if len(free) == 0 {
 		return false
 	}
-	neighbours := func(n *control.Node) (count int) {
-		for i, other := range replicas {
-			if i != place && pool.image.Nodes[other].Rack == n.Rack {
-				count++
-			}
-		}
-		return count
-	}
+	others := slices.Concat(replicas[:place], replicas[place+1:])
+	neighbours := func(n *control.Node) int { return pool.image.CountInRack(others, n.Rack) }
 	best := slices.MinFunc(free, func(a, b *control.Node) int {
 		return cmp.Or(cmp.Compare(neighbours(a), neighbours(b)), cmp.Compare(pool.load[a.ID], pool.load[b.ID]))
 	})

@@ -113,9 +113,12 @@ func (m *Member) putTopic(t broker.Topic, added placement.Assignment) control.Pu
 }
 
 // mayHost reports whether a node may be given replicas that nobody has asked it to have.
-func (m *Member) mayHost(n *control.Node) bool {
-	embedders := m.catalog.Options().MayHost
-	return !n.Cordoned && (embedders == nil || embedders(n.Broker()))
+func (m *Member) mayHost(n *control.Node) bool { return !n.Cordoned && !m.shuns(n.Broker()) }
+
+// shuns reports whether the embedder keeps new partitions off a node.
+func (m *Member) shuns(n broker.Node) bool {
+	mayHost := m.catalog.Options().MayHost
+	return mayHost != nil && !mayHost(n)
 }
 
 // preferUp returns the nodes that are up, with as many others as a replication factor needs.

@@ -286,6 +286,10 @@ func TestPlacementHeedsRacksAndTheEmbeddersFilter(t *testing.T) {
 	}
 	require.NoError(t, d.create("t", 4))
 	check(5)
+	eventually(t, "the coordinator's logs to keep off node 5", func() bool {
+		status := d.status()
+		return status.Nodes[4].Replicas == 0 && len(status.Troubled) == 0
+	})
 
 	require.NoError(t, d.set(operate.Resource, "3", operate.Drained, "true"))
 	eventually(t, "node 3 to be drained", func() bool { return d.status().Nodes[2].Replicas == 0 })

@@ -334,3 +334,31 @@ func TestASuccessorFinishesWhatACoordinatorHasDecidedOrLeftOpen(t *testing.T) {
 	c.failOver(func() *node { return c.coordinatorOf(client) })
 	c.awaitWhole("a", append([]string{"committed", "committed"}, c.produce(client, "a", 0, 0, 1)...))
 }
+
+func TestGroupsOutliveTheRackInWhichTheClusterBegan(t *testing.T) {
+	c := newCluster(t, 5)
+	for id, rack := range map[int32]string{1: "a", 2: "a", 3: "b", 4: "b", 5: "c"} {
+		c.nodes[id].opts.Catalog.Self.Rack = rack
+	}
+	for id := int32(1); id <= 3; id++ {
+		c.nodes[id].start()
+	}
+	c.awaitReady()
+	client := c.client()
+	c.createOn("t", []int32{3})
+	c.commitPlain(client, "g", "t", 7)
+
+	c.nodes[4].start()
+	c.nodes[5].start()
+	c.awaitReady()
+	d := c.desk(5)
+	eventually(t, "a replica in the third rack", func() bool {
+		status := d.status()
+		return status.Nodes[4].Replicas == 1 && len(status.Troubled) == 0
+	})
+
+	c.nodes[1].halt()
+	c.nodes[2].halt()
+	require.EqualValues(t, 7, c.committedOffset(client, "g", "t"))
+	c.commitPlain(client, "g", "t", 8)
+}

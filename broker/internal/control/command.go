@@ -53,7 +53,7 @@ func (im *Image) Apply(index uint64, c Command) (*Image, error) {
 	if err := e.apply(c); err != nil {
 		return &next, err
 	}
-	e.growCoordinator()
+	e.placeCoordinator()
 	return e.Image, nil
 }
 

@@ -6,9 +6,6 @@ import (
 	"github.com/strake/strake/log/replica"
 )
 
-// coordinatorReplicas is how many the coordinator's logs grow to.
-const coordinatorReplicas = 3
-
 // An edit is the next image while a command makes it. Its maps are its own, and what they point
 // to is copied before it changes.
 type edit struct {
@@ -145,22 +142,4 @@ func (p *Partition) startMove(to []int32) {
 	p.State = p.Reassigned(all)
 	p.Move = &Move{From: from, To: to}
 	p.Version++
-}
-
-// growCoordinator gives the coordinator's logs more replicas as nodes come.
-func (e *edit) growCoordinator() {
-	p := e.Partition(CoordinatorID)
-	if p == nil || len(p.Target()) >= coordinatorReplicas {
-		return
-	}
-	to := slices.Clone(p.Target())
-	for _, n := range e.Members() {
-		if len(to) < coordinatorReplicas && n.Up && !n.Cordoned && !slices.Contains(to, n.ID) {
-			to = append(to, n.ID)
-		}
-	}
-	if len(to) > len(p.Target()) {
-		e.change(CoordinatorID, func(p *Partition) { p.startMove(to) })
-		e.changeLayout()
-	}
 }

@@ -49,6 +49,9 @@ type Node struct {
 	Admitted  uint64 `json:"admitted,omitempty"`
 	// Run counts the directory's starts, up to the one that registered last.
 	Run int64 `json:"run,omitempty"`
+	// Shunned says that its embedder's MayHost refused it at that start. The state machine cannot
+	// ask, since each node might answer differently.
+	Shunned bool `json:"shunned,omitempty"`
 
 	Up       bool `json:"up,omitempty"`
 	Voter    bool `json:"voter,omitempty"`
@@ -178,4 +181,14 @@ func (im *Image) IsMember(id int32) bool { return im.Nodes[id] != nil && !im.Nod
 // CanServe reports whether a replica's node is up and has it open.
 func (im *Image) CanServe(p *Partition, id int32) bool {
 	return im.IsUp(id) && !slices.Contains(p.Offline, id)
+}
+
+// CountInRack counts the replicas whose nodes are in a rack. Those that name none share one.
+func (im *Image) CountInRack(replicas []int32, rack string) (count int) {
+	for _, id := range replicas {
+		if im.Nodes[id].Rack == rack {
+			count++
+		}
+	}
+	return count
 }

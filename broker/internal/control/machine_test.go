@@ -32,7 +32,8 @@ func (c commander) nodes() (ids []int32) {
 
 func (c commander) register(id int32, run int64) Command {
 	return Command{Register: &Register{
-		Node: Node{ID: id, Directory: fmt.Sprint("directory ", id), Run: run}, Unsynced: c.IntN(6) == 0, Founding: &Founding{ClusterID: "cluster"},
+		Node:     Node{ID: id, Rack: fmt.Sprint("rack ", id/2), Directory: fmt.Sprint("directory ", id), Run: run, Shunned: run%3 == 0},
+		Unsynced: c.IntN(6) == 0, Founding: &Founding{ClusterID: "cluster"},
 	}}
 }
 

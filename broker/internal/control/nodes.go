@@ -8,7 +8,7 @@ import (
 
 // Register says that a node has started. It begins a new epoch for each of its replicas.
 type Register struct {
-	// Node has what the node knows of itself: all but its flags.
+	// Node has what the node knows of itself: all but Admitted, Up, Voter, Cordoned and Removed.
 	Node Node `json:"node"`
 	// Unsynced says that it may have lost records of topics, which it did not sync.
 	Unsynced bool `json:"unsynced,omitempty"`
@@ -46,6 +46,7 @@ func (e *edit) register(r Register) error {
 	n := e.node(id)
 	n.Host, n.Port, n.Rack, n.Address = r.Node.Host, r.Node.Port, r.Node.Rack, r.Node.Address
 	n.Directory, n.Run = r.Node.Directory, r.Node.Run
+	n.Shunned = r.Node.Shunned
 	n.Voter = n.Voter || old == nil // only the first voters come without being admitted
 	n.Up = true
 	e.changeLayout()
