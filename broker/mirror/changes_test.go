@@ -61,12 +61,12 @@ func TestASourceThatIsMadeAgainBetweenRunsIsReportedOnce(t *testing.T) {
 	l.makeAgain(l.from, map[string]*string{"retention.ms": new("3600000")})
 	l.from.Produce("t", 0, "a", "b")
 	l.requireCopies(2)
-	require.Contains(t, l.said.take(), madeAgain)
+	require.Contains(t, l.said.Take(), madeAgain)
 	require.Equal(t, []string{"old", "a", "b"}, l.to.Read("t")[0])
 	require.Equal(t, "3600000", l.to.Settings("t")["retention.ms"])
 
 	l.requireCopies(0)
-	require.Empty(t, l.said.take())
+	require.Empty(t, l.said.Take())
 }
 
 func TestAFollowerReadsASourceThatIsMadeAgainFromItsStart(t *testing.T) {
@@ -78,7 +78,7 @@ func TestAFollowerReadsASourceThatIsMadeAgainFromItsStart(t *testing.T) {
 	release(false)
 	l.awaitEnd("t", 3, ended)
 	require.Equal(t, []string{"old", "a", "b"}, l.to.Read("t")[0])
-	require.Contains(t, l.said.take(), madeAgain)
+	require.Contains(t, l.said.Take(), madeAgain)
 }
 
 func TestAFollowerFillsACopyThatIsMadeAgainFromItsStart(t *testing.T) {
@@ -178,7 +178,7 @@ func TestRecordsTrimmedFromAPartitionWithNoCopyYetAreReportedOnce(t *testing.T) 
 	l.from.Produce("t", 0, "before the first run")
 	l.from.Trim("t", 0, 1)
 	l.requireCopies(0)
-	require.Empty(t, l.said.take())
+	require.Empty(t, l.said.Take())
 
 	_, err := l.from.Server.Catalog().AddPartitions(broker.NewPartitions{Topic: "t", Total: 3})
 	require.NoError(t, err)
@@ -189,12 +189,12 @@ func TestRecordsTrimmedFromAPartitionWithNoCopyYetAreReportedOnce(t *testing.T) 
 	require.NoError(t, source.DeleteBefore(1))
 	l.from.Trim("t", 0, 3)
 	l.requireCopies(1)
-	said := l.said.take()
+	said := l.said.Take()
 	require.Contains(t, said, "partition=0 from=1 to=2")
 	require.Contains(t, said, "partition=2 from=0 to=0")
 
 	l.requireCopies(0)
-	require.Empty(t, l.said.take())
+	require.Empty(t, l.said.Take())
 }
 
 func TestTheMirrorsStateIsNotMirrored(t *testing.T) {

@@ -43,7 +43,7 @@ func TestWithApacheKafka(t *testing.T) {
 		sendAhead(l)
 		l.requireCopies(4)
 		require.Equal(t, ahead.UnixMilli(), l.to.Records(l.Topic)[0][2].Timestamp.UnixMilli())
-		require.Empty(t, l.said.take())
+		require.Empty(t, l.said.Take())
 	})
 	t.Run("a topic with Kafka's limit refuses just that record", func(t *testing.T) {
 		l := toKafka(t, "refusing")
@@ -53,7 +53,7 @@ func TestWithApacheKafka(t *testing.T) {
 			l.requireFailure("copy offset 2 of refusing-0: INVALID_TIMESTAMP")
 			require.Equal(t, []string{"a", "b"}, l.to.Read(l.Topic)[0])
 		}
-		require.Contains(t, l.said.take(), "setting=message.timestamp.after.max.ms copy=3600000")
+		require.Contains(t, l.said.Take(), "setting=message.timestamp.after.max.ms copy=3600000")
 	})
 	t.Run("a record that fits only compressed goes there and back", func(t *testing.T) {
 		l := toKafka(t, "t")
@@ -66,7 +66,7 @@ func TestWithApacheKafka(t *testing.T) {
 		back.requireCopies(8)
 		back.requireCopies(0)
 		back.requireSameRecords()
-		require.Empty(t, l.said.take())
+		require.Empty(t, l.said.Take())
 	})
 	t.Run("the copy follows the source's settings", func(t *testing.T) {
 		l := toKafka(t, "following")

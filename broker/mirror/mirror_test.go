@@ -16,6 +16,7 @@ import (
 
 	"github.com/strake/strake/broker"
 	"github.com/strake/strake/broker/internal/brokertest"
+	"github.com/strake/strake/broker/internal/transcript"
 	"github.com/strake/strake/broker/mirror"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
@@ -28,7 +29,7 @@ type link struct {
 	*testing.T
 	mirror.Options
 	from, to *brokertest.Cluster
-	said     transcript
+	said     transcript.Text
 }
 
 func newLink(t *testing.T, settings map[string]*string) *link {
@@ -41,26 +42,6 @@ func linkOf(t *testing.T, from, to *brokertest.Cluster, settings map[string]*str
 	l.Options = mirror.Options{From: from.Seeds(), To: to.Seeds(), Topic: "t", Logger: slog.New(slog.NewTextHandler(&l.said, nil))}
 	from.Create("t", 2, settings)
 	return l
-}
-
-// A transcript is what a mirror has logged.
-type transcript struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (s *transcript) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.Write(p)
-}
-
-// take returns what is new since the last call.
-func (s *transcript) take() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	defer s.text.Reset()
-	return s.text.String()
 }
 
 // noise returns text that no codec shortens.

@@ -34,7 +34,7 @@ func TestTheCopyGetsTheSourcesLimitsWhateverTheBrokersDefaults(t *testing.T) {
 	require.Subset(t, to.Settings("t"), map[string]string{
 		"message.timestamp.after.max.ms": "10800000", "max.message.bytes": "50000", "retention.ms": "172800000",
 	})
-	require.NotContains(t, l.said.take(), "WARN")
+	require.NotContains(t, l.said.Take(), "WARN")
 }
 
 func TestARecordThatHasAgedPastTheSourcesLimitIsCopied(t *testing.T) {
@@ -58,7 +58,7 @@ func TestTheCopyFollowsSettingsThatAreSetChangedAndRemoved(t *testing.T) {
 		}
 		l.requireCopies(0)
 		require.Equal(t, l.from.Settings("t"), l.to.Settings("t"))
-		said := l.said.take()
+		said := l.said.Take()
 		for name := range values {
 			require.Contains(t, said, "setting="+name)
 		}
@@ -70,7 +70,7 @@ func TestOneSettingSpeltTwoWaysIsNoDifference(t *testing.T) {
 	l := newLink(t, map[string]*string{"cleanup.policy": new("delete, compact"), "retention.ms": new(" 0600000")})
 	l.to.Create("t", 2, map[string]*string{"cleanup.policy": new("compact,delete"), "retention.ms": new("600000")})
 	l.requireCopies(0)
-	require.Empty(t, l.said.take())
+	require.Empty(t, l.said.Take())
 }
 
 func TestAFollowerPassesOnSettings(t *testing.T) {
@@ -94,7 +94,7 @@ func TestALoweredLimitDoesNotShutOutOlderRecords(t *testing.T) {
 	l.from.Set("t", "max.message.bytes", new("1000"))
 	l.from.Set("t", "message.timestamp.after.max.ms", new("1000"))
 	l.requireCopies(2)
-	require.Equal(t, 2, strings.Count(l.said.take(), "keeps a higher limit"))
+	require.Equal(t, 2, strings.Count(l.said.Take(), "keeps a higher limit"))
 }
 
 func TestSettingsThatSomebodyElseChoseAreKeptAndReported(t *testing.T) {
@@ -117,7 +117,7 @@ func TestSettingsThatSomebodyElseChoseAreKeptAndReported(t *testing.T) {
 			l.from.Produce("t", 0, "a")
 			l.requireCopies(1)
 			require.Equal(t, "7200000", l.to.Settings("t")["retention.ms"])
-			require.Equal(t, 1, strings.Count(l.said.take(), "setting=retention.ms copy=7200000 needed=60000"))
+			require.Equal(t, 1, strings.Count(l.said.Take(), "setting=retention.ms copy=7200000 needed=60000"))
 		})
 	}
 }
@@ -144,12 +144,12 @@ func TestAMirrorWithFewRightsCopiesAndSaysWhatItCannotDo(t *testing.T) {
 	l.from.Set("t", "retention.ms", new("60000"))
 	l.from.Produce("t", 0, "a")
 	l.requireCopies(1)
-	require.Contains(t, l.said.take(), `cannot follow the source's setting" topic=t setting=retention.ms`)
+	require.Contains(t, l.said.Take(), `cannot follow the source's setting" topic=t setting=retention.ms`)
 
 	hidden = stateTopic
 	l.from.Produce("t", 0, "b")
 	l.requireCopies(1)
-	said := l.said.take()
+	said := l.said.Take()
 	for _, warning := range []string{"cannot keep its state", "setting=retention.ms", "cannot be compared with its copy"} {
 		require.Contains(t, said, warning)
 	}
@@ -176,7 +176,7 @@ func TestADestinationThatKnowsNoTimestampLimitsGetsTheOtherSettings(t *testing.T
 	l.from.Produce("t", 0, "a")
 	l.requireCopies(1)
 	require.Equal(t, "60000", l.to.Settings("t")["retention.ms"])
-	require.Empty(t, l.said.take())
+	require.Empty(t, l.said.Take())
 }
 
 func TestAStateOfALaterVersionIsRefused(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/strake/strake/broker/internal/transcript"
 	"github.com/strake/strake/broker/server"
 	"github.com/strake/strake/internal/interop"
 	"github.com/strake/strake/log"
@@ -33,8 +34,8 @@ func run(t *testing.T, input, program string, args ...string) string {
 }
 
 func TestKcatListsProducesConsumesAndResumes(t *testing.T) {
-	var said transcript
-	n := start(t, server.Options{Logger: said.logger()})
+	var said transcript.Text
+	n := start(t, server.Options{Logger: said.Warnings()})
 	kcat := func(input string, args ...string) string {
 		return run(t, input, "kcat", append([]string{"-b", n.Addr()}, args...)...)
 	}
@@ -58,8 +59,8 @@ func TestKcatListsProducesConsumesAndResumes(t *testing.T) {
 func TestJavaClientsAndTools(t *testing.T) {
 	classpath, err := interop.Classpath(t.Context())
 	require.NoError(t, err)
-	var said transcript
-	n := start(t, server.Options{Logger: said.logger()})
+	var said transcript.Text
+	n := start(t, server.Options{Logger: said.Warnings()})
 	java := func(args ...string) string {
 		return run(t, "", "java", append([]string{"-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", classpath}, args...)...)
 	}

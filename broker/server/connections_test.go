@@ -4,13 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"maps"
 	"net"
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -20,37 +18,16 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/transcript"
 	"github.com/strake/strake/broker/server"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
 )
 
-// A transcript is what a server has logged.
-type transcript struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (s *transcript) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.Write(p)
-}
-
-func (s *transcript) String() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.String()
-}
-
-func (s *transcript) logger() *slog.Logger {
-	return slog.New(slog.NewTextHandler(s, &slog.HandlerOptions{Level: slog.LevelWarn}))
-}
-
 func TestABadRequestCostsOnlyItsConnection(t *testing.T) {
 	t.Parallel()
-	var said transcript
-	n := start(t, server.Options{StallTimeout: 200 * time.Millisecond, Logger: said.logger()})
+	var said transcript.Text
+	n := start(t, server.Options{StallTimeout: 200 * time.Millisecond, Logger: said.Warnings()})
 	bystander := n.dial()
 	for reason, request := range map[string]string{
 		"a size of -1 bytes":                 "\xff\xff\xff\xff",
@@ -108,8 +85,8 @@ func (n *node) fill(topic string) {
 
 func TestAClientThatStopsReadingIsCutOff(t *testing.T) {
 	t.Parallel()
-	var said transcript
-	n := start(t, server.Options{StallTimeout: 50 * time.Millisecond, Logger: said.logger()})
+	var said transcript.Text
+	n := start(t, server.Options{StallTimeout: 50 * time.Millisecond, Logger: said.Warnings()})
 	n.create("t", 1, nil)
 	n.fill("t")
 	n.neverRead("t")
@@ -190,9 +167,9 @@ func (m *crowdMember) fetch() error {
 func TestTwoHundredConnectionsGetEveryRecordOnceWhileRetentionRuns(t *testing.T) {
 	t.Parallel()
 	const connections, partitions, rounds, perPartition = 200, 4, 12, 200 / 4
-	var said transcript
+	var said transcript.Text
 	n := start(t, server.Options{
-		CleanInterval: 5 * time.Millisecond, Logger: said.logger(),
+		CleanInterval: 5 * time.Millisecond, Logger: said.Warnings(),
 		Catalog: broker.Options{Log: log.Options{Sync: log.SyncNever}},
 	})
 	// No reader is more than a round behind, and retention keeps two.

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/strake/strake/broker/internal/transcript"
 	"github.com/strake/strake/broker/server"
 	"github.com/strake/strake/log"
 )
@@ -34,8 +35,8 @@ func askHealth(s socket) error {
 
 func TestEachPortRefusesConnectionsBeyondTheLimitUntilOneCloses(t *testing.T) {
 	t.Parallel()
-	var said transcript
-	n := start(t, server.Options{HTTP: "127.0.0.1:0", MaxConnections: 2, Logger: said.logger()})
+	var said transcript.Text
+	n := start(t, server.Options{HTTP: "127.0.0.1:0", MaxConnections: 2, Logger: said.Warnings()})
 	// Whichever comes second finds the other port full.
 	for address, use := range map[string]func(socket) error{n.Addr(): askVersions, n.HTTPAddr(): askHealth} {
 		first, second := n.dialPort(address), n.dialPort(address)

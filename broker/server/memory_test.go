@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/transcript"
 	"github.com/strake/strake/broker/server"
 	"github.com/strake/strake/log"
 	"github.com/strake/strake/record"
@@ -165,8 +166,8 @@ func TestAMemberThatWaitsForItsGroupLeavesMemoryForTheOthers(t *testing.T) {
 }
 
 func TestResponsesThatNobodyReadsAreBounded(t *testing.T) {
-	var said transcript
-	n := startTight(t, server.Options{Logger: said.logger()})
+	var said transcript.Text
+	n := startTight(t, server.Options{Logger: said.Warnings()})
 	// Each name comes back with a message, which for an unknown setting is long.
 	greedy := &kmsg.CreateTopicsRequest{Version: 4}
 	for i := range 30_000 {

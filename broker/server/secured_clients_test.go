@@ -9,14 +9,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/strake/strake/broker/internal/transcript"
 	"github.com/strake/strake/broker/server"
 	"github.com/strake/strake/internal/interop"
 	"github.com/strake/strake/log"
 )
 
 func TestKcatConnectsOverTLSWithEachMechanism(t *testing.T) {
-	var said transcript
-	n := startLocked(t, server.Options{Logger: said.logger()})
+	var said transcript.Text
+	n := startLocked(t, server.Options{Logger: said.Warnings()})
 	kcat := func(c caller, mechanism, input string, args ...string) (string, error) {
 		cmd := exec.CommandContext(n.ctx, "kcat", append([]string{
 			"-b", n.Addr(), "-X", "security.protocol=SASL_SSL", "-X", "ssl.ca.location=" + n.pair.CertFile,

@@ -20,6 +20,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
+	"github.com/strake/strake/broker/internal/transcript"
 	"github.com/strake/strake/broker/server"
 	"github.com/strake/strake/internal/certtest"
 	"github.com/strake/strake/internal/users"
@@ -112,8 +113,8 @@ func requireHungUp(t *testing.T, s socket, what ...any) {
 
 func TestFranzGoConnectsOverTLSWithEachMechanism(t *testing.T) {
 	t.Parallel()
-	var said transcript
-	n := startLocked(t, server.Options{Logger: said.logger()})
+	var said transcript.Text
+	n := startLocked(t, server.Options{Logger: said.Warnings()})
 	large := strings.Repeat("spans TLS records ", 10_000)
 	for i, mechanism := range writingUser.mechanisms() {
 		n.produce(n.clientBy(mechanism, kgo.ProducerBatchCompression(kgo.NoCompression())), "t", 0, large+mechanism.Name())
@@ -127,8 +128,8 @@ func TestFranzGoConnectsOverTLSWithEachMechanism(t *testing.T) {
 
 func TestAnUnknownUserAndAWrongPasswordLookAlike(t *testing.T) {
 	t.Parallel()
-	var said transcript
-	n := startLocked(t, server.Options{Logger: said.logger()})
+	var said transcript.Text
+	n := startLocked(t, server.Options{Logger: said.Warnings()})
 	messages := map[string]bool{}
 	for _, c := range wrongCallers {
 		for _, mechanism := range c.mechanisms() {
@@ -179,8 +180,8 @@ func TestSASLOutOfTurnIsRefused(t *testing.T) {
 
 func TestAStrangerGetsSmallRequestsAndLittleTime(t *testing.T) {
 	t.Parallel()
-	var said transcript
-	n := startLocked(t, server.Options{Logger: said.logger()})
+	var said transcript.Text
+	n := startLocked(t, server.Options{Logger: said.Warnings()})
 	large := n.dialTLS()
 	require.NoError(t, binary.Write(large, binary.BigEndian, int32(8<<10+1)))
 	requireHungUp(t, large)

@@ -7,40 +7,23 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/strake/strake/broker/internal/transcript"
 )
 
 // patience only bounds a test that is failing.
 const patience = 3 * time.Minute
 
-// A transcript collects what a process writes.
-type transcript struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (s *transcript) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.Write(p)
-}
-
-func (s *transcript) String() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.String()
-}
-
 // A process is killed when its test ends, which shows its log if it has failed.
 type process struct {
 	cmd   *exec.Cmd
-	log   transcript
+	log   transcript.Text
 	ended chan struct{}
 }
 

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -17,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/strake/strake/broker"
+	"github.com/strake/strake/broker/internal/transcript"
 	"github.com/strake/strake/broker/server"
 	"github.com/strake/strake/internal/ports"
 	"github.com/strake/strake/log"
@@ -30,7 +30,7 @@ type cluster struct {
 	t     *testing.T
 	nodes map[int32]*node
 	// said has all that the nodes have logged, and is shown if the test fails.
-	said transcript
+	said transcript.Text
 }
 
 // A node's options may be changed before it is started.
@@ -40,23 +40,6 @@ type node struct {
 	id             int32
 	dir            string
 	opts           server.Options
-}
-
-type transcript struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (s *transcript) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.Write(p)
-}
-
-func (s *transcript) String() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.String()
 }
 
 // newCluster has the voters 1 to count, none of which is started.
