@@ -45,6 +45,15 @@ func (m *Member) Create(ctx context.Context, spec broker.NewTopic) (created brok
 	return created, nil
 }
 
+// HasTopic asks the controller for the latest state, since a node that is cut off still has the
+// topics that were deleted meanwhile.
+func (m *Member) HasTopic(ctx context.Context, name string) (bool, error) {
+	if err := m.CatchUp(ctx); err != nil {
+		return false, err
+	}
+	return topic(m.Image(), name) != nil, nil
+}
+
 // topic returns nil for the coordinator too.
 func topic(image *control.Image, name string) *control.Topic {
 	if name == control.Coordinator {
@@ -69,6 +78,9 @@ func (m *Member) planTopic(image *control.Image, spec broker.NewTopic) (broker.T
 		return broker.Topic{}, err
 	}
 	if err := m.checkLimit(image, count); err != nil {
+		return broker.Topic{}, err
+	}
+	if err := m.checkMirrored(image, spec.Name); err != nil {
 		return broker.Topic{}, err
 	}
 	t, err := m.catalog.Create(broker.NewTopic{Name: spec.Name, Replicas: m.trialReplicas(count), Settings: spec.Settings, ValidateOnly: true})
@@ -213,16 +225,19 @@ func (m *Member) checkLimit(image *control.Image, more int) error {
 
 // Reconfigure is [broker.Catalog.Reconfigure] for the cluster. It asks for the change on the
 // latest state, since that may depend on the settings that the topic has.
-func (m *Member) Reconfigure(ctx context.Context, change func() (broker.Reconfiguration, error)) error {
+func (m *Member) Reconfigure(ctx context.Context, name string, change func() (broker.Reconfiguration, error)) error {
 	_, err := m.change(ctx, func(image *control.Image) (*control.Command, error) {
+		if _, err := findTopic(image, name); err != nil {
+			return nil, err
+		}
+		if err := m.checkMirrored(image, name); err != nil {
+			return nil, err
+		}
 		wanted, err := change()
 		if err == nil {
 			err = checkUntiered(wanted.Set)
 		}
 		if err != nil {
-			return nil, err
-		}
-		if err := m.checkMirrored(image, wanted.Topic); err != nil {
 			return nil, err
 		}
 		trial := wanted
@@ -236,21 +251,22 @@ func (m *Member) Reconfigure(ctx context.Context, change func() (broker.Reconfig
 	return err
 }
 
-// checkMirrored makes sure that the catalog has a topic as an image does. One whose disk has refused a
-// change would otherwise plan on old settings, and undo that change everywhere.
+// checkMirrored makes sure that the catalog has a topic, or lacks it, as an image does. One whose disk
+// has refused a change would otherwise be wrong about which topics exist, or plan on old settings and
+// undo that change everywhere.
 func (m *Member) checkMirrored(image *control.Image, name string) error {
 	decided := topic(image, name)
 	local, err := m.catalog.Topic(name)
+	isStored := err == nil
 	switch {
 	case m.Image().Layout != image.Layout:
 		return control.ErrOutdated
-	case decided == nil:
-		_, err := findTopic(image, name)
-		return err
-	case err != nil || local.ID != decided.ID || !maps.Equal(local.Settings, decided.Settings):
-		return fmt.Errorf("this node has yet to store the last change to %q: %w", name, kerr.KafkaStorageError)
+	case decided == nil && !isStored:
+		return nil
+	case decided != nil && isStored && local.ID == decided.ID && maps.Equal(local.Settings, decided.Settings):
+		return nil
 	}
-	return nil
+	return fmt.Errorf("this node has yet to store the last change to %q: %w", name, kerr.KafkaStorageError)
 }
 
 // Delete deletes the topic with an id, or if that is zero with a name, and returns which it was.

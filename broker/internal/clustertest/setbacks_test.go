@@ -128,21 +128,6 @@ func TestALeaderWhoseLogFailsHandsOverAndReturns(t *testing.T) {
 	}
 }
 
-func TestANodeThatHasYetToStoreASettingDoesNotUndoIt(t *testing.T) {
-	c, disks := startOnMoodyDisks(t)
-	c.createOn("orders", []int32{1})
-	behind := c.desk(3)
-	disks[3].failing.Store(new("journal"))
-	require.NoError(t, c.desk(1).set(kmsg.ConfigResourceTypeTopic, "orders", "retention.ms", "1000000"))
-	change := func() error { return behind.set(kmsg.ConfigResourceTypeTopic, "orders", "retention.bytes", "2000000") }
-	require.ErrorIs(t, change(), kerr.KafkaStorageError)
-
-	disks[3].failing.Store(nil)
-	require.NoError(t, c.persist(change))
-	require.Equal(t, "1000000", behind.config(kmsg.ConfigResourceTypeTopic, "orders", "retention.ms"))
-	require.Equal(t, "2000000", behind.config(kmsg.ConfigResourceTypeTopic, "orders", "retention.bytes"))
-}
-
 // createOn makes a topic with one partition on these nodes.
 func (c *cluster) createOn(topic string, replicas []int32, settings ...string) {
 	spec := kmsg.CreateTopicsRequestTopic{

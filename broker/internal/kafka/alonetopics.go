@@ -34,6 +34,11 @@ func (n *alone) metadata(ctx context.Context, ask broker.MetadataRequest) (broke
 	return found, nil
 }
 
+func (n *alone) hasTopic(_ context.Context, name string) (bool, error) {
+	_, err := n.catalog.Topic(name)
+	return err == nil, nil
+}
+
 func (n *alone) createTopic(_ context.Context, spec broker.NewTopic) (broker.Topic, error) {
 	if spec.ReplicationFactor > 1 {
 		return broker.Topic{}, fmt.Errorf("%w: %d, and this broker is a single node", broker.ErrInvalidReplicationFactor, spec.ReplicationFactor)
@@ -51,7 +56,7 @@ func (n *alone) addPartitions(_ context.Context, spec broker.NewPartitions) erro
 	return err
 }
 
-func (n *alone) reconfigure(_ context.Context, plan func() (broker.Reconfiguration, error)) error {
+func (n *alone) reconfigure(_ context.Context, _ string, plan func() (broker.Reconfiguration, error)) error {
 	n.altering.Lock()
 	defer n.altering.Unlock()
 	change, err := plan()

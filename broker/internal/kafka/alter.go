@@ -80,7 +80,7 @@ func (n *Node) alter(ctx context.Context, a alteration, validateOnly bool) error
 	if err := a.check(); err != nil {
 		return err
 	}
-	return n.changed(n.scope.reconfigure(ctx, func() (broker.Reconfiguration, error) {
+	return n.changed(n.scope.reconfigure(ctx, a.name, func() (broker.Reconfiguration, error) {
 		topic, err := n.catalog.Topic(a.name)
 		if err != nil {
 			return broker.Reconfiguration{}, err

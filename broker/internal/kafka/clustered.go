@@ -92,6 +92,10 @@ func (n *clustered) metadata(ctx context.Context, ask broker.MetadataRequest) (b
 	return n.member.Metadata(ctx, ask)
 }
 
+func (n *clustered) hasTopic(ctx context.Context, name string) (bool, error) {
+	return n.member.HasTopic(ctx, name)
+}
+
 func (n *clustered) createTopic(ctx context.Context, spec broker.NewTopic) (broker.Topic, error) {
 	return n.member.Create(ctx, spec)
 }
@@ -100,8 +104,8 @@ func (n *clustered) addPartitions(ctx context.Context, spec broker.NewPartitions
 	return n.member.AddPartitions(ctx, spec)
 }
 
-func (n *clustered) reconfigure(ctx context.Context, plan func() (broker.Reconfiguration, error)) error {
-	return n.member.Reconfigure(ctx, plan)
+func (n *clustered) reconfigure(ctx context.Context, topic string, plan func() (broker.Reconfiguration, error)) error {
+	return n.member.Reconfigure(ctx, topic, plan)
 }
 
 func (n *clustered) deleteTopic(ctx context.Context, d doomed) (doomed, error) {

@@ -28,10 +28,12 @@ type scope interface {
 	identify() (clusterID string, controller int32)
 
 	metadata(context.Context, broker.MetadataRequest) (broker.Metadata, error)
+	// hasTopic goes by every change that was made before the call, which the catalog may lack.
+	hasTopic(ctx context.Context, name string) (bool, error)
 	createTopic(context.Context, broker.NewTopic) (broker.Topic, error)
 	addPartitions(context.Context, broker.NewPartitions) error
 	// reconfigure lets no other change come between the plan and its effect.
-	reconfigure(ctx context.Context, plan func() (broker.Reconfiguration, error)) error
+	reconfigure(ctx context.Context, topic string, plan func() (broker.Reconfiguration, error)) error
 	deleteTopic(context.Context, doomed) (doomed, error)
 
 	// latest has every change that was made before the call. A plan may be asked more than once.

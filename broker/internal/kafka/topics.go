@@ -52,7 +52,11 @@ func (n *Node) createTopics(ctx context.Context, req *kmsg.CreateTopicsRequest) 
 
 func (n *Node) createTopic(ctx context.Context, t kmsg.CreateTopicsRequestTopic, validateOnly bool) (broker.Topic, error) {
 	// A client that provisions its topics ignores this error, so it comes before any other.
-	if _, err := n.catalog.Topic(t.Topic); err == nil {
+	exists, err := n.scope.hasTopic(ctx, t.Topic)
+	if err != nil {
+		return broker.Topic{}, err
+	}
+	if exists {
 		return broker.Topic{}, fmt.Errorf("%w: %q", broker.ErrTopicExists, t.Topic)
 	}
 	spec, err := newTopic(t)
