@@ -23,8 +23,11 @@ import (
 	"github.com/strake/strake/internal/pause"
 )
 
-// churned is the topic that is deleted and made again.
-const churned = "churned"
+const (
+	// churned is the topic that is deleted and made again, by the fault with the name recreation.
+	churned    = "churned"
+	recreation = "topic made again"
+)
 
 // A fault begins at once, and lasts until its end is called.
 type fault struct {
@@ -54,7 +57,7 @@ var faults = []fault{
 	{"partition", 4, outage, (*nemesis).partition},
 	{"one-way partition", 4, outage, (*nemesis).partitionOneWay},
 	{"reassignment", 3, change, (*nemesis).reassign},
-	{"topic made again", 2, change, (*nemesis).recreate},
+	{recreation, 2, change, (*nemesis).recreate},
 	{"full disk", 2, loss, (*nemesis).fillDisk},
 	{"flipped bit", 2, loss, (*nemesis).flipBit},
 	{"lost partition", 2, loss, (*nemesis).losePartition},
@@ -86,8 +89,11 @@ func newNemesis(c *cluster, seed uint64, isSynced bool, names []string) *nemesis
 		}
 	}
 	require.NotEmpty(c.t, n.choices, "there is no fault among %q that can be used here", names)
-	c.mustCreate(churned)
-	n.fillChurned()
+	// A broker that acknowledges too early may fail the filling, before the checker has seen anything.
+	if slices.ContainsFunc(n.choices, func(f fault) bool { return f.name == recreation }) {
+		c.mustCreate(churned)
+		n.fillChurned()
+	}
 	return n
 }
 
