@@ -24,8 +24,9 @@ import (
 )
 
 const (
-	// churned is the topic that is deleted and made again, by the fault with the name recreation.
-	churned    = "churned"
+	// churned is the topic that is deleted and made again.
+	churned = "churned"
+	// recreation names the fault that does so.
 	recreation = "topic made again"
 )
 

@@ -32,7 +32,8 @@ type scope interface {
 	hasTopic(ctx context.Context, name string) (bool, error)
 	createTopic(context.Context, broker.NewTopic) (broker.Topic, error)
 	addPartitions(context.Context, broker.NewPartitions) error
-	// reconfigure lets no other change come between the plan and its effect.
+	// reconfigure asks for the plan once the catalog is up to date on the topic, and lets no other
+	// change come between the plan and its effect.
 	reconfigure(ctx context.Context, topic string, plan func() (broker.Reconfiguration, error)) error
 	deleteTopic(context.Context, doomed) (doomed, error)
 

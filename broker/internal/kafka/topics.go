@@ -51,7 +51,7 @@ func (n *Node) createTopics(ctx context.Context, req *kmsg.CreateTopicsRequest) 
 }
 
 func (n *Node) createTopic(ctx context.Context, t kmsg.CreateTopicsRequestTopic, validateOnly bool) (broker.Topic, error) {
-	// A client that provisions its topics ignores this error, so it comes before any other.
+	// A client that provisions its topics ignores TOPIC_ALREADY_EXISTS, so that comes before any other refusal.
 	exists, err := n.scope.hasTopic(ctx, t.Topic)
 	if err != nil {
 		return broker.Topic{}, err
